@@ -1,0 +1,83 @@
+/*
+ * Where a broker keeps what must outlive the process or does not fit in memory.
+ *
+ * Storage is a flat set of named, append-only objects. Formats, checksums, recovery and
+ * reclaiming are all above these hooks, so a backend knows nothing of messages.
+ */
+#ifndef WARREN_STORAGE_H
+#define WARREN_STORAGE_H
+
+#include <warren/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * The broker copies this table, and calls it with no lock held. Hooks may block, but must not
+ * call the broker. One thread at a time creates, appends, syncs and removes; reads may come from
+ * other threads beside those, for bytes whose append has returned.
+ *
+ * Names are up to 63 characters from a-z, 0-9, '-' and '.'. A hook fails with WARREN_ERR_FULL
+ * when there is no room, and otherwise with WARREN_ERR_STORAGE or WARREN_ERR_NO_MEMORY. After a
+ * failed append or sync, the object is only ever read or removed.
+ */
+typedef struct warren_storage {
+    /* Calls `found` for each object, with a size that is at least what was synced. */
+    warren_status (*list)(void *context, void (*found)(void *, const char *name, uint64_t size),
+                          void *found_context);
+
+    /* Makes an empty object with an unused name, which is durable once it has been synced.
+     * `size_hint` is how large it will probably grow, or 0. After a crash, a backend that
+     * preallocates or recycles may show any bytes beyond those that were synced. */
+    warren_status (*create)(void *context, const char *name, uint64_t size_hint);
+
+    /* Adds the parts, in order, to an object that was created since the storage was opened. */
+    warren_status (*append)(void *context, const char *name, const warren_bytes *parts,
+                            size_t count);
+
+    /* WARREN_OK means that the object and all appended to it survive a loss of power. */
+    warren_status (*sync)(void *context, const char *name);
+
+    /* Reads `size` bytes; `out_size` is less only at the object's end. */
+    warren_status (*read)(void *context, const char *name, uint64_t offset, void *buffer,
+                          size_t size, size_t *out_size);
+
+    /* Removes an object and frees its space. A missing one is no error. It may come back after a
+     * crash, until a later sync of any object has succeeded. */
+    warren_status (*remove)(void *context, const char *name);
+
+    /* Optional. Called once, last; `context` may be freed here. */
+    void (*close)(void *context);
+
+    void *context;
+
+    /* What is synced survives the loss of this machine. */
+    bool replicated;
+
+    /* A good size for an object. 0 suits a local disk. */
+    uint64_t object_size_hint;
+} warren_storage;
+
+typedef struct warren_file_storage_options {
+    const char *directory; /* Created if it is missing. */
+    warren_host host;
+    warren_error *error;
+} warren_file_storage_options;
+
+/**
+ * Opens storage as files in a directory, private to their owner. Pass the result to
+ * warren_broker_open, which then owns it.
+ *
+ * Errors:
+ *   WARREN_ERR_LOCKED   Another broker has the directory open.
+ *   WARREN_ERR_STORAGE  The directory cannot be created or used.
+ */
+WARREN_API warren_status warren_file_storage_open(const warren_file_storage_options *options,
+                                                  warren_storage *out_storage);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
