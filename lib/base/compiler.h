@@ -1,0 +1,44 @@
+/* Hints to the compiler and the processor. Each is harmless where it is not understood. */
+#ifndef WARREN_BASE_COMPILER_H
+#define WARREN_BASE_COMPILER_H
+
+#include <stddef.h>
+
+#define CACHE_LINE 64
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define CONTAINER_OF(pointer, type, member)                                                        \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+#define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
+#define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
+
+#if defined(__GNUC__)
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define NO_INLINE __attribute__((noinline))
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define COLD __attribute__((cold))
+#define PRINTF_LIKE(format_at, values_at) __attribute__((format(printf, format_at, values_at)))
+#define PREFETCH(address) __builtin_prefetch(address, 0)
+#define PREFETCH_TO_WRITE(address) __builtin_prefetch(address, 1)
+#else
+#define LIKELY(condition) (condition)
+#define UNLIKELY(condition) (condition)
+#define NO_INLINE
+#define ALWAYS_INLINE inline
+#define COLD
+#define PRINTF_LIKE(format_at, values_at)
+#define PREFETCH(address) ((void)0)
+#define PREFETCH_TO_WRITE(address) ((void)0)
+#endif
+
+/* One turn of a loop that waits for another core. */
+static inline void warren__relax(void)
+{
+#if defined(__GNUC__) && (defined(__x86_64__) || defined(__i386__))
+    __builtin_ia32_pause();
+#elif defined(__GNUC__) && defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+#endif

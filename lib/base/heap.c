@@ -1,0 +1,71 @@
+#include "base/heap.h"
+
+#include <stddef.h>
+
+/* Joins two detached trees, of which either may be NULL. */
+static struct heap_node *heap_meld(struct heap_node *a, struct heap_node *b)
+{
+    if (!a || !b) {
+        return a ? a : b;
+    }
+    bool b_is_less = b->key != a->key ? b->key < a->key : b->tiebreak < a->tiebreak;
+    struct heap_node *parent = b_is_less ? b : a;
+    struct heap_node *child = b_is_less ? a : b;
+    child->previous = parent;
+    child->next = parent->child;
+    if (child->next) {
+        child->next->previous = child;
+    }
+    parent->child = child;
+    return parent;
+}
+
+static struct heap_node *heap_detach_first(struct heap_node **siblings)
+{
+    struct heap_node *first = *siblings;
+    if (first) {
+        *siblings = first->next;
+        first->next = first->previous = NULL;
+    }
+    return first;
+}
+
+/* Melds neighbours, then the pairs from last to first, which is what bounds the cost. */
+static struct heap_node *heap_meld_siblings(struct heap_node *siblings)
+{
+    struct heap_node *pairs = NULL;
+    while (siblings) {
+        struct heap_node *first = heap_detach_first(&siblings);
+        struct heap_node *pair = heap_meld(first, heap_detach_first(&siblings));
+        pair->next = pairs;
+        pairs = pair;
+    }
+    struct heap_node *root = NULL;
+    while (pairs) {
+        root = heap_meld(root, heap_detach_first(&pairs));
+    }
+    return root;
+}
+
+void warren__heap_insert(struct heap *heap, struct heap_node *node)
+{
+    node->child = node->next = node->previous = NULL;
+    heap->least = heap_meld(heap->least, node);
+}
+
+void warren__heap_remove(struct heap *heap, struct heap_node *node)
+{
+    if (heap->least == node) {
+        heap->least = NULL;
+    } else if (!node->previous) {
+        return;
+    } else {
+        *(node->previous->child == node ? &node->previous->child : &node->previous->next) =
+            node->next;
+        if (node->next) {
+            node->next->previous = node->previous;
+        }
+    }
+    heap->least = heap_meld(heap->least, heap_meld_siblings(node->child));
+    node->child = node->next = node->previous = NULL;
+}

@@ -1,0 +1,34 @@
+/*
+ * An intrusive pairing heap, ordered by `key` and then `tiebreak`, least first. It never
+ * allocates. Inserting takes constant time, and removing amortised logarithmic time.
+ */
+#ifndef WARREN_BASE_HEAP_H
+#define WARREN_BASE_HEAP_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* All zero: in no heap. Change the key only then. */
+struct heap_node {
+    uint64_t key;
+    uint64_t tiebreak;
+    struct heap_node *child;
+    struct heap_node *next;
+    struct heap_node *previous; /* The parent, for a first child. */
+};
+
+struct heap {
+    struct heap_node *least;
+};
+
+static inline bool warren__heap_holds(const struct heap *heap, const struct heap_node *node)
+{
+    return node->previous || heap->least == node;
+}
+
+void warren__heap_insert(struct heap *heap, struct heap_node *node);
+
+/* Does nothing if the node is in no heap. */
+void warren__heap_remove(struct heap *heap, struct heap_node *node);
+
+#endif

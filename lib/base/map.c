@@ -1,0 +1,77 @@
+#include "base/map.h"
+
+static struct map_node **map_bucket(struct map *map, uint64_t hash)
+{
+    return map->buckets ? &map->buckets[hash & map->mask] : &map->only;
+}
+
+static void map_link(struct map *map, struct map_node *node)
+{
+    struct map_node **bucket = map_bucket(map, node->hash);
+    node->next = *bucket;
+    *bucket = node;
+}
+
+static void map_resize(const warren_host *host, struct map *map, size_t bucket_count)
+{
+    struct map resized = {.mask = bucket_count - 1, .count = map->count};
+    resized.buckets = warren__allocate_zeroed(host, bucket_count * sizeof(struct map_node *));
+    if (!resized.buckets) {
+        return;
+    }
+    MAP_EACH (node, map) {
+        map_link(&resized, node);
+    }
+    warren__free(host, map->buckets);
+    *map = resized;
+}
+
+void warren__map_insert(const warren_host *host, struct map *map, struct map_node *node,
+                        uint64_t hash)
+{
+    if (!map->buckets) {
+        if (map->count >= 2) {
+            map_resize(host, map, 8);
+        }
+    } else if (map->count > map->mask) {
+        map_resize(host, map, 2 * (map->mask + 1));
+    } else if (map->mask > 63 && map->count < map->mask / 16) {
+        map_resize(host, map, (map->mask + 1) / 8);
+    }
+    node->hash = hash;
+    map_link(map, node);
+    map->count++;
+}
+
+void warren__map_remove(struct map *map, struct map_node *node)
+{
+    struct map_node **link = map_bucket(map, node->hash);
+    while (*link != node) {
+        link = &(*link)->next;
+    }
+    *link = node->next;
+    map->count--;
+}
+
+struct map_node *warren__map_after(const struct map *map, const struct map_node *node)
+{
+    if (node && node->next) {
+        return node->next;
+    }
+    if (!map->buckets || map->count == 0) {
+        return node ? NULL : map->only;
+    }
+    for (size_t index = node ? (size_t)(node->hash & map->mask) + 1 : 0; index <= map->mask;
+         index++) {
+        if (map->buckets[index]) {
+            return map->buckets[index];
+        }
+    }
+    return NULL;
+}
+
+void warren__map_free(const warren_host *host, struct map *map)
+{
+    warren__free(host, map->buckets);
+    *map = (struct map){0};
+}

@@ -1,0 +1,58 @@
+/*
+ * An intrusive hash table. Callers hash and compare their own keys:
+ *
+ *     for (node = warren__map_find(map, hash); node; node = warren__map_find_next(node)) { ... }
+ *
+ * An all-zero map is empty. Inserting cannot fail: without memory to grow, chains get longer.
+ */
+#ifndef WARREN_BASE_MAP_H
+#define WARREN_BASE_MAP_H
+
+#include "base/host.h"
+
+struct map_node {
+    struct map_node *next;
+    uint64_t hash;
+};
+
+struct map {
+    struct map_node **buckets; /* NULL while `only` serves as the single bucket. */
+    struct map_node *only;
+    size_t mask;
+    size_t count;
+};
+
+static inline struct map_node *warren__map_match(struct map_node *node, uint64_t hash)
+{
+    while (node && node->hash != hash) {
+        node = node->next;
+    }
+    return node;
+}
+
+static inline struct map_node *warren__map_find(const struct map *map, uint64_t hash)
+{
+    return warren__map_match(map->buckets ? map->buckets[hash & map->mask] : map->only, hash);
+}
+
+static inline struct map_node *warren__map_find_next(const struct map_node *node)
+{
+    return warren__map_match(node->next, node->hash);
+}
+
+void warren__map_insert(const warren_host *host, struct map *map, struct map_node *node,
+                        uint64_t hash);
+void warren__map_remove(struct map *map, struct map_node *node);
+
+/* The node after `node`, or the first if that is NULL. Removals do not change the order. */
+struct map_node *warren__map_after(const struct map *map, const struct map_node *node);
+
+/* The body may remove and free `node`, and nothing else. */
+#define MAP_EACH(node, map)                                                                        \
+    for (struct map_node *node = warren__map_after(map, NULL), *node##_after = NULL;               \
+         (node) && (node##_after = warren__map_after(map, node), true); (node) = node##_after)
+
+/* Frees the buckets, not the nodes. */
+void warren__map_free(const warren_host *host, struct map *map);
+
+#endif

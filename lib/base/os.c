@@ -1,0 +1,128 @@
+#include "base/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <locale.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifdef WARREN_LINUX
+#include <sys/eventfd.h>
+#endif
+
+#define NS_PER_S UINT64_C(1000000000)
+
+static uint64_t read_clock_ns(clockid_t clock)
+{
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+}
+
+uint64_t warren__real_ns(void)
+{
+    return read_clock_ns(CLOCK_MONOTONIC);
+}
+
+uint64_t warren__real_wall_ms(void)
+{
+    return read_clock_ns(CLOCK_REALTIME) / 1000000;
+}
+
+uint64_t warren__deadline_after(int timeout_ms)
+{
+    return timeout_ms < 0 ? NEVER : warren__real_ns() + (uint64_t)timeout_ms * 1000000;
+}
+
+bool warren__thread_start(pthread_t *out_thread, void *(*run)(void *), void *context)
+{
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int failure = pthread_create(out_thread, NULL, run, context);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return failure == 0;
+}
+
+bool warren__condition_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+    if (pthread_condattr_init(&attributes) != 0) {
+        return false;
+    }
+    bool made = pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC) == 0 &&
+                pthread_cond_init(condition, &attributes) == 0;
+    pthread_condattr_destroy(&attributes);
+    return made;
+}
+
+bool warren__condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline_ns)
+{
+    /* A 32-bit time_t cannot hold a later deadline, and no process lives to see one. */
+    if (deadline_ns / NS_PER_S > INT32_MAX) {
+        pthread_cond_wait(condition, mutex);
+        return true;
+    }
+    struct timespec until = {.tv_sec = (time_t)(deadline_ns / NS_PER_S),
+                             .tv_nsec = (long)(deadline_ns % NS_PER_S)};
+    return pthread_cond_timedwait(condition, mutex, &until) != ETIMEDOUT;
+}
+
+bool warren__random(void *buffer, size_t size)
+{
+    return getentropy(buffer, size) == 0;
+}
+
+struct errno_text warren__errno_text(int number)
+{
+    /* strerror_r has two signatures, and strerror is not thread-safe. */
+    struct errno_text words;
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (plain) {
+        (void)snprintf(words.text, sizeof words.text, "%s", strerror_l(number, plain));
+        freelocale(plain);
+    } else {
+        (void)snprintf(words.text, sizeof words.text, "error %d", number);
+    }
+    return words;
+}
+
+bool warren__beacon_open(struct beacon *beacon)
+{
+#ifdef WARREN_LINUX
+    beacon->readable = beacon->writable = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return beacon->readable >= 0;
+#else
+    int ends[2] = {-1, -1};
+    bool made = pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0;
+    *beacon = (struct beacon){.readable = ends[0], .writable = ends[1]};
+    return made;
+#endif
+}
+
+void warren__beacon_raise(const struct beacon *beacon)
+{
+    uint64_t one = 1;
+    /* Any other failure means that it is full, and so readable already. */
+    while (write(beacon->writable, &one, sizeof one) < 0 && errno == EINTR) {
+    }
+}
+
+void warren__beacon_lower(const struct beacon *beacon)
+{
+    uint64_t raises[32];
+    while (read(beacon->readable, raises, sizeof raises) == (ssize_t)sizeof raises) {
+    }
+}
+
+void warren__beacon_close(const struct beacon *beacon)
+{
+    close(beacon->readable);
+    if (beacon->writable != beacon->readable) {
+        close(beacon->writable);
+    }
+}
