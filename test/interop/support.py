@@ -149,6 +149,10 @@ class Process:
         lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
+    def await_output(self, text: str) -> None:
+        wait_for(lambda: not self.running or text in self.output(), repr(text))
+        assert text in self.output(), f"{self.command[0]} ended without printing {text!r}"
+
     def await_port(self, port: int) -> None:
         wait_for(lambda: not self.running or is_listening(port), f"port {port}")
         assert self.running, f"{self.command[0]} exited with {self.child.returncode}"
@@ -260,6 +264,10 @@ class Case(ExitStack):
     def broker(self) -> Broker:
         """A warrend with a data directory, or the broker that --against names."""
         return self._other or self.warrend("--data-dir", self.directory / "data")
+
+    def cramped_broker(self) -> Warrend:
+        """A warrend that cannot page, and so blocks publishers once it holds 4 MiB."""
+        return self.warrend("--ephemeral", "--memory-limit", 4 << 20)
 
     def rabbitmq(self) -> RabbitMQ:
         """Starts a RabbitMQ of the case's own, which takes several seconds."""
