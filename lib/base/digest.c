@@ -146,7 +146,7 @@ static void digest_add(struct digest *digest, uint8_t byte)
 static uint8_t digest_byte(enum digest_kind kind, uint64_t number, size_t size, size_t index)
 {
     size_t place = kind == DIGEST_MD5 ? index : size - 1 - index;
-    return place < 8 ? (uint8_t)(number >> 8 * place) : 0;
+    return (uint8_t)(place < 8 ? number >> 8 * place : 0);
 }
 
 size_t warren__digest_size(enum digest_kind kind)

@@ -1,122 +1,11 @@
 /*
  * Compiles a pattern in one pass, straight to steps. Only whether a pattern matches is ever asked,
  * so groups capture nothing and a lazy repeat is the same as a greedy one.
- *
- * The first failure is kept and moves the parser to the end, so callers need not check each step.
  */
-#include <string.h>
+#include "base/pattern.h"
 
-#include "base/buffer.h"
 #include "base/bytes.h"
-#include "base/pattern_program.h"
-
-enum {
-    PATTERN_IGNORE_CASE = 1,
-    PATTERN_MULTILINE = 2,
-    PATTERN_DOT_ALL = 4,
-    PATTERN_BACKWARDS = 8 /* In a lookahead, where sequences are written last item first. */
-};
-
-enum {
-    PATTERN_NO_BYTE = 256, /* The end of the source, or an item that is a whole set. */
-    PATTERN_UNBOUNDED = 1 << 20
-};
-
-struct pattern_parser {
-    const warren_host *host;
-    warren_bytes source;
-    size_t at;
-    unsigned flags;
-    unsigned depth;
-    bool quoting; /* Between \Q and \E. */
-    struct buffer steps;
-    struct buffer sets;
-    struct pattern *pattern;
-    warren_status status;
-    warren_error *error;
-};
-
-/* ---- Reading ------------------------------------------------------------------------------- */
-
-static void pattern_fail(struct pattern_parser *parser, warren_status status, const char *cause)
-{
-    if (parser->status == WARREN_OK) {
-        parser->status = FAIL(parser->error, status, "pattern '%.*s' has %s, at offset %zu",
-                              BYTES_FORMAT(parser->source), cause, parser->at);
-    }
-    parser->at = parser->source.size;
-}
-
-static unsigned pattern_peek(const struct pattern_parser *parser, size_t ahead)
-{
-    const uint8_t *source = parser->source.data;
-    return parser->at + ahead < parser->source.size ? source[parser->at + ahead] : PATTERN_NO_BYTE;
-}
-
-static unsigned pattern_take(struct pattern_parser *parser)
-{
-    unsigned byte = pattern_peek(parser, 0);
-    parser->at += byte != PATTERN_NO_BYTE;
-    return byte;
-}
-
-static bool pattern_accept(struct pattern_parser *parser, const char *text)
-{
-    size_t size = 0;
-    for (; text[size]; size++) {
-        if (pattern_peek(parser, size) != (uint8_t)text[size]) {
-            return false;
-        }
-    }
-    parser->at += size;
-    return true;
-}
-
-/* Where the byte is in the list, or -1. */
-static int pattern_index(const char *list, unsigned byte)
-{
-    const char *found = byte && byte != PATTERN_NO_BYTE ? strchr(list, (int)byte) : NULL;
-    return found ? (int)(found - list) : -1;
-}
-
-/* Reads up to `most` digits, and says whether there were any. Huge numbers saturate. */
-static bool pattern_number(struct pattern_parser *parser, unsigned base, size_t most,
-                           unsigned *out_number)
-{
-    size_t start = parser->at;
-    *out_number = 0;
-    for (; parser->at - start < most; parser->at++) {
-        unsigned byte = pattern_peek(parser, 0);
-        unsigned digit = warren__is_ascii_letter(byte)  ? (byte | 0x20) - 'a' + 10
-                         : warren__is_ascii_digit(byte) ? byte - '0'
-                                                        : base;
-        if (digit >= base) {
-            break;
-        }
-        *out_number = MIN_OF(*out_number * base + digit, PATTERN_UNBOUNDED - 1U);
-    }
-    return parser->at > start;
-}
-
-/* Passes over \Q, \E and, outside a class, comments. */
-static void pattern_skip_marks(struct pattern_parser *parser, bool in_class)
-{
-    for (;;) {
-        if (pattern_accept(parser, "\\E")) {
-            parser->quoting = false;
-        } else if (!parser->quoting && pattern_accept(parser, "\\Q")) {
-            parser->quoting = true;
-        } else if (!parser->quoting && !in_class && pattern_accept(parser, "(?#")) {
-            while (!pattern_accept(parser, ")") && parser->status == WARREN_OK) {
-                if (pattern_take(parser) == PATTERN_NO_BYTE) {
-                    pattern_fail(parser, WARREN_ERR_INVALID, "a comment that is never closed");
-                }
-            }
-        } else {
-            return;
-        }
-    }
-}
+#include "base/pattern_parser.h"
 
 /* ---- Writing ------------------------------------------------------------------------------- */
 
@@ -135,10 +24,11 @@ static bool pattern_make_room(struct pattern_parser *parser, size_t index, size_
 {
     size_t end = pattern_end(parser);
     if (end + count > PATTERN_STEPS_MAX) {
-        pattern_fail(parser, WARREN_ERR_TOO_LARGE, "over 24576 steps, with its counts written out");
+        warren__pattern_fail(parser, WARREN_ERR_TOO_LARGE,
+                             "over 24576 steps, with its counts written out");
     } else if (!warren__buffer_extend(parser->host, &parser->steps,
                                       count * sizeof(struct pattern_step))) {
-        pattern_fail(parser, WARREN_ERR_NO_MEMORY, "run out of memory");
+        warren__pattern_fail(parser, WARREN_ERR_NO_MEMORY, "run out of memory");
     }
     if (parser->status != WARREN_OK) {
         return false;
@@ -185,7 +75,7 @@ static void pattern_emit_set(struct pattern_parser *parser, const struct pattern
 {
     pattern_emit(parser, PATTERN_SET, 0, (ptrdiff_t)(parser->sets.size / sizeof *set));
     if (!warren__buffer_append(parser->host, &parser->sets, set, sizeof *set)) {
-        pattern_fail(parser, WARREN_ERR_NO_MEMORY, "run out of memory");
+        warren__pattern_fail(parser, WARREN_ERR_NO_MEMORY, "run out of memory");
     }
 }
 
@@ -198,188 +88,32 @@ static void pattern_reverse(struct pattern_step *steps, size_t start, size_t end
     }
 }
 
-/* ---- Sets ---------------------------------------------------------------------------------- */
-
-static void pattern_add_range(const struct pattern_parser *parser, struct pattern_set *set,
-                              unsigned low, unsigned high)
-{
-    for (unsigned byte = low; byte <= high; byte++) {
-        set->bits[byte / 8] |= (uint8_t)(1U << byte % 8);
-        if (parser->flags & PATTERN_IGNORE_CASE && warren__is_ascii_letter(byte)) {
-            set->bits[(byte ^ 0x20) / 8] |= (uint8_t)(1U << byte % 8);
-        }
-    }
-}
-
-static void pattern_add_set(struct pattern_set *set, const struct pattern_set *more, bool negated)
-{
-    for (size_t i = 0; i < sizeof set->bits; i++) {
-        set->bits[i] |= (uint8_t)(negated ? ~more->bits[i] : more->bits[i]);
-    }
-}
-
-/* The first three are \d, \w and \s. `ranges` holds the two ends of each. */
-static const struct {
-    char name[9];
-    char ranges[9];
-    uint8_t size;
-} pattern_named_sets[] = {
-    {"digit:]", "09", 2},       {"word:]", "09AZaz__", 8}, {"space:]", "\t\r  ", 4},
-    {"alnum:]", "09AZaz", 6},   {"alpha:]", "AZaz", 4},    {"ascii:]", "\0\177", 2},
-    {"blank:]", "\t\t  ", 4},   {"graph:]", "!~", 2},      {"cntrl:]", "\0\37\177\177", 4},
-    {"lower:]", "az", 2},       {"print:]", " ~", 2},      {"upper:]", "AZ", 2},
-    {"punct:]", "!/:@[`{~", 8}, {"xdigit:]", "09AFaf", 6},
-};
-
-static void pattern_add_named(const struct pattern_parser *parser, struct pattern_set *set,
-                              size_t index, bool negated)
-{
-    struct pattern_set named = {0};
-    const char *ranges = pattern_named_sets[index].ranges;
-    for (size_t i = 0; i < pattern_named_sets[index].size; i += 2) {
-        pattern_add_range(parser, &named, (uint8_t)ranges[i], (uint8_t)ranges[i + 1]);
-    }
-    pattern_add_set(set, &named, negated);
-}
-
-static unsigned pattern_hex_escape(struct pattern_parser *parser)
-{
-    unsigned byte;
-    bool braced = pattern_accept(parser, "{");
-    bool has_digits = pattern_number(parser, 16, braced ? SIZE_MAX : 2, &byte);
-    if (!has_digits || byte > 255 || (braced && !pattern_accept(parser, "}"))) {
-        pattern_fail(parser, WARREN_ERR_INVALID, "a \\x that is not followed by one byte in hex");
-        return 0;
-    }
-    return byte;
-}
-
-/* After a backslash: returns the byte, or adds to `set` and returns PATTERN_NO_BYTE. */
-static unsigned pattern_escape(struct pattern_parser *parser, struct pattern_set *set)
-{
-    unsigned byte = pattern_take(parser);
-    int named = pattern_index("dwsDWS", byte);
-    int control = pattern_index("abefnrt", byte);
-    if (named >= 0) {
-        pattern_add_named(parser, set, (size_t)named % 3, named >= 3);
-        return PATTERN_NO_BYTE;
-    }
-    if (control >= 0) {
-        return (uint8_t)("\a\b\033\f\n\r\t"[control]);
-    }
-    if (byte == 'x') {
-        return pattern_hex_escape(parser);
-    }
-    if (byte == '0') {
-        pattern_number(parser, 8, 2, &byte);
-    } else if (byte == PATTERN_NO_BYTE) {
-        pattern_fail(parser, WARREN_ERR_INVALID, "a backslash with nothing after it");
-    } else if (warren__is_ascii_digit(byte) || byte == 'g' || byte == 'k') {
-        pattern_fail(parser, WARREN_ERR_UNSUPPORTED, "a back-reference, which is not supported");
-    } else if (byte == 'p' || byte == 'P') {
-        pattern_fail(parser, WARREN_ERR_UNSUPPORTED, "a Unicode property, which is not supported");
-    } else if (warren__is_ascii_letter(byte)) {
-        pattern_fail(parser, WARREN_ERR_UNSUPPORTED, "an escaped letter that is not supported");
-    }
-    return byte;
-}
-
-/* Whether a name such as ":alpha:]" is next. */
-static bool pattern_at_set_name(const struct pattern_parser *parser)
-{
-    size_t size = pattern_peek(parser, 1) == '^' ? 2 : 1;
-    while (warren__is_ascii_letter(pattern_peek(parser, size))) {
-        size++;
-    }
-    return pattern_peek(parser, 0) == ':' && pattern_peek(parser, size) == ':' &&
-           pattern_peek(parser, size + 1) == ']';
-}
-
-/* One member of a class, returned as by pattern_escape. */
-static unsigned pattern_class_member(struct pattern_parser *parser, struct pattern_set *set)
-{
-    unsigned byte = pattern_take(parser);
-    if (byte == PATTERN_NO_BYTE) {
-        pattern_fail(parser, WARREN_ERR_INVALID, "a [ that is never closed");
-    } else if (byte == '\\' && !parser->quoting) {
-        byte = pattern_escape(parser, set);
-    } else if (byte == '[' && !parser->quoting && pattern_at_set_name(parser)) {
-        parser->at++;
-        bool negated = pattern_accept(parser, "^");
-        for (size_t i = 0; i < COUNT_OF(pattern_named_sets); i++) {
-            if (pattern_accept(parser, pattern_named_sets[i].name)) {
-                pattern_add_named(parser, set, i, negated);
-                return PATTERN_NO_BYTE;
-            }
-        }
-        pattern_fail(parser, WARREN_ERR_INVALID, "an unknown class name");
-    }
-    return byte;
-}
-
-/* A member or a range. A hyphen beside a set, as in [\w-.], stands for itself. */
-static void pattern_class_item(struct pattern_parser *parser, struct pattern_set *set)
-{
-    unsigned low = pattern_class_member(parser, set);
-    unsigned high = low;
-    pattern_skip_marks(parser, true);
-    if (low == PATTERN_NO_BYTE) {
-        return;
-    }
-    if (!parser->quoting && pattern_peek(parser, 1) != ']' && pattern_accept(parser, "-")) {
-        pattern_skip_marks(parser, true);
-        high = pattern_class_member(parser, set);
-        pattern_skip_marks(parser, true);
-    }
-    if (high == PATTERN_NO_BYTE) {
-        pattern_add_range(parser, set, '-', '-');
-        high = low;
-    } else if (high < low) {
-        pattern_fail(parser, WARREN_ERR_INVALID, "a range whose ends are out of order");
-    }
-    pattern_add_range(parser, set, low, high);
-}
-
-static void pattern_class(struct pattern_parser *parser)
-{
-    struct pattern_set members = {0};
-    struct pattern_set set = {0};
-    if (pattern_at_set_name(parser)) {
-        pattern_fail(parser, WARREN_ERR_INVALID, "a class name outside a class; write [[:name:]]");
-    }
-    bool negated = pattern_accept(parser, "^");
-    pattern_skip_marks(parser, true);
-    do {
-        pattern_class_item(parser, &members);
-    } while (parser->status == WARREN_OK && (parser->quoting || !pattern_accept(parser, "]")));
-    pattern_add_set(&set, &members, negated);
-    pattern_emit_set(parser, &set);
-}
-
 /* ---- Repeats ------------------------------------------------------------------------------- */
 
 /* Reads a repeat, if one is next. A brace that opens no count is a literal. */
 static bool pattern_count(struct pattern_parser *parser, unsigned *out_least, unsigned *out_most)
 {
     size_t start = parser->at;
-    unsigned byte = pattern_take(parser);
+    unsigned byte = warren__pattern_take(parser);
     *out_least = byte == '+';
     *out_most = byte == '?' ? 1 : PATTERN_UNBOUNDED;
-    if (pattern_index("*+?", byte) >= 0) {
+    if (warren__pattern_index("*+?", byte) >= 0) {
         return true;
     }
     if (byte == '{') {
-        bool has_least = pattern_number(parser, 10, SIZE_MAX, out_least);
+        bool has_least = warren__pattern_number(parser, 10, SIZE_MAX, out_least);
         *out_most = *out_least;
-        if (pattern_accept(parser, ",") && !pattern_number(parser, 10, SIZE_MAX, out_most)) {
+        if (warren__pattern_accept(parser, ",") &&
+            !warren__pattern_number(parser, 10, SIZE_MAX, out_most)) {
             *out_most = PATTERN_UNBOUNDED;
         }
-        if (has_least && pattern_accept(parser, "}")) {
+        if (has_least && warren__pattern_accept(parser, "}")) {
             return true;
         }
         /* PCRE's versions disagree on whether this is a count or plain text. */
-        if (*out_most != PATTERN_UNBOUNDED && *out_most && pattern_accept(parser, "}")) {
-            pattern_fail(parser, WARREN_ERR_INVALID, "a count with no minimum; write {0,n}");
+        if (*out_most != PATTERN_UNBOUNDED && *out_most && warren__pattern_accept(parser, "}")) {
+            warren__pattern_fail(parser, WARREN_ERR_INVALID,
+                                 "a count with no minimum; write {0,n}");
             return false;
         }
     }
@@ -416,22 +150,22 @@ static void pattern_repeat_if_asked(struct pattern_parser *parser, size_t start)
 {
     unsigned least;
     unsigned most;
-    pattern_skip_marks(parser, false);
+    warren__pattern_skip_marks(parser, false);
     if (parser->quoting || !pattern_count(parser, &least, &most)) {
         return;
     }
+    warren__pattern_skip_marks(parser, false);
     if (most < least) {
-        pattern_fail(parser, WARREN_ERR_INVALID, "a count whose ends are out of order");
-    } else if (pattern_accept(parser, "+")) {
-        pattern_fail(parser, WARREN_ERR_UNSUPPORTED, "a possessive repeat, which is not supported");
+        warren__pattern_fail(parser, WARREN_ERR_INVALID, "a count whose ends are out of order");
+    } else if (!parser->quoting && warren__pattern_accept(parser, "+")) {
+        warren__pattern_fail(parser, WARREN_ERR_UNSUPPORTED,
+                             "a possessive repeat, which is not supported");
     }
-    pattern_accept(parser, "?");
+    parser->at += !parser->quoting && warren__pattern_peek(parser, 0) == '?';
     pattern_repeat(parser, start, least, most);
 }
 
 /* ---- Groups, sequences and alternatives ---------------------------------------------------- */
-
-/* NOLINTBEGIN(misc-no-recursion): PATTERN_DEPTH_MAX bounds it. */
 
 static void pattern_alternatives(struct pattern_parser *parser);
 
@@ -439,13 +173,13 @@ static void pattern_group_body(struct pattern_parser *parser, unsigned flags)
 {
     unsigned outer_flags = parser->flags;
     if (++parser->depth > PATTERN_DEPTH_MAX) {
-        pattern_fail(parser, WARREN_ERR_TOO_LARGE, "groups nested over 64 deep");
+        warren__pattern_fail(parser, WARREN_ERR_TOO_LARGE, "groups nested over 64 deep");
         return;
     }
     parser->flags = flags;
     pattern_alternatives(parser);
-    if (!pattern_accept(parser, ")")) {
-        pattern_fail(parser, WARREN_ERR_INVALID, "a ( that is never closed");
+    if (!warren__pattern_accept(parser, ")")) {
+        warren__pattern_fail(parser, WARREN_ERR_INVALID, "a ( that is never closed");
     }
     parser->flags = outer_flags;
     parser->depth--;
@@ -453,12 +187,13 @@ static void pattern_group_body(struct pattern_parser *parser, unsigned flags)
 
 static void pattern_lookaround(struct pattern_parser *parser, bool ahead)
 {
-    enum pattern_operation test = pattern_take(parser) == '=' ? PATTERN_IF_SEEN : PATTERN_IF_UNSEEN;
+    enum pattern_operation test =
+        warren__pattern_take(parser) == '=' ? PATTERN_IF_SEEN : PATTERN_IF_UNSEEN;
     size_t start = pattern_end(parser);
     pattern_group_body(parser, ahead ? parser->flags | PATTERN_BACKWARDS
                                      : parser->flags & ~(unsigned)PATTERN_BACKWARDS);
     if (parser->pattern->lookaround_count == PATTERN_LOOKAROUNDS_MAX) {
-        pattern_fail(parser, WARREN_ERR_TOO_LARGE, "over 64 lookaheads and lookbehinds");
+        warren__pattern_fail(parser, WARREN_ERR_TOO_LARGE, "over 64 lookaheads and lookbehinds");
         return;
     }
     unsigned number = parser->pattern->lookaround_count++;
@@ -472,10 +207,10 @@ static unsigned pattern_changed_flags(struct pattern_parser *parser)
 {
     unsigned flags = parser->flags;
     for (bool off = false;; parser->at++) {
-        int flag = pattern_index("ims", pattern_peek(parser, 0));
+        int flag = warren__pattern_index("ims", warren__pattern_peek(parser, 0));
         if (flag >= 0) {
             flags = off ? flags & ~(1U << flag) : flags | 1U << flag;
-        } else if (!off && pattern_peek(parser, 0) == '-') {
+        } else if (!off && warren__pattern_peek(parser, 0) == '-') {
             off = true;
         } else {
             return flags;
@@ -486,11 +221,11 @@ static unsigned pattern_changed_flags(struct pattern_parser *parser)
 static void pattern_group_name(struct pattern_parser *parser, const char *closer)
 {
     size_t start = parser->at;
-    while (warren__is_word_byte(pattern_peek(parser, 0))) {
+    while (warren__is_word_byte(warren__pattern_peek(parser, 0))) {
         parser->at++;
     }
-    if (parser->at == start || !pattern_accept(parser, closer)) {
-        pattern_fail(parser, WARREN_ERR_INVALID, "a malformed group name");
+    if (parser->at == start || !warren__pattern_accept(parser, closer)) {
+        warren__pattern_fail(parser, WARREN_ERR_INVALID, "a malformed group name");
     }
 }
 
@@ -498,26 +233,27 @@ static void pattern_group_name(struct pattern_parser *parser, const char *closer
 static bool pattern_group(struct pattern_parser *parser)
 {
     unsigned flags = parser->flags;
-    if (pattern_accept(parser, "?")) {
-        bool behind = pattern_peek(parser, 0) == '<';
-        if (pattern_index("=!", pattern_peek(parser, behind)) >= 0) {
+    if (warren__pattern_accept(parser, "?")) {
+        bool behind = warren__pattern_peek(parser, 0) == '<';
+        if (warren__pattern_index("=!", warren__pattern_peek(parser, behind)) >= 0) {
             parser->at += behind;
             pattern_lookaround(parser, !behind);
             return true;
         }
-        if (pattern_accept(parser, "<") || pattern_accept(parser, "P<")) {
+        if (warren__pattern_accept(parser, "<") || warren__pattern_accept(parser, "P<")) {
             pattern_group_name(parser, ">");
-        } else if (pattern_accept(parser, "'")) {
+        } else if (warren__pattern_accept(parser, "'")) {
             pattern_group_name(parser, "'");
         } else {
             flags = pattern_changed_flags(parser);
-            if (pattern_accept(parser, ")")) {
+            if (warren__pattern_accept(parser, ")")) {
                 parser->flags = flags;
                 return false;
             }
-            if (!pattern_accept(parser, ":")) {
-                pattern_fail(parser, WARREN_ERR_UNSUPPORTED,
-                             "an atomic group, recursion, condition or flag that is not supported");
+            if (!warren__pattern_accept(parser, ":")) {
+                warren__pattern_fail(
+                    parser, WARREN_ERR_UNSUPPORTED,
+                    "an atomic group, recursion, condition or flag that is not supported");
             }
         }
     }
@@ -540,7 +276,7 @@ static bool pattern_anchor(struct pattern_parser *parser)
                    {"\\B", PATTERN_OFF_WORD_EDGE, PATTERN_OFF_WORD_EDGE}};
     bool multiline = parser->flags & PATTERN_MULTILINE;
     for (size_t i = 0; i < COUNT_OF(anchors); i++) {
-        if (pattern_accept(parser, anchors[i].text)) {
+        if (warren__pattern_accept(parser, anchors[i].text)) {
             pattern_emit(parser, PATTERN_ANCHOR,
                          multiline ? anchors[i].if_multiline : anchors[i].anchor, 0);
             return true;
@@ -555,29 +291,30 @@ static bool pattern_item(struct pattern_parser *parser)
     struct pattern_set set = {0};
     unsigned count;
     if (parser->quoting) {
-        pattern_emit_byte(parser, pattern_take(parser));
+        pattern_emit_byte(parser, warren__pattern_take(parser));
         return true;
     }
     if (pattern_count(parser, &count, &count)) {
-        pattern_fail(parser, WARREN_ERR_INVALID, "nothing to repeat; \".*\" matches any text");
+        warren__pattern_fail(parser, WARREN_ERR_INVALID,
+                             "nothing to repeat; \".*\" matches any text");
     }
     if (parser->status != WARREN_OK || pattern_anchor(parser)) {
         return false;
     }
-    unsigned byte = pattern_take(parser);
+    unsigned byte = warren__pattern_take(parser);
     if (byte == '(') {
         return pattern_group(parser);
     }
     if (byte == '[') {
-        pattern_class(parser);
-        return true;
-    }
-    if (byte == '.') {
-        pattern_add_range(parser, &set, 0, parser->flags & PATTERN_DOT_ALL ? '\n' : '\n' - 1);
-        pattern_add_range(parser, &set, '\n' + 1, 255);
+        set = warren__pattern_class(parser);
+        byte = PATTERN_NO_BYTE;
+    } else if (byte == '.') {
+        warren__pattern_add_range(parser, &set, 0,
+                                  parser->flags & PATTERN_DOT_ALL ? '\n' : '\n' - 1);
+        warren__pattern_add_range(parser, &set, '\n' + 1, 255);
         byte = PATTERN_NO_BYTE;
     } else if (byte == '\\') {
-        byte = pattern_escape(parser, &set);
+        byte = warren__pattern_escape(parser, &set);
     }
     if (byte == PATTERN_NO_BYTE) {
         pattern_emit_set(parser, &set);
@@ -593,8 +330,8 @@ static void pattern_sequence(struct pattern_parser *parser)
     size_t first = pattern_end(parser);
     bool backwards = parser->flags & PATTERN_BACKWARDS;
     for (;;) {
-        pattern_skip_marks(parser, false);
-        unsigned next = pattern_peek(parser, 0);
+        warren__pattern_skip_marks(parser, false);
+        unsigned next = warren__pattern_peek(parser, 0);
         if (next == PATTERN_NO_BYTE || (!parser->quoting && (next == '|' || next == ')'))) {
             break;
         }
@@ -618,7 +355,7 @@ static void pattern_alternatives(struct pattern_parser *parser)
     for (;;) {
         size_t start = pattern_end(parser);
         pattern_sequence(parser);
-        if (!pattern_accept(parser, "|")) {
+        if (!warren__pattern_accept(parser, "|")) {
             break;
         }
         pattern_insert(parser, start, PATTERN_FORK, 0,
@@ -633,8 +370,6 @@ static void pattern_alternatives(struct pattern_parser *parser)
         jump->operand = (int16_t)distance;
     }
 }
-
-/* NOLINTEND(misc-no-recursion) */
 
 static void pattern_find_lookarounds(struct pattern *pattern)
 {
@@ -662,7 +397,7 @@ warren_status warren__pattern_compile(const warren_host *host, warren_bytes sour
         .host = host, .source = source, .pattern = pattern, .error = error};
     pattern_alternatives(&parser);
     if (parser.at < source.size) {
-        pattern_fail(&parser, WARREN_ERR_INVALID, "a ) that closes nothing");
+        warren__pattern_fail(&parser, WARREN_ERR_INVALID, "a ) that closes nothing");
     }
     pattern_emit(&parser, PATTERN_MATCH, 0, 0);
     pattern->steps = pattern_steps(&parser);
