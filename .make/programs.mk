@@ -21,7 +21,7 @@ buildable = $(foreach program,$(1), \
     $(call unless_missing,$(program),$(call missing_for,$(call sources_of,$(program)))))
 
 EXAMPLES := $(call programs_in,examples)
-BENCH_PROGRAMS := $(call programs_in,bench)
+BENCH_PROGRAMS := $(filter-out bench/support,$(call programs_in,bench))
 
 $(addprefix $(BUILD)/,$(EXAMPLES) $(BENCH_PROGRAMS)): $(BUILD)/%: \
         $$(call objects,$$(call sources_of,$$*)) $(BUILD)/libwarren.a
@@ -35,10 +35,17 @@ all: $(WARREND)
 $(BUILD)/warrend: $(BUILD)/examples/warrend
 	cp -f $< $@
 
-.PHONY: examples run
+.PHONY: examples run bench interop
 
 examples:
 	@$(MAKE) --no-print-directory $(addprefix $(BUILD)/,$(call buildable,$(EXAMPLES)))
 
 run: $(BUILD)/examples/publish_subscribe
 	$<
+
+bench: all
+	@BUILD=$(BUILD) bench/run '$(value ROW)' $(RUNS:%=--runs %) $(DURATION:%=--seconds %) \
+	    $(THREADS:%=--threads %) $(TABLE:%=--table %) $(CHART:%=--chart %)
+
+interop: all examples
+	BUILD=$(BUILD) test/interop/run $(if $(QUICK),--quick)

@@ -1,0 +1,36 @@
+"""What an embedded broker costs its host in time, code and memory."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+
+from harness import ROOT, Bench, Row, Sample, Unit
+
+TITLE = "Size"
+ORDER = 3
+CORE = ["base", "message", "route", "queue", "journal", "broker"]
+
+
+def stripped_size(bench: Bench, folders: list[str]) -> Sample:
+    """Of a shared library made from some of lib/, less the parts of base that those never use."""
+    build = bench.make("libwarren.a").parent
+    objects = [build / "objects" / source.relative_to(ROOT).with_suffix(".o")
+               for folder in folders for source in ROOT.glob(f"lib/{folder}/*.c")]
+    library = build / "stripped.so"
+    subprocess.run([*os.environ.get("CC", "cc").split(), "-shared", "-s", "-pthread",
+                    "-Wl,--gc-sections,--no-undefined", "-o", str(library), *map(str, objects)],
+                   check=True)
+    return Sample(library.stat().st_size)
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    yield Row("open", "Open and close an in-memory broker", Unit.SECONDS,
+              bench.side("growth", "brokers", 1000, figure="open"), limit=100e-6)
+    yield Row("core", "Stripped code, core only", Unit.BYTES,
+              lambda: stripped_size(bench, CORE), limit=200e3)
+    yield Row("modules", "Stripped code, every module", Unit.BYTES,
+              lambda: stripped_size(bench, ["*"]), limit=600e3)
+    yield Row("message", "Resident per queued message, beyond its 16 B body", Unit.BYTES,
+              bench.side("growth", "backlog", 1_000_000, figure="resident"), limit=64)
+    yield Row("queue", "Resident per idle queue", Unit.BYTES,
+              bench.side("growth", "queues", 100_000, figure="resident"), limit=1000)
