@@ -1,0 +1,129 @@
+#include "base/timers.h"
+
+bool warren__timers_init(struct timers *timers)
+{
+    timers->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    return warren__condition_init(&timers->changed);
+}
+
+void warren__timers_set_time(struct timers *timers, uint64_t now_ms)
+{
+    timers->offset_ms = now_ms - warren__monotonic_ns(timers->host) / NS_PER_MS;
+}
+
+/* Unlocks around each timer. Returns when the next is due. */
+static uint64_t timers_fire_locked(struct timers *timers)
+{
+    uint64_t now_ms = warren__now_ms(timers);
+    while (timers->heap.least && !timers->stopped) {
+        struct timer *timer = CONTAINER_OF(timers->heap.least, struct timer, node);
+        if (timer->node.key > now_ms) {
+            return timer->node.key;
+        }
+        warren__heap_remove(&timers->heap, &timer->node);
+        struct counted *owner = timer->owner;
+        if (owner) {
+            warren__retain(owner);
+        }
+        pthread_mutex_unlock(&timers->mutex);
+        timer->fire(timer);
+        if (owner) {
+            warren__release(owner);
+        }
+        pthread_mutex_lock(&timers->mutex);
+    }
+    return NEVER;
+}
+
+static uint64_t timers_until_ms(const struct timers *timers, uint64_t due_ms)
+{
+    uint64_t now_ms = warren__now_ms(timers);
+    return due_ms > now_ms ? due_ms - now_ms : 0;
+}
+
+static void *timers_thread(void *context)
+{
+    struct timers *timers = context;
+    pthread_mutex_lock(&timers->mutex);
+    for (;;) {
+        uint64_t due_ms = timers_fire_locked(timers);
+        if (timers->stopped) {
+            break;
+        }
+        uint64_t deadline_ns =
+            due_ms == NEVER ? NEVER
+                            : warren__real_ns() + timers_until_ms(timers, due_ms) * NS_PER_MS;
+        warren__condition_wait(&timers->changed, &timers->mutex, deadline_ns);
+    }
+    pthread_mutex_unlock(&timers->mutex);
+    return NULL;
+}
+
+static bool timers_start_locked(struct timers *timers)
+{
+    if (!timers->manual && !timers->stopped && !atomic_load(&timers->has_thread)) {
+        if (!warren__thread_start(&timers->thread, timers_thread, timers)) {
+            return false;
+        }
+        atomic_store(&timers->has_thread, true);
+    }
+    return true;
+}
+
+bool warren__timers_start(struct timers *timers)
+{
+    if (timers->manual || atomic_load_explicit(&timers->has_thread, memory_order_relaxed)) {
+        return true;
+    }
+    pthread_mutex_lock(&timers->mutex);
+    bool started = timers_start_locked(timers);
+    pthread_mutex_unlock(&timers->mutex);
+    return started;
+}
+
+void warren__timers_stop(struct timers *timers)
+{
+    pthread_mutex_lock(&timers->mutex);
+    timers->stopped = true;
+    pthread_cond_signal(&timers->changed);
+    pthread_mutex_unlock(&timers->mutex);
+    if (atomic_exchange(&timers->has_thread, false)) {
+        pthread_join(timers->thread, NULL);
+    }
+}
+
+void warren__timers_destroy(struct timers *timers)
+{
+    pthread_cond_destroy(&timers->changed);
+    pthread_mutex_destroy(&timers->mutex);
+}
+
+int64_t warren__timers_run(struct timers *timers)
+{
+    pthread_mutex_lock(&timers->mutex);
+    uint64_t due_ms = timers_fire_locked(timers);
+    pthread_mutex_unlock(&timers->mutex);
+    return due_ms == NEVER ? -1 : (int64_t)timers_until_ms(timers, due_ms);
+}
+
+void warren__timer_set(struct timers *timers, struct timer *timer, uint64_t due_ms)
+{
+    pthread_mutex_lock(&timers->mutex);
+    bool sooner = due_ms < (timers->heap.least ? timers->heap.least->key : NEVER);
+    warren__heap_remove(&timers->heap, &timer->node);
+    if (due_ms != NEVER) {
+        timer->node.key = due_ms;
+        timer->node.tiebreak = timers->arrivals++;
+        warren__heap_insert(&timers->heap, &timer->node);
+        /* Calls that could report a failure here have started the thread already. */
+        (void)timers_start_locked(timers);
+    }
+    sooner = sooner && !timers->stopped;
+    pthread_mutex_unlock(&timers->mutex);
+    if (sooner) {
+        pthread_cond_signal(&timers->changed);
+        if (timers->on_changed) {
+            timers->on_changed(timers->context);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+/*
+ * A broker's time, and the things that are due at some point in it.
+ *
+ * Broker time is in milliseconds. It starts from a date, so that it can be stored, and then runs
+ * on the monotonic clock, so that stepping the wall clock does not move it.
+ */
+#ifndef WARREN_BASE_TIMERS_H
+#define WARREN_BASE_TIMERS_H
+
+#include "base/counted.h"
+#include "base/heap.h"
+#include "base/host.h"
+#include "base/os.h"
+
+/* Unset a timer before its owner's last reference goes. */
+struct timer {
+    struct heap_node node;
+    struct counted *owner;             /* Retained while the timer fires. May be NULL. */
+    void (*fire)(struct timer *timer); /* Runs under no lock. */
+};
+
+struct timers {
+    /* Constant once the broker is open. */
+    const warren_host *host;
+    uint64_t offset_ms; /* Added, modulo 2^64, to the monotonic clock. */
+    bool manual;
+    void (*on_changed)(void *context);
+    void *context;
+
+    atomic_bool has_thread;
+
+    /* Guarded by mutex. */
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    pthread_t thread;
+    struct heap heap;
+    uint64_t arrivals;
+    bool stopped;
+};
+
+/* The caller fills in the constant fields but `offset_ms`. */
+bool warren__timers_init(struct timers *timers);
+
+/* Declares the present moment to be `now_ms`. */
+void warren__timers_set_time(struct timers *timers, uint64_t now_ms);
+
+/* Makes sure that timers will fire, starting the thread if need be. */
+bool warren__timers_start(struct timers *timers);
+
+/* Afterwards, no timer is firing on the thread, and none will. */
+void warren__timers_stop(struct timers *timers);
+void warren__timers_destroy(struct timers *timers);
+
+/* Fires what is due. Returns the milliseconds until the next, or -1. */
+int64_t warren__timers_run(struct timers *timers);
+
+/* Moves the timer to `due_ms`, or unsets it if that is NEVER. Takes only a leaf lock. */
+void warren__timer_set(struct timers *timers, struct timer *timer, uint64_t due_ms);
+
+/* Rounded down: something is due when this has reached its deadline. */
+static inline uint64_t warren__now_ms(const struct timers *timers)
+{
+    return warren__monotonic_ns(timers->host) / NS_PER_MS + timers->offset_ms;
+}
+
+/* Rounded up, for counting a deadline from, so that it never comes early. */
+static inline uint64_t warren__start_ms(const struct timers *timers)
+{
+    return (warren__monotonic_ns(timers->host) + NS_PER_MS - 1) / NS_PER_MS + timers->offset_ms;
+}
+
+#endif

@@ -1,0 +1,80 @@
+#include "message/message.h"
+
+/* Comes before a message that has an allocation to itself. */
+struct message_prefix {
+    struct account *account;
+    size_t charge;
+};
+
+struct message *warren__message_allocate_alone(struct account *account, size_t extent,
+                                               size_t lent_size)
+{
+    struct message_prefix *prefix =
+        warren__allocate(account->memory->host, sizeof *prefix + extent);
+    if (!prefix) {
+        return NULL;
+    }
+    *prefix = (struct message_prefix){account, sizeof *prefix + extent + lent_size};
+    warren__account_charge(account, prefix->charge);
+    struct message *message = (void *)(prefix + 1);
+    message->placement = 0;
+    return message;
+}
+
+void warren__message_free_alone(struct message *message)
+{
+    if (message->placement & MESSAGE_LENT) {
+        const struct lent_body *lent =
+            (void *)((char *)message + warren__message_body_offset(message->head_size));
+        if (lent->release) {
+            lent->release(lent->context);
+        }
+    }
+    struct message_prefix *prefix = (struct message_prefix *)(void *)message - 1;
+    warren__account_free(prefix->account, prefix, prefix->charge);
+}
+
+struct message *warren__message_compose(struct carver *carver, const struct message_parts *parts)
+{
+    return warren__message_create(carver, parts, NULL);
+}
+
+bool warren__message_head_is_valid(warren_bytes head)
+{
+    const uint8_t *at = head.data;
+    if (head.size < MESSAGE_FIXED_BYTES) {
+        return false;
+    }
+    size_t size = (size_t)MESSAGE_FIXED_BYTES + at[2] + at[3];
+    if (!(at[0] & MESSAGE_EXTRAS)) {
+        return size <= head.size;
+    }
+    size += MESSAGE_EXTRAS_BYTES;
+    return size <= head.size && warren__load32(at + size - 4) <= head.size - size;
+}
+
+struct message *warren__message_restore(struct carver *carver, warren_bytes head, warren_bytes body)
+{
+    struct message *message =
+        warren__message_allocate(carver, warren__message_extent(head.size, body.size));
+    if (message) {
+        atomic_init(&message->references, 1);
+        message->body_size = (uint32_t)body.size;
+        message->head_size = (uint32_t)head.size;
+        warren__store_bytes(message->head, head);
+        warren__store_bytes((uint8_t *)message + warren__message_body_offset(head.size), body);
+    }
+    return message;
+}
+
+bool warren__message_is_straggler(const struct message *message)
+{
+    size_t offset = message->placement & ~(size_t)MESSAGE_LENT;
+    if (!offset) {
+        return false;
+    }
+    const struct chunk *chunk = (const void *)((const char *)message - offset);
+    uint64_t copies = atomic_load_explicit(&message->references, memory_order_relaxed);
+    return 2 * copies * atomic_load_explicit(&chunk->live_bytes, memory_order_relaxed) <
+           chunk->capacity;
+}
