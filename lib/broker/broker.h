@@ -1,0 +1,185 @@
+/*
+ * The broker, its vhosts and its connections: what the rest of this folder shares.
+ *
+ * Lock order: broker.admin, vhost.topology, broker.registry, the journal, one stripe, then a
+ * queue's locks. Publishing and consuming take none of the first three.
+ */
+#ifndef WARREN_BROKER_BROKER_H
+#define WARREN_BROKER_BROKER_H
+
+#include <warren/admin.h>
+
+#include "queue/queue.h"
+
+enum {
+    VHOST_STRIPES = 8
+};
+
+/* A share of a vhost's names, and the bindings of the exchanges among them. */
+struct stripe {
+    struct wide_lock lock;
+    struct map exchanges;
+    struct map queues;
+};
+
+struct vhost {
+    struct counted counted;
+
+    /* Constant. */
+    warren_broker *broker;
+    char *name;
+    struct vhost_account *account;
+    struct queue_services services;
+    char apart_from_generation[CACHE_LINE];
+
+    /* Rises whenever a route or a permission that a channel remembers may have changed. */
+    _Atomic uint64_t generation;
+    char apart_from_the_rest[CACHE_LINE];
+
+    /* Changed only under topology and the stripe's write lock, and read under either. */
+    struct stripe stripes[VHOST_STRIPES];
+
+    /* Guarded by topology, which every declaration, binding and deletion takes. */
+    pthread_mutex_t topology;
+    bool deleted;
+    struct buffer settings; /* The options of warren_vhost_set, as a table. */
+    bool quorum_by_default;
+    struct list exchanges;
+    struct list queues;
+    struct map bindings;
+    struct list policies;
+
+    /* Guarded by the broker's admin mutex. */
+    struct list parameters;
+
+    /* Changed under the broker's admin and registry mutexes, and read under either. */
+    struct map_node name_node;
+
+    /* Guarded by totals_lock: all losses, and the counts of channels that are gone. */
+    struct lock totals_lock;
+    warren_counters totals;
+};
+
+struct warren_connection {
+    /* Constant. */
+    warren_broker *broker;
+    struct vhost *vhost; /* Retained. NULL behind a channel with `no_vhost`. */
+    uint64_t id;
+    uint64_t opened_wall_ms;
+    warren_connection_options options; /* With its own strings, and no password. */
+
+    /* Set by warren__access_login, for a user whom the host's hook let in. */
+    bool hook_user;
+    unsigned hook_tags;
+
+    _Atomic uint64_t bytes_received;
+    _Atomic uint64_t bytes_sent;
+
+    /* Guarded by the broker's registry mutex. */
+    struct list link;
+    struct list channels;
+    bool logged_in;
+    char *end_reason; /* May stay NULL without memory. */
+    bool ended;
+
+    /* Guarded by the vhost's topology mutex. */
+    struct list exclusive_queues;
+};
+
+struct warren_broker {
+    /* Constant once open. */
+    warren_host host;
+    warren_broker_options options; /* With defaults filled in, and without `storage` or `error`. */
+    struct journal *journal;       /* NULL without storage, and during recovery. */
+    bool has_storage;
+    bool replicated;
+    uint64_t seed;
+    uint64_t opened_ms;
+    uint64_t first_sequence;
+    struct access *access;
+
+    struct timers timers;
+    struct memory memory;
+
+    _Atomic uint64_t next_queue_id;
+    atomic_bool lost_track; /* The journal missed a change, so closing cannot be called clean. */
+
+    /* Guarded by the journal's lock: the wall clock less broker time, as last stored. */
+    int64_t clock_skew_ms;
+
+    /* For whoever holds `relieving`. */
+    atomic_bool relieving;
+    uint64_t relief_ticket;
+    uint64_t next_compaction_ns;
+    atomic_bool rouse_is_set;
+    struct timer rouse_timer;
+
+    /* Taken by every change to vhosts, users, permissions, policies and parameters. */
+    pthread_mutex_t admin;
+    struct list components;
+
+    /* Guarded by registry. */
+    pthread_mutex_t registry;
+    bool shut_down;
+    struct map vhosts;
+    struct list accounts;
+    struct list connections;
+    struct list channels; /* Until they are freed, which a held delivery puts off. */
+    struct list mounts;
+    uint64_t connections_opened;
+    uint64_t channels_opened;
+};
+
+/* ---- Vhosts -------------------------------------------------------------------------------- */
+
+/* Returns it retained, or NULL. A NULL name means "/". */
+struct vhost *warren__vhost_find(warren_broker *broker, const char *name);
+
+/*
+ * Fills `vhosts`, an empty buffer, with retained `struct vhost *`: all of them, or the one that
+ * `name` picks. Pass it to warren__vhosts_release afterwards, even if this fails.
+ */
+bool warren__vhosts_snapshot(warren_broker *broker, const char *name, struct buffer *vhosts);
+void warren__vhosts_release(warren_broker *broker, struct buffer *vhosts);
+
+/* Brings every queue and exchange into line with the policies. Hold admin at most. */
+warren_status warren__vhost_apply_policies(struct vhost *vhost, warren_error *error);
+
+/* Creates or changes a vhost from its settings table, without storing it. Hold admin. */
+warren_status warren__vhost_restore(warren_broker *broker, const char *name, warren_table settings,
+                                    warren_error *error);
+
+/* Takes a vhost out of the broker. With `erase` it is deleted, and otherwise stays in storage. */
+void warren__vhost_close(struct vhost *vhost, bool erase);
+
+void warren__accounts_free(warren_broker *broker);
+
+/* ---- Connections --------------------------------------------------------------------------- */
+
+/* Opens a connection as the host, or for a user who has still to log in. */
+warren_status warren__connection_create(warren_broker *broker,
+                                        const warren_connection_options *options, bool no_vhost,
+                                        warren_connection **out_connection);
+
+/* Makes the connection's calls fail, and tells its owner. Hold registry. */
+void warren__connection_end_locked(warren_connection *connection, const char *reason);
+
+/*
+ * After users or permissions change: makes channels check their rights again, and ends the
+ * connections that warren__access_may_stay refuses or that may not read what they consume.
+ * `user` NULL means all. Hold admin at most.
+ */
+void warren__connections_review(warren_broker *broker, const char *user, const char *reason);
+
+/* ---- For calls on a channel ---------------------------------------------------------------- */
+
+warren_broker *warren__channel_broker(const warren_channel *channel);
+warren_error *warren__channel_sentence(warren_channel *channel);
+
+/* Starts a call of admin.h: fails unless the channel is usable and acts as the host. */
+warren_status warren__admin_enter(warren_channel *channel);
+
+/* Checks a name that must not be missing or too long. `what` is as in "queue". */
+warren_status warren__check_name(const char *name, const char *what, warren_error *error);
+
+#endif

@@ -1,0 +1,20 @@
+/* Parameters, which the core keeps for modules, and the components that look after them. */
+#ifndef WARREN_BROKER_PARAMETER_H
+#define WARREN_BROKER_PARAMETER_H
+
+#include "broker/store.h"
+
+/*
+ * Frees the vhost's parameters. With `erase`, also removes them from storage and tells their
+ * components. The admin mutex is held.
+ */
+void warren__parameters_clear(struct vhost *vhost, bool erase);
+
+/* Frees what is left in `broker->components`. */
+void warren__components_clear(warren_broker *broker);
+
+/* As warren__access_restore. */
+warren_status warren__parameter_restore(warren_broker *broker, const struct definition_key *key,
+                                        warren_table value, warren_error *error);
+
+#endif

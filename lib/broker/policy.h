@@ -1,0 +1,25 @@
+/* A vhost's policies. All of this needs the vhost's topology mutex, except restoring. */
+#ifndef WARREN_BROKER_POLICY_H
+#define WARREN_BROKER_POLICY_H
+
+#include "broker/store.h"
+
+enum policy_subject {
+    POLICY_FOR_CLASSIC_QUEUE,
+    POLICY_FOR_QUORUM_QUEUE,
+    POLICY_FOR_EXCHANGE
+};
+
+/* The policy that applies, with its definition encoded, or NULL. It lasts while the mutex is held.
+ */
+const warren_policy *warren__policy_for(struct vhost *vhost, enum policy_subject subject,
+                                        const char *name);
+
+/* Frees the vhost's policies and, with `erase`, removes them from storage. */
+void warren__policies_clear(struct vhost *vhost, bool erase);
+
+/* As warren__access_restore. It comes before any queue or exchange. */
+warren_status warren__policy_restore(warren_broker *broker, const struct definition_key *key,
+                                     warren_table value, warren_error *error);
+
+#endif

@@ -1,0 +1,60 @@
+/*
+ * Definitions in the journal. Without storage, all of this does nothing and succeeds.
+ *
+ * A key is the kind, then each part with its length in four bytes; a value is a field table.
+ * Recovery reads keys in order, so a kind comes after those that it depends on.
+ */
+#ifndef WARREN_BROKER_STORE_H
+#define WARREN_BROKER_STORE_H
+
+#include "broker/broker.h"
+
+enum definition_kind {
+    DEFINITION_CLOCK = 'a',
+    DEFINITION_VHOST = 'b',
+    DEFINITION_USER = 'c',
+    DEFINITION_PERMISSION = 'd',
+    DEFINITION_POLICY = 'e',
+    DEFINITION_PARAMETER = 'f',
+    DEFINITION_EXCHANGE = 'g',
+    DEFINITION_QUEUE = 'h',
+    DEFINITION_BINDING = 'i'
+};
+
+enum {
+    DEFINITION_MAX_PARTS = 6
+};
+
+struct definition_key {
+    enum definition_kind kind;
+    size_t count;
+    warren_bytes parts[DEFINITION_MAX_PARTS]; /* Recovery gives each a terminator. */
+};
+
+/*
+ * Stores a definition, or fails if storage is failing. It cannot be taken back, so do it after
+ * all else that can fail, and under the lock that orders changes to that object.
+ */
+warren_status warren__store(warren_broker *broker, const struct definition_key *key,
+                            warren_table value, warren_error *error);
+
+/* Removes a definition. This works on a full disk too. */
+void warren__unstore(warren_broker *broker, const struct definition_key *key);
+
+/*
+ * Ends a call that may have stored or removed something, with no lock held. If `status` is
+ * WARREN_OK it waits for the sync or, on a non-waiting channel, returns WARREN_PENDING.
+ */
+warren_status warren__store_finish(warren_channel *channel, warren_status status);
+
+/* A ticket for every change so far. */
+uint64_t warren__store_ticket(warren_broker *broker);
+
+/* Records how broker time stands to the wall clock, if that has moved. The journal is open. */
+void warren__store_clock(warren_broker *broker, bool force);
+
+/* Opens the journal and rebuilds the broker from it; a new one gets the vhost "/". */
+warren_status warren__recover(warren_broker *broker, const warren_storage *storage,
+                              warren_error *error);
+
+#endif

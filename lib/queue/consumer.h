@@ -1,0 +1,73 @@
+/* A consumer's dealings with its queue. Each of these takes the locks that it needs. */
+#ifndef WARREN_QUEUE_CONSUMER_H
+#define WARREN_QUEUE_CONSUMER_H
+
+#include "queue/queue.h"
+
+/* Makes a consumer with one hold, which the queue does not serve until it is attached. */
+warren_consumer *warren__consumer_create(struct ledger *ledger, struct queue *queue,
+                                         const warren_consumer_options *options, bool is_getter);
+
+/* Fails with WARREN_ERR_NOT_FOUND if the queue is deleted, or _ACCESS over exclusivity. */
+warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after);
+
+/*
+ * Stops the queue serving it, for this cause, and returns whether it was the last consumer. The
+ * caller visits the queue once the consumer's deliveries are dealt with.
+ */
+bool warren__consumer_detach(warren_consumer *consumer, warren_status cause,
+                             struct aftermath *after);
+
+/* Drops one hold. The consumer is freed when it has none, and nothing in flight. */
+void warren__consumer_let_go(warren_consumer *consumer);
+
+/* Tells the queue that the consumer may have room. With `advance`, the queue has changed too. */
+void warren__consumer_visit(warren_consumer *consumer, bool advance, struct aftermath *after);
+
+/* Visits for the consumers that the ledger's own limits no longer hold back. */
+void warren__ledger_revive(struct ledger *ledger, struct aftermath *after);
+
+/* What a consumer does if it finds no message. */
+enum take_mode {
+    TAKE_LOOK,  /* Nothing: it will look again in a moment. */
+    TAKE_LEAVE, /* It asks to be told of messages, if it has a way to hear. */
+    TAKE_WAIT   /* It asks to be given one, and BELL_CALL then rings. */
+};
+
+struct taken {
+    warren_delivery *delivery;
+    uint64_t remaining;
+    bool streaming; /* Messages have been arriving faster than one at a time. */
+    bool may_spin;  /* Nothing is lost by watching the queue before asking. */
+};
+
+/*
+ * Hands over the consumer's next delivery. Otherwise returns WARREN_ERR_EMPTY; _WOULD_BLOCK if the
+ * message is being paged in; _NO_MEMORY; or why the consumer ended.
+ */
+warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mode,
+                                    struct taken *taken, struct aftermath *after);
+
+enum requeue_verdict {
+    REQUEUED,
+    REQUEUE_LATER, /* It is to wait for `out_delay_ms` first. */
+    REQUEUE_OVER_LIMIT,
+    REQUEUE_GONE
+};
+
+/*
+ * Puts a claimed delivery's entry back in its place, unless the verdict says otherwise. With
+ * `out_delay_ms` NULL, neither retries nor the limit apply. The caller visits the queue afterwards.
+ */
+enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct entry entry,
+                                              uint64_t *out_delay_ms);
+
+/* ---- Within the queue layer, with head_lock held ------------------------------------------- */
+
+void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_standing standing);
+void warren__consumer_detach_locked(warren_consumer *consumer, warren_status cause,
+                                    struct aftermath *after);
+
+void warren__tally_add(warren_counters *counters, const struct tally *tally);
+
+#endif

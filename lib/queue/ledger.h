@@ -1,0 +1,328 @@
+/*
+ * One channel's consumers and deliveries: who has room, what is set aside, what is unsettled.
+ *
+ * A delivery starts in a mailbox, if a queue set it aside, and gets its tag when it is handed
+ * over. Settling takes two steps: claiming it here, and retiring it once the broker has acted on
+ * the outcome. Until then it counts as in flight, against its consumer's prefetch.
+ */
+#ifndef WARREN_QUEUE_LEDGER_H
+#define WARREN_QUEUE_LEDGER_H
+
+#include <warren/warren.h>
+
+#include "base/buffer.h"
+#include "base/map.h"
+#include "base/timers.h"
+#include "queue/aftermath.h"
+#include "queue/doorbell.h"
+#include "queue/entry.h"
+
+enum delivery_stage {
+    DELIVERY_MAILED,
+    DELIVERY_UNSETTLED,
+    DELIVERY_UNCOMMITTED, /* Settled in a transaction. */
+    DELIVERY_CLAIMED,
+    DELIVERY_RETIRED
+};
+
+/* Beside the warren_outcome values: it was never handed over, and goes back unmarked. */
+enum {
+    OUTCOME_UNSEEN = WARREN_REQUEUE + 1
+};
+
+struct warren_delivery {
+    /* Constant while the application holds it. */
+    struct ledger *ledger;
+    struct message *shown; /* The entry's message, or a copy with its delivery count. */
+    uint64_t tag;
+    struct entry entry;
+    bool auto_ack;
+
+    /* Guarded by the ledger's lock; once claimed, `next` and `outcome` are the claimant's. */
+    bool held;       /* The application has the handle. */
+    bool owns_shown; /* It has a reference to `shown`, apart from the entry's. */
+    uint8_t stage;
+    uint8_t outcome;
+    uint32_t slot;
+    struct warren_consumer *consumer; /* Until it is retired. */
+    struct warren_delivery *next;
+    uint64_t due_ms;
+    struct list link; /* Among all that the ledger has allocated. */
+};
+
+/* Deliveries in order, through their `next`. All zero is empty. */
+struct chain {
+    warren_delivery *first;
+    warren_delivery *last;
+};
+
+struct tally {
+    uint64_t delivered[2][2]; /* By whether it was a get, then by auto_ack. */
+    uint64_t redelivered;
+    uint64_t acknowledged;
+};
+
+/* Spinning pays only while it succeeds, so each failure doubles the waits that go without. */
+struct patience {
+    uint16_t skip;
+    uint16_t failures;
+};
+
+/* It outlives its handle for as long as it has deliveries in flight. */
+struct warren_consumer {
+    /* Constant. */
+    struct ledger *ledger;
+    struct queue *queue;             /* Retained. */
+    warren_consumer_options options; /* With its own copy of the tag and arguments. */
+    bool is_getter;                  /* It stands for a channel's gets from this queue. */
+
+    /* Guarded by the queue's head lock. */
+    uint8_t standing; /* A consumer_standing. */
+    bool returning;   /* It has mail, and will visit the queue when that runs out. */
+    size_t reserved;  /* Places in the queue's heap of requeued messages. */
+    struct list holder_link;
+    struct list turn_link;
+
+    /* Guarded by the ledger's lock. */
+    size_t holds;
+    size_t in_flight;
+    size_t mail_count;
+    size_t mail_bytes;
+    struct chain mail; /* Unless it has callbacks, whose mail the ledger keeps. */
+    struct tally tally;
+    struct list work_link;
+    struct list starved_link;
+    warren_status ended; /* Why the queue will give it no more, or WARREN_OK. */
+    bool end_told;
+    bool waiting;     /* Blocked in warren_consumer_next. */
+    bool starved;     /* The queue has passed it over, until it has room again. */
+    bool alerted;     /* The queue has messages, which it was too busy to be given. */
+    bool needs_visit; /* Its mail has run out. */
+
+    /* The channel's thread only. */
+    struct patience patience;
+    bool closed;
+
+    /* Guarded by the broker's registry mutex. */
+    struct map_node tag_node;
+};
+
+struct ledger_slot {
+    uint64_t tag;
+    warren_delivery *delivery; /* NULL once claimed. */
+};
+
+struct ledger {
+    /* Constant. */
+    const warren_host *host;
+    struct timers *timers;
+    struct counted *owner;
+
+    /* Guarded by lock. */
+    struct lock lock;
+    uint32_t prefetch;
+    bool paused;
+    bool listening; /* Its thread is idle, so a pull consumer may be given one message. */
+    bool has_descriptor;
+    bool transactional;
+    bool closed;
+    size_t in_flight; /* Of what `prefetch` limits. */
+    size_t unsettled;
+    uint64_t last_tag;
+    struct buffer slots; /* `struct ledger_slot` in tag order, with gaps. */
+    size_t first_slot;
+    warren_delivery *unused;
+    size_t unused_count;
+    size_t used_count;
+    struct tally tally;
+    struct chain mail;
+    struct chain uncommitted;
+    struct list dispatchable; /* Consumers with callbacks that have work besides mail. */
+    struct list nextable;     /* Consumers without that have a result. */
+    struct list starved;      /* Consumers that only the ledger's own limits hold back. */
+    struct list deliveries;
+    uint64_t timer_due_ms;
+    struct timer timer; /* For acknowledgement timeouts. */
+
+    struct doorbell bell;
+};
+
+static inline void warren__chain_append(struct chain *chain, warren_delivery *delivery)
+{
+    delivery->next = NULL;
+    *(chain->first ? &chain->last->next : &chain->first) = delivery;
+    chain->last = delivery;
+}
+
+static inline warren_delivery *warren__chain_pop(struct chain *chain)
+{
+    warren_delivery *delivery = chain->first;
+    if (delivery) {
+        chain->first = delivery->next;
+    }
+    return delivery;
+}
+
+/* The caller fills in the constant fields, the timer's callback and the bell. */
+void warren__ledger_init(struct ledger *ledger);
+
+/* Frees every delivery, held or not. All must be retired. */
+void warren__ledger_destroy(struct ledger *ledger);
+
+/* ---- With the ledger's lock held ----------------------------------------------------------- */
+
+/* Brings the work lists and the bell up to date with the consumer, or with the ledger alone. */
+void warren__consumer_refresh(warren_consumer *consumer, struct aftermath *after);
+void warren__ledger_refresh(struct ledger *ledger, struct aftermath *after);
+
+/* Whether prefetch limits apply to it. */
+static inline bool warren__consumer_is_limited(const warren_consumer *consumer)
+{
+    return !consumer->options.auto_ack && !consumer->is_getter;
+}
+
+static inline bool warren__consumer_is_full(const warren_consumer *consumer)
+{
+    return consumer->options.prefetch && consumer->in_flight >= consumer->options.prefetch;
+}
+
+static inline bool warren__ledger_holds_back(const struct ledger *ledger,
+                                             const warren_consumer *consumer)
+{
+    return (ledger->paused && consumer->options.on_delivery) ||
+           (ledger->prefetch && ledger->in_flight >= ledger->prefetch &&
+            warren__consumer_is_limited(consumer));
+}
+
+bool warren__ledger_add_delivery(struct ledger *ledger);
+bool warren__ledger_add_slots(struct ledger *ledger);
+
+/* Makes sure that one delivery can be made, and one handed over. */
+static inline bool warren__ledger_prepare(struct ledger *ledger)
+{
+    return (ledger->unused || warren__ledger_add_delivery(ledger)) &&
+           (ledger->slots.size < ledger->slots.capacity || warren__ledger_add_slots(ledger));
+}
+
+static inline warren_delivery *warren__delivery_make(warren_consumer *consumer, struct entry entry)
+{
+    struct ledger *ledger = consumer->ledger;
+    warren_delivery *delivery = ledger->unused;
+    ledger->unused = delivery->next;
+    ledger->unused_count--;
+    ledger->used_count++;
+    ledger->in_flight += warren__consumer_is_limited(consumer);
+    consumer->in_flight++;
+    delivery->shown = entry.message;
+    delivery->entry = entry;
+    delivery->auto_ack = consumer->options.auto_ack;
+    delivery->held = false;
+    delivery->owns_shown = false;
+    delivery->stage = DELIVERY_MAILED;
+    delivery->consumer = consumer;
+    delivery->due_ms = NEVER;
+    return delivery;
+}
+
+/* Gives it a tag. One with `auto_ack` comes back claimed, for the caller to retire. */
+static inline void warren__delivery_hand_over(warren_delivery *delivery)
+{
+    warren_consumer *consumer = delivery->consumer;
+    struct ledger *ledger = consumer->ledger;
+    delivery->tag = ++ledger->last_tag;
+    delivery->held = true;
+    consumer->tally.delivered[consumer->is_getter][delivery->auto_ack]++;
+    ledger->tally.delivered[consumer->is_getter][delivery->auto_ack]++;
+    if (UNLIKELY(delivery->entry.state & ENTRY_REDELIVERED)) {
+        consumer->tally.redelivered++;
+        ledger->tally.redelivered++;
+    }
+    if (delivery->auto_ack) {
+        delivery->stage = DELIVERY_CLAIMED;
+        delivery->owns_shown = true; /* The entry's reference passes to the handle. */
+        return;
+    }
+    delivery->stage = DELIVERY_UNSETTLED;
+    delivery->slot = (uint32_t)(ledger->slots.size / sizeof(struct ledger_slot));
+    *(struct ledger_slot *)(void *)(ledger->slots.data + ledger->slots.size) =
+        (struct ledger_slot){delivery->tag, delivery};
+    ledger->slots.size += sizeof(struct ledger_slot);
+    ledger->unsettled++;
+}
+
+/* Hands over the first delivery of a mailbox, or returns NULL if it is empty or memory is. */
+warren_delivery *warren__ledger_take_mail(struct ledger *ledger, struct chain *mail,
+                                          struct aftermath *after);
+
+/* Claims the mail of one consumer, or of all with callbacks if that is NULL, as unseen. */
+void warren__ledger_recall_mail(struct ledger *ledger, warren_consumer *consumer,
+                                struct chain *claimed);
+
+/* The unsettled delivery with this tag, or NULL. */
+warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag);
+
+static inline struct ledger_slot *warren__ledger_slots(const struct ledger *ledger)
+{
+    return (void *)ledger->slots.data;
+}
+
+static inline size_t warren__ledger_slot_count(const struct ledger *ledger)
+{
+    return ledger->slots.size / sizeof(struct ledger_slot);
+}
+
+/* The caller now has to act on the outcome, and then retire it. */
+static inline void warren__delivery_claim(warren_delivery *delivery)
+{
+    struct ledger *ledger = delivery->ledger;
+    struct ledger_slot *slots = warren__ledger_slots(ledger);
+    slots[delivery->slot].delivery = NULL;
+    delivery->stage = DELIVERY_CLAIMED;
+    if (--ledger->unsettled == 0) {
+        ledger->slots.size = ledger->first_slot = 0;
+    } else {
+        while (!slots[ledger->first_slot].delivery) {
+            ledger->first_slot++;
+        }
+    }
+    if (delivery->outcome == WARREN_ACK) {
+        delivery->consumer->tally.acknowledged++;
+        ledger->tally.acknowledged++;
+    }
+    if (delivery->held && !delivery->owns_shown) {
+        warren__message_retain(delivery->shown);
+        delivery->owns_shown = true;
+    }
+}
+
+void warren__ledger_free_delivery(struct ledger *ledger, warren_delivery *delivery);
+
+enum {
+    LEDGER_UNUSED_MAX = 2048
+};
+
+/* For one that is retired and not held. */
+static inline void warren__delivery_recycle(warren_delivery *delivery)
+{
+    struct ledger *ledger = delivery->ledger;
+    ledger->used_count--;
+    if (UNLIKELY(ledger->unused_count >= LEDGER_UNUSED_MAX)) {
+        warren__ledger_free_delivery(ledger, delivery);
+        return;
+    }
+    delivery->next = ledger->unused;
+    ledger->unused = delivery;
+    ledger->unused_count++;
+}
+
+static inline void warren__delivery_retire(warren_delivery *delivery)
+{
+    delivery->consumer->in_flight--;
+    delivery->ledger->in_flight -= warren__consumer_is_limited(delivery->consumer);
+    delivery->stage = DELIVERY_RETIRED;
+    if (!delivery->held) {
+        warren__delivery_recycle(delivery);
+    }
+}
+
+#endif

@@ -1,0 +1,276 @@
+/*
+ * One queue's messages, from arrival to delivery.
+ *
+ * A queue has two sides, so that a publisher and a consumer seldom touch the same cache line. The
+ * tail is only an inbox. Every rule is applied on the head side, by warren__queue_advance, which
+ * first collects the inbox. A publisher may leave a message in the inbox only while the *gate*
+ * says that no rule could apply to it yet; otherwise it advances the queue itself. Whoever looks
+ * at a queue advances it first, so the inbox cannot be observed.
+ *
+ * Routing, names and dead-lettering belong to the broker, which finds its work in an aftermath.
+ *
+ * Lock order: the journal, head_lock, then tail_lock or one ledger's lock.
+ */
+#ifndef WARREN_QUEUE_QUEUE_H
+#define WARREN_QUEUE_QUEUE_H
+
+#include <warren/admin.h>
+
+#include "journal/journal.h"
+#include "queue/backlog.h"
+#include "queue/ledger.h"
+#include "queue/settings.h"
+
+/* What a vhost's queues share. */
+struct queue_services {
+    const warren_host *host;
+    struct timers *timers;
+    struct account *account;
+    struct journal *journal; /* NULL without storage. */
+    size_t run_bytes;        /* About how much is paged in at a time. */
+    uint64_t ack_timeout_ms; /* The default, or NEVER. */
+
+    /* Deals with the aftermath of a timer or a load. */
+    void (*finish)(const struct queue_services *services, struct aftermath *after);
+};
+
+struct inbox {
+    struct entry *entries;
+    uint32_t count;
+    uint32_t capacity;
+};
+
+enum consumer_standing {
+    CONSUMER_DETACHED,
+    CONSUMER_ABSENT,    /* It will come to the queue when it wants a message. */
+    CONSUMER_AVAILABLE, /* In `available`: it may have room. */
+    CONSUMER_ALERTED    /* In `alerted`: it has been told that there are messages. */
+};
+
+struct queue {
+    /* Constant. */
+    const struct queue_services *services;
+    struct counted *owner;
+    uint64_t id;
+    struct traits traits;
+    bool stored; /* Its persistent messages are in the journal. */
+
+    /* Atomic copies, for those who hold no lock or only the other side's. */
+    atomic_bool lazy;
+    atomic_bool counts_deliveries;
+    atomic_uint inbox_priority; /* The highest in the inbox. */
+    _Atomic uint64_t ack_timeout_ms;
+    char apart_from_tail[CACHE_LINE - sizeof(uint64_t)];
+
+    /* Guarded by tail_lock. While the gate is shut, head_lock alone guards next_sequence. */
+    struct lock tail_lock;
+    uint32_t gate_room;
+    struct inbox inbox;
+    uint64_t next_sequence;
+    uint64_t gate_bytes;
+    uint64_t gate_deadline_ms; /* The timer will advance the queue by then. */
+    uint64_t gate_ttl_ms;
+    uint8_t gate_priority; /* As inbox_priority. */
+    atomic_bool stirred;   /* Something has arrived since the inbox was last collected. */
+    char apart_from_head[CACHE_LINE - sizeof(uint64_t)];
+
+    /* Guarded by head_lock. */
+    struct lock head_lock;
+    bool gate_open;
+    bool deleted;
+    bool tending; /* Some thread has it in an aftermath. */
+    bool stalled; /* Something failed for want of memory or storage, and is to be retried. */
+    bool has_paged;
+    bool has_exclusive_consumer;
+    uint32_t last_collected; /* How many the inbox last gave. */
+    uint32_t inbox_wanted;
+    struct backlog backlog;
+    struct inbox intake; /* Collected, and empty unless there was no memory to file it. */
+
+    struct list holders;   /* Consumers and getters, oldest first, until they are freed. */
+    struct list available; /* By priority, then in turn. */
+    struct list alerted;
+    uint32_t consumer_count;
+    uint32_t eager_count;     /* Available and not returning: they need the gate shut. */
+    uint32_t returning_count; /* Available and returning. */
+    uint32_t exact_count;     /* Alerted through a descriptor, which must not stay readable. */
+    warren_consumer *active;  /* The single active consumer. */
+
+    struct settings settings; /* With its own copy of the strings. */
+    struct buffer leaving;    /* `struct loose_entry`, for whoever tends the queue. */
+    struct queue *next_to_tend;
+    uint64_t page_down_to; /* Resident bytes that paging is to leave, or NEVER. */
+    struct load *load;
+    struct list load_waiters;
+    struct seen_ids *seen;
+
+    uint64_t last_used_ms;
+    uint64_t timer_due_ms;
+    struct timer timer;
+    warren_counters *counters; /* From its first message on. */
+};
+
+/* How long to wait before trying again what failed for want of memory or storage. */
+enum {
+    QUEUE_RETRY_MS = 50
+};
+
+/* The caller has zeroed it and set the constant fields. Configuring comes next. */
+void warren__queue_init(struct queue *queue, uint64_t first_sequence);
+
+/* It must have been retired, unless it never held a message or set its timer. */
+void warren__queue_destroy(struct queue *queue);
+
+/* Applies settings, which it copies, to what it holds and what comes later. */
+bool warren__queue_configure(struct queue *queue, const struct settings *settings,
+                             struct aftermath *after);
+
+/* ---- Arriving ------------------------------------------------------------------------------ */
+
+struct arrival {
+    struct message *message;
+    uint64_t ttl_ms;   /* The message's own, or NEVER. */
+    uint64_t delay_ms; /* 0 for none. */
+    uint64_t start_ms; /* Filled in when first needed; 0 until then. */
+    uint32_t deliveries;
+    unsigned flags; /* Of its entry. */
+
+    warren_bytes id; /* For de-duplication. A stored queue that does that needs the journal open. */
+    bool again;      /* The queue had accepted it before a delay, so cannot refuse it. */
+
+    /* Results. */
+    struct entry entry;
+    unsigned lane;
+};
+
+enum admission {
+    ADMITTED, /* The queue has taken over one reference. */
+    ADMISSION_REFUSED,
+    ADMISSION_REFUSED_AND_KEPT, /* It has taken the reference, to dead-letter the message. */
+    ADMISSION_DUPLICATE,
+    ADMISSION_GONE,
+    ADMISSION_NO_MEMORY
+};
+
+enum admission warren__queue_admit(struct queue *queue, struct arrival *arrival,
+                                   struct aftermath *after);
+
+static inline unsigned warren__queue_lane_of(const struct queue *queue,
+                                             const struct message *message)
+{
+    return MIN_OF(warren__message_priority(message), queue->traits.max_priority);
+}
+
+/* A time to live of zero is over already, however the clock is rounded. */
+static inline uint64_t warren__arrival_deadline(const struct queue *queue, struct arrival *arrival,
+                                                uint64_t span_ms)
+{
+    if (LIKELY(span_ms == NEVER)) {
+        return NO_DEADLINE;
+    }
+    if (!arrival->start_ms) {
+        arrival->start_ms = warren__start_ms(queue->services->timers);
+    }
+    return span_ms ? arrival->start_ms + span_ms : arrival->start_ms - 1;
+}
+
+static ALWAYS_INLINE enum admission
+warren__queue_enqueue(struct queue *queue, struct arrival *arrival, struct aftermath *after)
+{
+    struct message *message = arrival->message;
+    uint32_t size = message->body_size;
+    unsigned lane = warren__queue_lane_of(queue, message);
+    warren__lock(&queue->tail_lock);
+    uint64_t ttl_ms = MIN_OF(arrival->ttl_ms, queue->gate_ttl_ms);
+    uint64_t deadline_ms = warren__arrival_deadline(queue, arrival, ttl_ms);
+    if (UNLIKELY(!queue->gate_room || size > queue->gate_bytes || !ttl_ms ||
+                 deadline_ms < queue->gate_deadline_ms || arrival->delay_ms || arrival->again)) {
+        warren__unlock(&queue->tail_lock);
+        return warren__queue_admit(queue, arrival, after);
+    }
+    queue->gate_room--;
+    queue->gate_bytes -= size;
+    struct entry entry = {message, queue->next_sequence++,
+                          warren__entry_state(deadline_ms, 0, arrival->flags)};
+    queue->inbox.entries[queue->inbox.count++] = entry;
+    if (UNLIKELY(lane > queue->gate_priority)) {
+        queue->gate_priority = (uint8_t)lane;
+        atomic_store_explicit(&queue->inbox_priority, lane, memory_order_relaxed);
+    }
+    atomic_store_explicit(&queue->stirred, true, memory_order_relaxed);
+    warren__unlock(&queue->tail_lock);
+    arrival->entry = entry;
+    arrival->lane = lane;
+    return ADMITTED;
+}
+
+/* ---- With head_lock held ------------------------------------------------------------------- */
+
+/* Collects the inbox, then dispatches, expires and trims, and sets the timer and the gate. */
+void warren__queue_advance(struct queue *queue, struct aftermath *after);
+
+/* Collects the inbox and shuts the gate, until the next advance. */
+void warren__queue_shut_gate(struct queue *queue);
+
+/* Drops the head while the queue is over a length limit. */
+void warren__queue_trim(struct queue *queue, struct aftermath *after);
+
+/*
+ * The next message that can be delivered. On the way it drops expired ones, except the sequence
+ * `fresh`, and starts loading a paged one.
+ */
+struct front warren__queue_front(struct queue *queue, uint64_t fresh, struct aftermath *after);
+
+/* Gives messages to the consumers that have room, and alerts those that are busy. */
+void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct aftermath *after);
+
+/* Has the aftermath's owner tend the queue, unless another thread is doing so. */
+void warren__queue_needs_tending(struct queue *queue, struct aftermath *after);
+
+bool warren__queue_ensure_counters(struct queue *queue);
+
+/* Messages that consumers have been given, and whose fate is not yet recorded. */
+uint64_t warren__queue_in_flight(struct queue *queue);
+
+/* Whether x-expires has run out. */
+bool warren__queue_is_abandoned(const struct queue *queue);
+
+/* ---- Looking and emptying ------------------------------------------------------------------ */
+
+/* Fills in a report's counts. With `counts_as_use`, also postpones x-expires. */
+void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue_report *report,
+                           struct aftermath *after);
+
+/* What a purge or a deletion took out, to be discarded once the lock is released. */
+struct remains {
+    struct list blocks;
+    struct buffer returned; /* `struct loose_entry` */
+    uint64_t ready;
+};
+
+/* Takes out what is ready or delayed. In a broker with storage, the journal must be open. */
+bool warren__queue_purge(struct queue *queue, struct remains *remains, struct aftermath *after);
+
+/*
+ * Unless a condition fails, ends the queue: it takes no more messages, and its consumers are
+ * cancelled. Returns the condition that failed, or 0. QUEUE_IF_ABANDONED is one more.
+ */
+unsigned warren__queue_retire(struct queue *queue, unsigned conditions, struct remains *remains,
+                              struct aftermath *after);
+
+enum {
+    QUEUE_IF_ABANDONED = 256
+};
+
+/*
+ * Appends up to `limit` ready messages to `entries`, as `struct loose_entry` with a reference
+ * each. WARREN_ERR_WOULD_BLOCK means that it stopped at a paged one, and the waiter will be told.
+ */
+struct load_waiter;
+warren_status warren__queue_peek(struct queue *queue, size_t limit, struct buffer *entries,
+                                 struct load_waiter *waiter, struct aftermath *after);
+
+/* Frees the memory that the queue can do without. */
+void warren__queue_compact(struct queue *queue, struct carver *carver, struct aftermath *after);
+
+#endif

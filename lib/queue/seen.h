@@ -1,0 +1,23 @@
+/* The message ids that a queue has lately accepted. All of this needs the queue's head lock. */
+#ifndef WARREN_QUEUE_SEEN_H
+#define WARREN_QUEUE_SEEN_H
+
+#include "queue/queue.h"
+
+struct seen_id;
+
+/* Forgets the ids whose time is over, and says whether this one remains. */
+bool warren__seen_contains(struct queue *queue, warren_bytes id);
+
+/* Remembering takes two steps, so that the queue can still refuse the message between them. */
+struct seen_id *warren__seen_prepare(struct queue *queue, warren_bytes id, bool stored);
+void warren__seen_commit(struct queue *queue, struct seen_id *seen, const struct entry *entry,
+                         uint64_t deadline_ms);
+void warren__seen_abandon(struct queue *queue, struct seen_id *seen);
+
+/* Reads back a run of LANE_SEEN_IDS, and waits for it, before the queue is in use. */
+warren_status warren__seen_restore(struct queue *queue, const struct run *run);
+
+void warren__seen_destroy(struct queue *queue);
+
+#endif

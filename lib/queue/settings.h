@@ -1,0 +1,60 @@
+/*
+ * A queue's arguments, checked, and merged with a policy into the settings that it runs by.
+ *
+ * Typed options are turned into arguments first, so there is one set of rules for both.
+ */
+#ifndef WARREN_QUEUE_SETTINGS_H
+#define WARREN_QUEUE_SETTINGS_H
+
+#include <warren/warren.h>
+
+#include "base/os.h"
+#include "message/table.h"
+
+/* A hundred years. */
+#define DELAY_MAX_MS UINT64_C(3153600000000)
+
+/* A number that is not set is NEVER. */
+struct settings {
+    uint64_t message_ttl_ms;
+    uint64_t expires_ms;
+    uint64_t max_length;
+    uint64_t max_bytes;
+    uint64_t delivery_limit;
+    uint64_t retry_delay_ms;
+    uint64_t retry_max_delay_ms;
+    uint64_t ack_timeout_ms;
+    warren_overflow overflow;
+    bool lazy;
+    bool wants_replication;
+
+    /* NULL data if not set. */
+    warren_bytes dead_letter_exchange;
+    warren_bytes dead_letter_key;
+};
+
+/* What no policy can change. */
+struct traits {
+    uint64_t deduplication_ms; /* 0: off. */
+    uint32_t deduplication_size;
+    uint8_t max_priority;
+    bool single_active_consumer;
+    bool quorum;
+};
+
+/* Appends the options' arguments and typed settings as one checked table. */
+warren_status warren__settings_encode(const warren_host *host, const warren_queue_options *options,
+                                      struct buffer *buffer, warren_error *error);
+
+/* Both tables are checked. The settings' strings point into them. */
+void warren__settings_read(warren_table arguments, warren_table policy, struct settings *settings,
+                           struct traits *traits);
+
+/* Fails with WARREN_ERR_MISMATCH at the first known argument that differs. */
+warren_status warren__settings_compare(const char *queue, warren_table current,
+                                       warren_table received, warren_error *error);
+
+/* Checks one field of a policy. WARREN_ERR_NOT_FOUND, with no sentence, if it is not a queue's. */
+warren_status warren__settings_check_policy(const warren_field *field, warren_error *error);
+
+#endif
