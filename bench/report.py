@@ -23,19 +23,10 @@ def quantity(value: float, unit: Unit) -> str:
     return f"{three_digits(value / 1000 ** power)} {PREFIXES[power]}{unit.value}"
 
 
-def middle(samples: list[Sample]) -> float:
-    return median(sample.value for sample in samples)
-
-
 def spread(samples: list[Sample]) -> str:
     """Half the range, as a share of the median."""
     values = [sample.value for sample in samples]
     return f"±{(max(values) - min(values)) / 2 / (median(values) or 1):.0%}"
-
-
-def cpu(samples: list[Sample]) -> str:
-    times = [sample.cpu_s for sample in samples if sample.cpu_s is not None]
-    return quantity(median(times), Unit.SECONDS) if times else ""
 
 
 @dataclass
@@ -47,22 +38,35 @@ class Result:
     note: str = ""  # Why a side has no samples.
     failed: bool = False
 
-    def advantage_over(self, other: float) -> float:
-        ours = middle(self.warren)
-        more, less = (ours, other) if self.row.unit is Unit.PER_SECOND else (other, ours)
+    def advantage(self, ours: float, theirs: float) -> float:
+        more, less = (ours, theirs) if self.row.unit is Unit.PER_SECOND else (theirs, ours)
         return more / less if less > 0 else math.inf
+
+    def typical(self) -> list[Sample]:
+        """warren's sample and the peer's, from the run whose ratio is the median.
+
+        A machine's speed can change severalfold between runs, so only neighbours are compared.
+        Without both sides, this is the median sample of the one that ran.
+        """
+        runs = sorted(zip(self.warren, self.peer),
+                      key=lambda run: self.advantage(run[0].value, run[1].value))
+        if runs:
+            return list(runs[(len(runs) - 1) // 2])
+        samples = sorted(self.warren or self.peer, key=lambda sample: sample.value)
+        return samples[len(samples) // 2:][:1]
 
     @property
     def ratio(self) -> float | None:
         """How many times better warren is than the peer."""
-        return self.advantage_over(middle(self.peer)) if self.warren and self.peer else None
+        samples = self.typical()
+        return self.advantage(samples[0].value, samples[1].value) if len(samples) == 2 else None
 
     @property
     def met(self) -> bool | None:
         if self.row.target is not None and self.ratio is not None:
             return self.ratio >= self.row.target
         if self.row.limit is not None and self.warren:
-            return self.advantage_over(self.row.limit) >= 1
+            return self.advantage(self.typical()[0].value, self.row.limit) >= 1
         return None
 
     def target_text(self) -> str:
@@ -74,14 +78,15 @@ class Result:
     def cells(self) -> list[str]:
         row = self.row
         sides = [samples for samples in (self.warren, self.peer) if samples]
-        peer = f"{quantity(middle(self.peer), row.unit)} {row.peer_name}" if self.peer else ""
+        figures = [quantity(sample.value, row.unit) for sample in self.typical()]
         return [self.name, row.title,
-                quantity(middle(self.warren), row.unit) if self.warren else "",
-                peer or self.note,
+                figures[0] if self.warren else "",
+                f"{figures[-1]} {row.peer_name}" if self.peer else self.note,
                 "" if self.ratio is None else f"{three_digits(self.ratio)}x",
                 self.target_text(),
                 " / ".join(spread(samples) for samples in sides if len(samples) > 1),
-                " / ".join(filter(None, map(cpu, sides)))]
+                " / ".join(quantity(sample.cpu_s, Unit.SECONDS) for sample in self.typical()
+                           if sample.cpu_s is not None)]
 
 
 def table_line(cells: list[str]) -> str:
@@ -106,8 +111,9 @@ def chart(results: list[Result]) -> str:
         top, row = 12 + index * step, result.row
         parts.append(f'<text x="{left - 10}" y="{top + 21}" text-anchor="end">'
                      f"{escape(row.title)}</text>")
-        bars = [(middle(result.warren), f"warren, {three_digits(ratio)}x", "#1d6fb8"),
-                (middle(result.peer), row.peer_name, "#a9b1ba")]
+        ours, theirs = result.typical()
+        bars = [(ours.value, f"warren, {three_digits(ratio)}x", "#1d6fb8"),
+                (theirs.value, row.peer_name, "#a9b1ba")]
         for place, (value, label, colour) in enumerate(bars):
             length = longest * value / max(bar[0] for bar in bars)
             y = top + 17 * place

@@ -1,0 +1,42 @@
+/* What the examples share. On any error they say what went wrong, and stop. */
+#ifndef EXAMPLE_H
+#define EXAMPLE_H
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <warren/warren.h>
+
+/* `channel` is where the call left its sentence, or NULL for a call that leaves none there. */
+static inline void check(const warren_channel *channel, warren_status status)
+{
+    if (status != WARREN_OK) {
+        fprintf(stderr, "%s\n",
+                channel ? warren_channel_error(channel) : warren_status_text(status));
+        exit(EXIT_FAILURE);
+    }
+}
+
+static inline void start_thread(pthread_t *out_thread, void *(*run)(void *), void *argument)
+{
+    if (pthread_create(out_thread, NULL, run, argument) != 0) {
+        check(NULL, WARREN_ERR_SYSTEM);
+    }
+}
+
+/* Prints and acknowledges everything that is ready in a queue. */
+static inline void print_queue(warren_channel *channel, const char *queue)
+{
+    warren_delivery *delivery;
+    warren_status status;
+    while ((status = warren_queue_get(channel, queue, false, &delivery, NULL)) !=
+           WARREN_ERR_EMPTY) {
+        check(channel, status);
+        warren_bytes body = warren_delivery_body(delivery);
+        printf("%s: %.*s\n", queue, (int)body.size, (const char *)body.data);
+        check(NULL, warren_delivery_ack(delivery));
+    }
+}
+
+#endif
