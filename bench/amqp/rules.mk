@@ -1,0 +1,1 @@
+$(BUILD)/bench/amqp $(BUILD)/bench/persistent: $(call objects,bench/support/measure.c)

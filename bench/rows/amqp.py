@@ -1,0 +1,59 @@
+"""One publishing and one consuming connection on loopback, beside RabbitMQ."""
+
+import functools
+from collections.abc import Iterator
+
+from harness import Bench, Row, Side, Unit
+from servers import RabbitMQ, Server, Warrend
+
+TITLE = "Over AMQP"
+ORDER = 2
+
+# RabbitMQ is fastest when its queues stay short, so it gets the window that suits it best.
+PEER_IN_FLIGHT = {"small": 500, "acked": 1000, "1k": 256, "fanout": 200, "topic": 1000}
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    @functools.cache
+    def running(is_peer: bool) -> Server:
+        server = RabbitMQ() if is_peer else Warrend(bench)
+        bench.cleanup.callback(server.close)
+        server.start()
+        bench.run("amqp", "small", f"port={server.port}", "seconds=1")  # Past its start-up work.
+        return server
+
+    def side(is_peer: bool, *arguments: str, figure: str = "rate") -> Side:
+        @functools.cache
+        def measure() -> Side:
+            server = running(is_peer)
+            return bench.side("amqp", *arguments, f"port={server.port}", f"pid={server.pid()}",
+                              f"seconds={bench.seconds}", figure=figure, shared=figure != "rate")
+
+        return lambda: measure()()
+
+    for name, title, target in [
+        ("small", "16 B, no ack", 30),
+        ("acked", "16 B, each acked, prefetch 1,000", 33),
+        ("1k", "1 KiB, no ack", 20),
+        ("64k", "64 KiB, no ack", 2),
+        ("fanout", "Fanout to 10 queues, 16 B, deliveries", 40),
+        ("topic", "Topic, 1,000 wildcard bindings, keys never repeat", 70),
+        ("single", "One message in flight", 1.9),
+        ("persistent", "Persistent 1 KiB, 1,000 unconfirmed, consumer acking", 12),
+        ("queues", "Persistent 1 KiB to 1,000 queues in turn, no consumer", None),
+        ("confirm", "Persistent 1 KiB, one confirm at a time", 3.4),
+    ]:
+        window = [f"in_flight={PEER_IN_FLIGHT[name]}"] if name in PEER_IN_FLIGHT else []
+        yield Row(name, title, Unit.PER_SECOND, side(False, name), side(True, name, *window),
+                  "RabbitMQ", target, charted=True)
+
+    yield Row("bare", "The same, beside a bare loopback-and-fdatasync loop", Unit.PER_SECOND,
+              side(False, "confirm"),
+              bench.side("amqp", "bare", f"seconds={bench.seconds}"), "bare loop", 0.8)
+
+    for rate in (1000, 20_000):
+        for percentile in ("p50", "p99", "p99.9"):
+            yield Row(f"latency-{rate // 1000}k-{percentile}",
+                      f"Latency at {rate:,} a second, {percentile}", Unit.SECONDS,
+                      side(False, "latency", f"rate={rate}", figure=percentile),
+                      side(True, "latency", f"rate={rate}", figure=percentile), "RabbitMQ")
