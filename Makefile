@@ -1,12 +1,23 @@
 # make                 the libraries and warrend, which need only a C compiler
 # make run             publish and subscribe between threads
-# make test            the cmocka suite; ONLY=route runs the programs with that in their path
+# make test            the cmocka suite and the examples; ONLY=route picks by path
+# make check           the library's layers and symbols, and its installed and distributed forms
 # make examples        every example whose libraries are installed
+# make interop         real clients and servers; QUICK=1 for the fast ones
+# make bench           warren beside its peers; see bench/README.md
+# make lint            formatting, linters and type checkers; `make format` mends the first
+# make install         under PREFIX (/usr/local) and DESTDIR; `make uninstall` undoes it
+# make dist            a source tarball, and the library as one C file
 #
 # BUILD=dir            where everything goes
 # SANITIZE=address     with ASan and UBSan, or =thread with TSan; each has its own BUILD
 # WERROR=1             warnings are errors
 # PORTABLE=1           plain POSIX in place of Linux's own calls
+
+VERSION := $(shell sed -n 's/^.define WARREN_VERSION "\(.*\)"/\1/p' include/warren/base.h)
+
+# The number goes up whenever a public struct grows.
+SONAME = libwarren.so.0
 
 BUILD ?= build$(SANITIZE:%=/%)
 CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g
@@ -20,6 +31,15 @@ COMPILE = $(CC) $(LANGUAGE) -pthread -Iinclude $(WARNINGS) $(SANITIZE_$(SANITIZE
           $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) -pthread $(SANITIZE_$(SANITIZE)) $(CFLAGS) $(LDFLAGS)
 
+ifneq ($(filter-out address thread,$(SANITIZE)),)
+$(error SANITIZE is address or thread)
+endif
+
+# These goals are safe in any order, so they use every core unless -j says otherwise.
+ifeq ($(MAKELEVEL)$(filter-out all test check lint,$(MAKECMDGOALS)),0)
+MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN || echo 1) --output-sync=target
+endif
+
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 
 .PHONY: all clean
@@ -27,7 +47,7 @@ objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 .SECONDARY:
 .SECONDEXPANSION:
 
-all: $(BUILD)/libwarren.a
+all: $(BUILD)/libwarren.a $(BUILD)/libwarren.so
 
 clean:
 	$(RM) -r $(BUILD)
@@ -40,7 +60,13 @@ CONSOLE_FILES := $(sort $(wildcard lib/http/console/*))
 
 $(BUILD)/libwarren.a: $(call objects,$(LIBRARY_SOURCES))
 	$(RM) $@
-	$(AR) rcs $@ $^
+	$(AR) qcs $@ $^
+
+$(BUILD)/$(SONAME): $(call objects,$(LIBRARY_SOURCES))
+	$(LINK) -shared -Wl,-soname,$(SONAME) $^ -o $@
+
+$(BUILD)/libwarren.so: $(BUILD)/$(SONAME)
+	ln -sf $(SONAME) $@
 
 $(BUILD)/objects/lib/%.o: FLAGS = $(LIBRARY_FLAGS) -fPIC -fvisibility=hidden \
                                   -fno-semantic-interposition
@@ -61,5 +87,5 @@ $(BUILD)/flags: always
 
 .PHONY: always
 
-include .make/programs.mk .make/test.mk .make/lint.mk
+include .make/programs.mk .make/test.mk .make/lint.mk .make/package.mk
 -include $(wildcard $(addprefix $(BUILD)/objects/*/,*.d */*.d))

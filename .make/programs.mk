@@ -35,10 +35,12 @@ all: $(WARREND)
 $(BUILD)/warrend: $(BUILD)/examples/warrend
 	cp -f $< $@
 
-.PHONY: examples run bench interop
+.PHONY: examples bench-programs run bench interop
 
-examples:
-	@$(MAKE) --no-print-directory $(addprefix $(BUILD)/,$(call buildable,$(EXAMPLES)))
+# Libraries are looked for only when these goals are asked for.
+when_goal = $(if $(filter $(1),$(MAKECMDGOALS)),$(addprefix $(BUILD)/,$(call buildable,$(2))))
+examples: $(call when_goal,examples interop,$(EXAMPLES))
+bench-programs: $(call when_goal,bench-programs,$(BENCH_PROGRAMS))
 
 run: $(BUILD)/examples/publish_subscribe
 	$<

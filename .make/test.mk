@@ -1,26 +1,48 @@
-# The cmocka suite. test/AREA/NAME_test.c is one program, which is linked with test/support and
-# with the other C files in its folder. Tests run from the top of the source tree.
+# The suite. test/AREA/NAME_test.c is one cmocka program, which is linked with test/support and with
+# the other C files in its folder. test/examples/NAME.txt is what that example must print.
+# Everything runs from the top of the source tree, under RUNNER if that names a program.
 
 TEST_SOURCES := $(sort $(wildcard test/*/*_test.c))
-TESTS = $(foreach test,$(TEST_SOURCES:.c=),$(if $(findstring $(or $(ONLY),/),$(test)),$(test)))
-TEST_FLAGS = $(LIBRARY_FLAGS) -Itest -DBUILD_DIRECTORY='"$(BUILD)"'
-helpers_of = $(filter-out %_test.c,$(sort $(wildcard test/support/*.c $(dir $(1))*.c)))
+EXAMPLE_TESTS := $(basename $(sort $(wildcard test/examples/*.txt)))
+TESTS = $(foreach test,$(TEST_SOURCES:.c=) $(EXAMPLE_TESTS), \
+            $(if $(findstring $(or $(ONLY),/),$(test)),$(test)))
+
+# This folder stays empty where cmocka is installed.
+CMOCKA = $(BUILD)/cmocka
+TEST_FLAGS = $(LIBRARY_FLAGS) -Itest -isystem $(CMOCKA)/include -DBUILD_DIRECTORY='"$(BUILD)"'
+TEST_LIBRARIES = -L$(CMOCKA)/lib -Wl,-rpath,'$$ORIGIN/../../cmocka/lib' -lcmocka
+
+$(CMOCKA)/ready:
+	@.make/get-cmocka $(CMOCKA) $(CC) $(CPPFLAGS) $(LDFLAGS)
+	@touch $@
 
 $(BUILD)/objects/test/%.o: FLAGS = $(TEST_FLAGS)
+$(call objects,$(wildcard test/*/*.c)): | $(CMOCKA)/ready
+
+helpers_of = $(filter-out %_test.c,$(sort $(wildcard test/support/*.c $(dir $(1))*.c)))
 
 $(TEST_SOURCES:%.c=$(BUILD)/%): $(BUILD)/%: \
         $$(call objects,$$*.c $$(call helpers_of,$$*)) $(BUILD)/libwarren.a
 	@mkdir -p $(@D)
-	$(LINK) $(filter %.o,$^) $(BUILD)/libwarren.a -lcmocka $(LDLIBS) -o $@
+	$(LINK) $(filter %.o,$^) $(BUILD)/libwarren.a $(TEST_LIBRARIES) $(LDLIBS) -o $@
 
-.PHONY: test $(TEST_SOURCES:.c=)
+.PHONY: test check $(TEST_SOURCES:.c=) $(EXAMPLE_TESTS)
 
 test: $(TESTS)
-	@$(if $(strip $(TESTS)),echo 'All $(words $(TESTS)) test programs passed.', \
-	    $(error No test program has '$(ONLY)' in its path))
+	@$(if $(strip $(TESTS)),echo 'All $(words $(TESTS)) programs passed.', \
+	    $(error No test has '$(ONLY)' in its path))
 
 $(TEST_SOURCES:.c=): %: $(BUILD)/%
-	$<
+	$(RUNNER) $<
 
-# A folder's rules.mk adds what its programs need beyond that.
+$(EXAMPLE_TESTS): test/%: $(BUILD)/%
+	$(RUNNER) $< > $<.txt
+	diff $@.txt $<.txt
+
+check: check/structure check/packaging
+
+check/%: all dist
+	+BUILD=$(BUILD) CC='$(CC)' CXX='$(CXX)' test/checks/$*
+
+# A folder's rules.mk adds what its programs need beyond all this.
 -include $(wildcard test/*/rules.mk examples/*/rules.mk bench/*/rules.mk)

@@ -1,0 +1,49 @@
+# Installing, and the forms in which warren is distributed.
+
+PREFIX ?= /usr/local
+# The package files need it whole, and not every shell expands a ~ in an argument.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
+override PREFIX := $(if $(filter-out /%,$(firstword $(PREFIX))),$(CURDIR)/)$(PREFIX)
+BINDIR ?= $(PREFIX)/bin
+INCLUDEDIR ?= $(PREFIX)/include
+LIBDIR ?= $(PREFIX)/lib
+
+PUBLIC_HEADERS := $(wildcard include/warren/*.h)
+FILL_IN = sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+              -e 's|@LIBDIR@|$(LIBDIR)|' -e 's|@VERSION@|$(VERSION)|' -e 's|@SONAME@|$(SONAME)|'
+PACKAGE_FILES = pkgconfig/warren.pc cmake/warren/warren-config.cmake \
+                cmake/warren/warren-config-version.cmake
+
+.PHONY: install uninstall dist
+
+install: all
+	install -d '$(DESTDIR)$(BINDIR)' '$(DESTDIR)$(INCLUDEDIR)/warren' \
+	    '$(DESTDIR)$(LIBDIR)/pkgconfig' '$(DESTDIR)$(LIBDIR)/cmake/warren'
+	install -m 644 $(PUBLIC_HEADERS) '$(DESTDIR)$(INCLUDEDIR)/warren'
+	install -m 644 $(BUILD)/libwarren.a $(BUILD)/$(SONAME) '$(DESTDIR)$(LIBDIR)'
+	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libwarren.so'
+	install $(BUILD)/warrend '$(DESTDIR)$(BINDIR)'
+	umask 022 && for file in $(PACKAGE_FILES); do \
+	    $(FILL_IN) .make/$$(basename $$file).in > '$(DESTDIR)$(LIBDIR)'/$$file || exit; \
+	done
+	@echo 'If programs cannot find $(SONAME), run ldconfig or add $(LIBDIR) to LD_LIBRARY_PATH.'
+
+uninstall:
+	$(RM) -r '$(DESTDIR)$(INCLUDEDIR)/warren' '$(DESTDIR)$(LIBDIR)/cmake/warren'
+	$(RM) '$(DESTDIR)$(BINDIR)/warrend' $(foreach file,libwarren.a libwarren.so $(SONAME) \
+	    pkgconfig/warren.pc,'$(DESTDIR)$(LIBDIR)/$(file)')
+
+DIST = $(BUILD)/dist
+DISTRIBUTED = $(wildcard Makefile README.md CHANGELOG.md include lib examples test bench docs \
+                         .ci .make .clang-format .clang-tidy .flake8 .gitignore)
+
+dist: $(BUILD)/generated/console_files.h
+	$(RM) -r $(DIST)
+	mkdir -p $(DIST)/warren $(DIST)/warren-$(VERSION)
+	cp $(PUBLIC_HEADERS) $(DIST)/warren
+	awk -v version=$(VERSION) -v generated=$(BUILD)/generated -f .make/amalgamate.awk \
+	    $(LIBRARY_SOURCES) > $(DIST)/warren.c
+	cp -R $(DISTRIBUTED) $(DIST)/warren-$(VERSION)
+	cd $(DIST) && tar --exclude=__pycache__ --exclude=node_modules --owner=0 --group=0 \
+	    -czf warren-$(VERSION).tar.gz warren-$(VERSION)
+	$(RM) -r $(DIST)/warren-$(VERSION)
