@@ -169,21 +169,22 @@ static void route(struct trial *trial, const char *exchange, const char *const e
                   const char *key_ending)
 {
     warren_consumer *consumer = open_consumer(trial);
-    struct name key;
-    warren_binding binding = {.exchange = exchange, .key = key.text, .destination = "work"};
     for (size_t i = 0; i < trial->count; i++) {
-        key = numbered("sensor.", i, endings[i % 2]);
+        struct name key = numbered("sensor.", i, endings[i % 2]);
+        warren_binding binding = {.exchange = exchange, .key = key.text, .destination = "work"};
         MUST(warren_queue_bind(trial->channel, &binding));
     }
     end_phase(trial, "bind");
     for (size_t i = 0; i < trial->count; i++) {
-        key = numbered("sensor.", trial->scattered[i], key_ending);
+        struct name key = numbered("sensor.", trial->scattered[i], key_ending);
         publish(trial->channel, (warren_message){.exchange = exchange, .routing_key = key.text}, i);
         ack_expecting(next(consumer), i);
     }
     end_phase(trial, "match");
     for (size_t i = 0; i < trial->count; i++) {
-        key = numbered("sensor.", trial->scattered[i], endings[trial->scattered[i] % 2]);
+        struct name key =
+            numbered("sensor.", trial->scattered[i], endings[trial->scattered[i] % 2]);
+        warren_binding binding = {.exchange = exchange, .key = key.text, .destination = "work"};
         MUST(warren_queue_unbind(trial->channel, &binding));
     }
     end_phase(trial, "unbind");

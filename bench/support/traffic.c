@@ -52,7 +52,7 @@ static struct workload parse_workload(int argc, char **argv)
     for (int i = 2; i < argc; i++) {
         char *end = strchr(argv[i], '=');
         double value = end ? strtod(end + 1, &end) : 0;
-        bool valid = value > 0 && value <= 1e9 && !*end;
+        bool valid = end && !*end && value > 0 && value <= 1e9;
         if (valid && strncmp(argv[i], "size=", 5) == 0 && value >= sizeof(struct stamp)) {
             workload.size = (size_t)value;
         } else if (valid && strncmp(argv[i], "threads=", 8) == 0 && value <= MOST_THREADS) {
