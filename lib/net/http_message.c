@@ -179,10 +179,9 @@ warren_status warren__http_read_head(warren_bytes input, bool is_response,
     warren_bytes line;
     input.size = MIN_OF(input.size, (size_t)HTTP_HEAD_MAX);
     if (!http_find_head(input, &line, out_head)) {
-        return input.size < HTTP_HEAD_MAX
-                   ? WARREN_ERR_WOULD_BLOCK
-                   : FAIL(error, WARREN_ERR_TOO_LARGE, "the headers are over %d bytes",
-                          HTTP_HEAD_MAX);
+        return input.size < HTTP_HEAD_MAX ? WARREN_ERR_WOULD_BLOCK
+                                          : FAIL(error, WARREN_ERR_TOO_LARGE,
+                                                 "the headers are over %d bytes", HTTP_HEAD_MAX);
     }
     if (!http_read_start(line, is_response, out_head)) {
         return FAIL(error, WARREN_ERR_INVALID, "the first line is not HTTP/1.1");

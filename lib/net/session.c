@@ -1,0 +1,501 @@
+#include "net/session.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum {
+    /* Less left-over input than this is copied to the front of the loop's buffer. More stays where
+     * it is, so that a peer that trickles a long frame does not have it copied again and again. */
+    SESSION_CARRY_BYTES = 8 * 1024,
+
+    /* How often one turn may fill and write the output before others have theirs. */
+    SESSION_ROUNDS = 16
+};
+
+static bool session_has_socket(const struct session *session)
+{
+    return session->socket.descriptor >= 0;
+}
+
+/* Whether the poller can tell if a read is worth trying. */
+static bool session_is_bare(const struct session *session)
+{
+    return session_has_socket(session) && !session->wrapped;
+}
+
+static void session_post(struct session *session)
+{
+    warren__loop_post(session->loop, &session->task);
+}
+
+/* ---- For protocols ------------------------------------------------------------------------- */
+
+bool warren__session_grow(struct session *session, size_t size)
+{
+    struct buffer *copied = &session->output.copied;
+    if (!copied->data && !copied->failed) {
+        *copied = session->loop->spare_output;
+        session->loop->spare_output = (struct buffer){0};
+    }
+    return warren__buffer_reserve(session->host, copied, size + 1);
+}
+
+void warren__session_send(struct session *session, const void *data, size_t size)
+{
+    uint8_t *at = size ? warren__session_reserve(session, size) : NULL;
+    if (at) {
+        memcpy(at, data, size);
+        warren__session_commit(session, at + size);
+    }
+}
+
+void warren__session_wake(struct session *session)
+{
+    if (!atomic_exchange(&session->woken, true)) {
+        session_post(session);
+    }
+}
+
+void warren__session_pause(struct session *session, bool paused)
+{
+    if (session->paused != paused) {
+        session->paused = paused;
+        session->offer_again = true;
+        session_post(session);
+    }
+}
+
+void warren__session_set_deadline(struct session *session, uint64_t due_ns)
+{
+    warren__loop_set_timer(session->loop, &session->timer, due_ns);
+}
+
+void warren__session_finish(struct session *session)
+{
+    if (session->phase < SESSION_FINISHING) {
+        session->phase = session->phase == SESSION_OPEN ? SESSION_FINISHING : SESSION_ENDED;
+        session_post(session);
+    }
+}
+
+void warren__session_abort(struct session *session, const char *failure)
+{
+    if (session->phase != SESSION_ENDED) {
+        session->failure = session->phase < SESSION_FINISHING ? failure : NULL;
+        session->phase = SESSION_ENDED;
+        session_post(session);
+    }
+}
+
+/* ---- Input --------------------------------------------------------------------------------- */
+
+static bool session_wants_input(const struct session *session)
+{
+    return session->phase == SESSION_LINGERING ||
+           (session->phase == SESSION_OPEN && !session->paused && !session->choked);
+}
+
+/* The buffer to read into, with the left-over input at its front; or NULL. */
+static struct buffer *session_input_buffer(struct session *session)
+{
+    struct buffer *own = &session->input;
+    struct buffer *shared = &session->loop->shared_input;
+    if (own->size >= SESSION_CARRY_BYTES) {
+        size_t room = 8 * MIN_OF(own->size, SESSION_READ_BYTES / 8);
+        return warren__buffer_reserve(session->host, own, room) ? own : NULL;
+    }
+    warren__buffer_clear(shared);
+    if (!warren__buffer_reserve(session->host, shared, SESSION_READ_BYTES)) {
+        return NULL;
+    }
+    warren__buffer_append(session->host, shared, own->data, own->size);
+    return shared;
+}
+
+static warren_status session_fill(struct session *session, struct buffer *buffer)
+{
+    size_t end = MIN_OF(buffer->capacity, buffer->size + SESSION_READ_BYTES);
+    warren_status status;
+    do {
+        size_t size = 0;
+        status = session->stream.read(session->stream.context, buffer->data + buffer->size,
+                                      end - buffer->size, &size);
+        if (status == WARREN_OK) {
+            buffer->size += size;
+            session->bytes_received += size;
+        }
+    } while (status == WARREN_OK && !session_is_bare(session) && buffer->size < end);
+    return status;
+}
+
+/* Offers the buffer to the protocol, and keeps what it leaves. */
+static void session_offer(struct session *session, struct buffer *buffer)
+{
+    struct buffer *own = &session->input;
+    size_t used = session->phase == SESSION_OPEN
+                      ? session->protocol->receive(session, buffer->data, buffer->size)
+                      : buffer->size;
+    size_t left = buffer->size - used;
+    if (buffer == own && left >= SESSION_CARRY_BYTES) {
+        if (used) {
+            memmove(own->data, own->data + used, left);
+        }
+        own->size = left;
+        return;
+    }
+    struct buffer kept = {0};
+    if (left && !warren__buffer_append(session->host, &kept, buffer->data + used, left)) {
+        warren__session_abort(session, "out of memory");
+    }
+    warren__buffer_free(session->host, own);
+    *own = kept;
+}
+
+static void session_hang_up(struct session *session, bool all_read)
+{
+    session->hung_up = true;
+    session->all_read = all_read;
+    if (session->phase != SESSION_OPEN) {
+        return;
+    }
+    if (session->protocol->hang_up) {
+        session->protocol->hang_up(session, all_read);
+    } else if (all_read) {
+        warren__session_finish(session);
+    }
+}
+
+static void session_read(struct session *session)
+{
+    struct buffer *buffer = session_input_buffer(session);
+    if (!buffer) {
+        warren__session_abort(session, "out of memory");
+        return;
+    }
+    size_t before = buffer->size;
+    warren_status status = session_fill(session, buffer);
+    if (buffer->size > before) {
+        session_offer(session, buffer);
+    }
+    if (status == WARREN_ERR_CLOSED) {
+        /* If the protocol has just paused, the end is read again after it resumes. */
+        session_hang_up(session, !session->paused || session->phase != SESSION_OPEN);
+    } else if (status == WARREN_OK && !session_is_bare(session)) {
+        session_post(session);
+    } else if (status != WARREN_OK && status != WARREN_ERR_WOULD_BLOCK) {
+        warren__session_abort(session, warren__stream_error(&session->stream, status));
+    }
+}
+
+static void session_take_input(struct session *session, unsigned events)
+{
+    if (session->offer_again && session_wants_input(session)) {
+        session->offer_again = false;
+        if (session->input.size) {
+            session_offer(session, &session->input);
+        }
+    }
+    if (session_wants_input(session) && !session->all_read) {
+        if (events & ~(unsigned)POLLER_WRITE || !session_is_bare(session)) {
+            session_read(session);
+        }
+    } else if (events & (POLLER_HANG_UP | POLLER_BROKEN) && !session->hung_up) {
+        session_hang_up(session, false);
+    }
+}
+
+/* ---- Output -------------------------------------------------------------------------------- */
+
+/* Gives an empty output's buffer to the loop, for whichever session writes next. */
+static void session_return_output(struct session *session)
+{
+    struct buffer *spare = &session->loop->spare_output;
+    struct buffer own = session->output.copied;
+    if (own.capacity > spare->capacity && own.capacity <= SESSION_CHOKED_BYTES) {
+        session->output.copied = *spare;
+        *spare = own;
+    }
+    warren__output_free(session->host, &session->output);
+}
+
+/* True if all the output has gone. */
+static bool session_flush(struct session *session)
+{
+    struct output *output = &session->output;
+    if (output->copied.failed) {
+        warren__session_abort(session, "out of memory");
+    }
+    if (session->phase == SESSION_ENDED) {
+        return false;
+    }
+    warren_status status = warren__output_write(output, &session->stream, &session->bytes_sent);
+    if (status != WARREN_OK && status != WARREN_ERR_WOULD_BLOCK) {
+        warren__session_abort(session, warren__stream_error(&session->stream, status));
+    }
+    bool choked = output->copied.size - output->copied_sent >= SESSION_CHOKED_BYTES;
+    if (session->choked && !choked) {
+        session_post(session);
+    }
+    session->choked = choked;
+    return status == WARREN_OK;
+}
+
+static bool session_needs_service(struct session *session)
+{
+    bool drained =
+        session->was_full && warren__output_size(&session->output) < SESSION_FULL_BYTES / 2;
+    return session->phase == SESSION_OPEN && (drained || atomic_load(&session->woken));
+}
+
+static void session_give_output(struct session *session)
+{
+    bool emptied = false;
+    for (unsigned round = 0; round < SESSION_ROUNDS; round++) {
+        if (session_needs_service(session)) {
+            atomic_store(&session->woken, false);
+            session->was_full &= warren__output_size(&session->output) >= SESSION_FULL_BYTES / 2;
+            if (session->protocol->service) {
+                session->protocol->service(session);
+            }
+        }
+        emptied = session_flush(session);
+        if (!emptied || !session_needs_service(session)) {
+            break;
+        }
+    }
+    if (emptied) {
+        session_return_output(session);
+    }
+    if (session_needs_service(session)) {
+        session_post(session);
+    }
+}
+
+/* ---- Beginning ----------------------------------------------------------------------------- */
+
+static void session_on_stream_ready(void *waker)
+{
+    session_post(waker);
+}
+
+static void session_open(struct session *session)
+{
+    if (session->plain.start) {
+        session->plain.start(session->plain.context, session_on_stream_ready, session);
+    }
+    if (session->wrapper.wrap) {
+        warren_stream outer = {0};
+        warren_status status = session->wrapper.wrap(session->wrapper.context, &session->plain,
+                                                     &session->peer, &outer);
+        if (status != WARREN_OK) {
+            warren__session_abort(session, "the stream could not be wrapped");
+            return;
+        }
+        session->stream = outer;
+        session->wrapped = true;
+    }
+    session->phase = SESSION_OPEN;
+    if (!session->protocol->open(session)) {
+        warren__session_abort(session, "out of memory");
+    }
+}
+
+/* Starts on the next endpoint, or gives up with the errno value of the last one. */
+static void session_dial_next(struct session *session, int failure)
+{
+    warren__loop_watch(session->loop, &session->watch, 0);
+    session->plain.close(session->plain.context);
+    while (!session_has_socket(session) && session->attempts < session->dialled->count) {
+        session->socket.descriptor =
+            warren__socket_connect(&session->dialled->endpoints[session->attempts++]);
+        failure = errno;
+    }
+    session->watch.entry.descriptor = session->socket.descriptor;
+    if (!session_has_socket(session)) {
+        session->socket.failure = warren__errno_text(failure);
+        warren__session_abort(session, session->socket.failure.text);
+    }
+}
+
+static void session_check_dial(struct session *session)
+{
+    int failure = warren__socket_outcome(session->socket.descriptor);
+    if (failure || !warren__socket_prepare(session->socket.descriptor, &session->peer)) {
+        session_dial_next(session, failure ? failure : errno);
+        return;
+    }
+    memcpy(session->peer.host, session->dialled->host, sizeof session->peer.host);
+    warren__free(session->host, session->dialled);
+    session->dialled = NULL;
+    session_open(session);
+}
+
+/* ---- Ending -------------------------------------------------------------------------------- */
+
+static void session_close_protocol(struct session *session)
+{
+    if (!session->protocol_closed) {
+        session->protocol_closed = true;
+        session->protocol->close(session, session->failure);
+    }
+}
+
+static void session_free(struct session *session)
+{
+    session->phase = SESSION_ENDED;
+    session_close_protocol(session);
+    warren__loop_watch(session->loop, &session->watch, 0);
+    warren__session_set_deadline(session, NEVER);
+    if (session->wrapped && session->stream.close) {
+        session->stream.close(session->stream.context);
+    }
+    if (session->plain.close) {
+        session->plain.close(session->plain.context);
+    }
+    warren__output_free(session->host, &session->output);
+    warren__buffer_free(session->host, &session->input);
+    warren__free(session->host, session->dialled);
+    if (session->on_free) {
+        session->on_free(session);
+    }
+    /* Last, because until now the protocol or the stream could still wake the session. */
+    warren__loop_cancel(session->loop, &session->task);
+    warren__free(session->host, session);
+}
+
+/*
+ * Closing a socket that has unread input resets it, and the peer may then lose our last words.
+ * So they are written, the stream is finished, and the peer is given time to close first.
+ */
+static void session_linger(struct session *session, uint64_t sent_before)
+{
+    if (session->phase == SESSION_FINISHING || session->bytes_sent != sent_before) {
+        session_close_protocol(session);
+        session->phase = SESSION_LINGERING;
+        warren__session_set_deadline(session,
+                                     session->loop->now_ns + SESSION_LINGER_MS * NS_PER_MS);
+    }
+    if (warren__output_size(&session->output) > 0) {
+        return;
+    }
+    if (!session->write_finished && session->stream.finish) {
+        session->stream.finish(session->stream.context);
+    }
+    session->write_finished = true;
+    if (session->all_read || !session_has_socket(session)) {
+        session->phase = SESSION_ENDED;
+    }
+}
+
+void warren__session_stop(struct session *session)
+{
+    if (session->phase == SESSION_OPEN && session->protocol->stop) {
+        session->protocol->stop(session);
+    }
+    if (session->phase >= SESSION_OPEN) {
+        session_flush(session);
+    }
+    session_free(session);
+}
+
+/* ---- Turns --------------------------------------------------------------------------------- */
+
+static unsigned session_awaited_events(const struct session *session)
+{
+    if (session->phase == SESSION_DIALLING) {
+        return POLLER_WRITE;
+    }
+    if (session_wants_input(session) && !session->all_read) {
+        return session->socket.awaited | POLLER_READ;
+    }
+    return session->socket.awaited | (session->hung_up ? 0U : POLLER_HANG_UP);
+}
+
+static void session_turn(struct session *session, unsigned events)
+{
+    uint64_t sent_before = session->bytes_sent;
+    session->socket.awaited = 0;
+    if (session->phase == SESSION_NEW) {
+        session_open(session);
+    } else if (session->phase == SESSION_DIALLING && events) {
+        session_check_dial(session);
+    }
+    if (session->phase >= SESSION_OPEN && session->phase != SESSION_ENDED) {
+        session_take_input(session, events);
+        session_give_output(session);
+    }
+    if (session->phase == SESSION_FINISHING || session->phase == SESSION_LINGERING) {
+        session_linger(session, sent_before);
+    }
+    if (session->phase != SESSION_ENDED && session_has_socket(session) &&
+        !warren__loop_watch(session->loop, &session->watch, session_awaited_events(session))) {
+        warren__session_abort(session, "out of memory");
+    }
+    if (session->phase == SESSION_ENDED) {
+        session_free(session);
+    }
+}
+
+static void session_on_ready(struct loop_watch *watch, unsigned events)
+{
+    session_turn(CONTAINER_OF(watch, struct session, watch), events);
+}
+
+static void session_on_task(struct loop_task *task)
+{
+    session_turn(CONTAINER_OF(task, struct session, task), 0);
+}
+
+static void session_on_timer(struct loop_timer *timer)
+{
+    struct session *session = CONTAINER_OF(timer, struct session, timer);
+    if (session->phase == SESSION_LINGERING) {
+        session->phase = SESSION_ENDED;
+    } else if (session->phase <= SESSION_OPEN && session->protocol->expire) {
+        session->protocol->expire(session);
+    }
+    session_turn(session, 0);
+}
+
+struct session *warren__session_create(warren_loop *loop, const struct protocol *protocol,
+                                       const warren_stream *stream, int descriptor)
+{
+    struct session *session = warren__allocate_zeroed(&loop->host, sizeof *session);
+    if (!session) {
+        return NULL;
+    }
+    session->loop = loop;
+    session->host = &loop->host;
+    session->protocol = protocol;
+    session->socket.descriptor = session->watch.entry.descriptor = stream ? -1 : descriptor;
+    session->stream = session->plain = stream ? *stream : warren__socket_stream(&session->socket);
+    session->watch.ready = session_on_ready;
+    session->timer.fire = session_on_timer;
+    warren__loop_task_init(&session->task, session_on_task);
+    warren__list_init(&session->link);
+    return session;
+}
+
+void warren__session_start(struct session *session)
+{
+    session_post(session);
+}
+
+struct session *warren__session_dial(warren_loop *loop, const struct session_dial *dial)
+{
+    struct address *address = warren__allocate(&loop->host, sizeof *address);
+    struct session *session =
+        address ? warren__session_create(loop, dial->protocol, NULL, -1) : NULL;
+    if (!session) {
+        warren__free(&loop->host, address);
+        return NULL;
+    }
+    *address = *dial->address;
+    session->dialled = address;
+    session->wrapper = dial->wrapper;
+    session->state = dial->state;
+    session->phase = SESSION_DIALLING;
+    session_dial_next(session, EADDRNOTAVAIL);
+    session_post(session);
+    return session;
+}
