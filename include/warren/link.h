@@ -9,6 +9,7 @@
 #ifndef WARREN_LINK_H
 #define WARREN_LINK_H
 
+#include <warren/transport.h>
 #include <warren/warren.h>
 
 #ifdef __cplusplus
@@ -22,8 +23,8 @@ extern "C" {
 typedef struct warren_links warren_links;
 
 typedef struct warren_links_options {
-    /* How "amqps" addresses are reached; see transport.h. NULL: they are refused. */
-    const struct warren_transport *secure_transport;
+    /* TLS, for "amqps" URIs, which are refused without it. It is called on each link's thread. */
+    warren_wrapper wrapper;
 
     warren_error *error;
 } warren_links_options;
@@ -32,7 +33,7 @@ typedef struct warren_links_options {
  * Runs the broker's links, both the stored ones and any that are set later. No thread starts
  * until there is a link. Closing the broker closes this too.
  *
- * Ownership: the transport's context must outlive the links.
+ * Ownership: the wrapper's context must outlive the links.
  * Errors: WARREN_ERR_EXISTS if the broker's links are running already.
  */
 WARREN_API warren_status warren_links_open(warren_broker *broker,

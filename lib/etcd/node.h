@@ -1,0 +1,124 @@
+/*
+ * A node, and the terms in which it is active. Under "warren/CLUSTER/", etcd holds:
+ *
+ *     owner                  The number of the latest write, and the active node's name. The key is
+ *                            attached to that node's lease, and goes when the lease does.
+ *     sizes/OBJECT           How many bytes the object has.
+ *     data/OBJECT/OFFSET     A piece of the object.
+ */
+#ifndef WARREN_ETCD_NODE_H
+#define WARREN_ETCD_NODE_H
+
+#include <warren/etcd.h>
+
+#include "etcd/gateway.h"
+
+#define NS_PER_SECOND (1000 * NS_PER_MS)
+
+enum {
+    ETCD_NAME_MAX = 63,
+    ETCD_NUMBER_DIGITS = 16 /* Numbers in keys and values are in hex of this width, so they sort. */
+};
+
+struct etcd_key {
+    char text[192];
+};
+
+struct warren_etcd {
+    /* Constant once open. */
+    struct etcd_members members;
+    char cluster[ETCD_NAME_MAX + 1];
+    char name[WARREN_NAME_MAX + 1];
+    uint32_t lease_s;
+    uint64_t capacity_bytes;
+    warren_status (*on_active)(void *context, const warren_storage *storage);
+    void (*on_standby)(void *context, const char *reason);
+    void *context;
+    pthread_t thread;
+
+    /* The node's thread's. */
+    struct gateway gateway;
+    warren_error latest_news; /* So that a lasting condition is logged once. */
+    uint64_t next_compaction_ns;
+    uint64_t next_rescue_ns;
+
+    /* Guarded by lock. */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;  /* Signalled for any change below, and when a term ends. */
+    struct beacon interrupt; /* Raised when `closing` is set, and when a term ends. */
+    unsigned references;     /* The host's, and one for each term. */
+    bool closing;
+    int64_t removed_revision; /* Of the latest removal that is not yet compacted, or 0. */
+    bool over_quota;          /* etcd has refused a write for lack of space. */
+    bool worth_rescuing;      /* There may be space to win back since the last attempt. */
+};
+
+/* One spell as the active node. Once it has ended, its storage fails for good. */
+struct term {
+    /* Constant. */
+    warren_etcd *node;
+    int64_t lease;
+    uint64_t lease_ns;
+    pthread_t keeper;
+
+    /* The keeper's. */
+    uint64_t renewed_ns; /* When the latest renewal that succeeded was sent. */
+
+    /* Guarded by the node's lock. */
+    unsigned references; /* The node's thread's, and the storage's. */
+    bool ended;
+    struct beacon end; /* Raised when `ended` is set. */
+    warren_error reason;
+};
+
+/* ---- node.c -------------------------------------------------------------------------------- */
+
+struct etcd_key warren__etcd_key(const warren_etcd *node, const char *format, ...)
+    PRINTF_LIKE(2, 3);
+void warren__etcd_release(warren_etcd *node);
+
+/* ---- term.c -------------------------------------------------------------------------------- */
+
+/* Errors: WARREN_ERR_LOCKED if some node is active, and those of the node's gateway. */
+warren_status warren__term_check_vacancy(warren_etcd *node, uint64_t timeout_ns);
+
+/* Tries once to become active. Errors are as above, with a sentence in the node's gateway. */
+warren_status warren__term_begin(warren_etcd *node, struct term **out_term);
+
+/* Stops renewing the lease and fails the storage. Any thread; only the first reason is kept. */
+void warren__term_end(struct term *term, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* On the node's thread, after the end: hands the lease back, and releases the term. */
+void warren__term_finish(struct term *term);
+
+void warren__term_release(struct term *term);
+
+/*
+ * Starts a transaction that takes effect only while the term owns the cluster, and no write with a
+ * higher number has. It leaves the array of operations open.
+ */
+struct json_writer *warren__term_fence(const struct term *term, struct gateway *gateway,
+                                       uint64_t write_number);
+
+/* The operation that shuts out writes with lower numbers. */
+void warren__term_put_owner(const struct term *term, struct json_writer *writer,
+                            uint64_t write_number);
+
+/* ---- objects.c ----------------------------------------------------------------------------- */
+
+/* Reads which objects there are. On success, the storage holds a reference to the term. */
+warren_status warren__etcd_storage_open(struct term *term, warren_storage *out_storage,
+                                        warren_error *error);
+
+/* ---- space.c ------------------------------------------------------------------------------- */
+
+void warren__etcd_note_removal(warren_etcd *node, int64_t revision);
+void warren__etcd_note_over_quota(warren_etcd *node);
+
+/* When warren__etcd_tidy will have work, or NEVER. */
+uint64_t warren__etcd_tidy_due_locked(const warren_etcd *node);
+
+/* On the node's thread: makes etcd give back the space of what was removed. */
+void warren__etcd_tidy(warren_etcd *node);
+
+#endif
