@@ -127,11 +127,18 @@ static bool pattern_advance(struct pattern_search *search, size_t at, unsigned b
 static bool pattern_pass(struct pattern_search *search, size_t entry, uint64_t bit)
 {
     bool backwards = search->pattern->lookaheads & bit;
+    struct pattern_step first = search->pattern->steps[entry];
+    bool anchored =
+        !backwards && first.operation == PATTERN_ANCHOR && first.value == PATTERN_AT_START;
     memset(search->upcoming, 0, search->words * sizeof(uint64_t));
     for (size_t done = 0; done <= search->size; done++) {
+        uint64_t alive = 0;
         for (size_t word = 0; word < search->words; word++) {
-            search->reached[word] = search->upcoming[word];
+            alive |= search->reached[word] = search->upcoming[word];
             search->upcoming[word] = search->followed[word] = 0;
+        }
+        if (anchored && done > 0 && !alive) {
+            break;
         }
         pattern_mark(search->reached, entry);
         size_t at = backwards ? search->size - done : done;

@@ -1,0 +1,294 @@
+#include "broker/admin_item.h"
+
+#include "base/bytes.h"
+#include "broker/access.h"
+#include "message/table.h"
+
+/* ---- One item ------------------------------------------------------------------------------ */
+
+static void item_destroy(struct counted *counted)
+{
+    struct admin_item *item = CONTAINER_OF(counted, struct admin_item, counted);
+    const warren_host *host = &item->broker->host;
+    for (size_t i = 0; i < ITEM_TEXTS_MAX; i++) {
+        warren__pattern_free(host, item->patterns[i]);
+    }
+    warren__buffer_free(host, &item->bytes);
+    warren__free(host, item);
+}
+
+void warren__item_release(struct admin_item *item)
+{
+    if (item) {
+        warren__release(&item->counted);
+    }
+}
+
+/* Room has been reserved, so nothing moves. */
+static const char *item_keep_text(struct admin_item *item, warren_bytes text)
+{
+    uint8_t *copy = item->bytes.data + item->bytes.size;
+    *warren__store_bytes(copy, text) = '\0';
+    item->bytes.size += text.size + 1;
+    return (const char *)copy;
+}
+
+/* Copies the key and the shape's texts to after the encoded value. */
+static bool item_keep_texts(struct admin_item *item, const struct admin_item_shape *shape,
+                            warren_table value)
+{
+    warren_bytes texts[ITEM_TEXTS_MAX] = {{0}};
+    size_t room = ITEM_TEXTS_MAX;
+    for (size_t i = 0; i < ITEM_TEXTS_MAX && shape->text_fields[i]; i++) {
+        warren_value field;
+        if (warren_table_find(value, shape->text_fields[i], &field) &&
+            field.type == WARREN_TYPE_STRING) {
+            texts[i] = field.bytes;
+            room += field.bytes.size;
+        }
+    }
+    for (size_t i = 0; i < item->key.count; i++) {
+        room += item->key.parts[i].size + 1;
+    }
+    if (!warren__buffer_reserve(&item->broker->host, &item->bytes, room)) {
+        return false;
+    }
+    item->value = warren__table_view(warren__buffer_bytes(&item->bytes));
+    for (size_t i = 0; i < ITEM_TEXTS_MAX; i++) {
+        item->texts[i] = item_keep_text(item, texts[i]);
+    }
+    for (size_t i = 0; i < item->key.count; i++) {
+        item->key.parts[i].data = item_keep_text(item, item->key.parts[i]);
+    }
+    return true;
+}
+
+warren_status warren__item_create(warren_broker *broker, const struct admin_item_shape *shape,
+                                  const struct definition_key *key, warren_table value,
+                                  struct admin_item **out_item, warren_error *error)
+{
+    *out_item = NULL;
+    if (key->count != shape->key_parts) {
+        return FAIL(error, WARREN_ERR_CORRUPT, "a stored %s has a malformed key", shape->noun);
+    }
+    struct admin_item *item = warren__allocate_zeroed(&broker->host, shape->size);
+    if (!item) {
+        return FAIL_NO_MEMORY(error);
+    }
+    warren__counted_init(&item->counted, item_destroy);
+    warren__list_init(&item->link);
+    item->broker = broker;
+    item->key = *key;
+    warren_status status =
+        warren__table_append(&broker->host, &item->bytes, value, shape->noun, error);
+    if (status == WARREN_OK && !item_keep_texts(item, shape, value)) {
+        status = FAIL_NO_MEMORY(error);
+    }
+    if (status != WARREN_OK) {
+        item_destroy(&item->counted);
+        return status;
+    }
+    *out_item = item;
+    return WARREN_OK;
+}
+
+warren_status warren__item_compile(struct admin_item *item, size_t index, warren_error *error)
+{
+    return warren__pattern_compile(&item->broker->host, warren_text(item->texts[index]),
+                                   &item->patterns[index], error);
+}
+
+warren_status warren__key_vhost(warren_broker *broker, const struct definition_key *key,
+                                struct vhost **out_vhost, warren_error *error)
+{
+    *out_vhost = warren__vhost_find(broker, key->parts[0].data);
+    return *out_vhost
+               ? WARREN_OK
+               : FAIL(error, WARREN_ERR_NOT_FOUND, "no vhost '%.*s'", BYTES_FORMAT(key->parts[0]));
+}
+
+warren_status warren__item_enter(warren_channel *channel, const char *noun, const char *name)
+{
+    warren_error *error = warren__channel_sentence(channel);
+    warren_status status = warren__admin_enter(channel);
+    if (status == WARREN_OK && name && !*name) {
+        return FAIL(error, WARREN_ERR_INVALID, "the %s name is empty", noun);
+    }
+    return status == WARREN_OK ? warren__check_name(name, noun, error) : status;
+}
+
+/* ---- The index ----------------------------------------------------------------------------- */
+
+static struct map *items_of_kind(warren_broker *broker, enum definition_kind kind)
+{
+    return &broker->access->items[kind - DEFINITION_USER];
+}
+
+static uint64_t item_key_hash(const warren_broker *broker, const struct definition_key *key)
+{
+    uint64_t hash = broker->seed;
+    for (size_t i = 0; i < key->count; i++) {
+        hash = warren__hash(key->parts[i], hash);
+    }
+    return hash;
+}
+
+static struct admin_item *item_find_locked(warren_broker *broker, const struct definition_key *key)
+{
+    struct map_node *node =
+        warren__map_find(items_of_kind(broker, key->kind), item_key_hash(broker, key));
+    for (; node; node = warren__map_find_next(node)) {
+        struct admin_item *item = CONTAINER_OF(node, struct admin_item, node);
+        size_t same = 0;
+        while (same < key->count && warren__bytes_equal(item->key.parts[same], key->parts[same])) {
+            same++;
+        }
+        if (same == item->key.count) {
+            return item;
+        }
+    }
+    return NULL;
+}
+
+struct admin_item *warren__item_find(warren_broker *broker, const struct definition_key *key)
+{
+    pthread_mutex_lock(&broker->access->lock);
+    struct admin_item *item = item_find_locked(broker, key);
+    if (item) {
+        warren__retain(&item->counted);
+    }
+    pthread_mutex_unlock(&broker->access->lock);
+    return item;
+}
+
+void warren__item_publish(struct admin_item *item)
+{
+    warren_broker *broker = item->broker;
+    struct map *items = items_of_kind(broker, item->key.kind);
+    warren__retain(&item->counted);
+    pthread_mutex_lock(&broker->access->lock);
+    struct admin_item *replaced = item_find_locked(broker, &item->key);
+    if (replaced) {
+        warren__map_remove(items, &replaced->node);
+        warren__list_remove(&replaced->link);
+    }
+    warren__map_insert(&broker->host, items, &item->node, item_key_hash(broker, &item->key));
+    pthread_mutex_unlock(&broker->access->lock);
+    warren__item_release(replaced);
+}
+
+void warren__item_withdraw(struct admin_item *item, bool erase)
+{
+    warren_broker *broker = item->broker;
+    if (erase) {
+        warren__unstore(broker, &item->key);
+    }
+    warren__list_remove(&item->link);
+    pthread_mutex_lock(&broker->access->lock);
+    warren__map_remove(items_of_kind(broker, item->key.kind), &item->node);
+    pthread_mutex_unlock(&broker->access->lock);
+    warren__item_release(item);
+}
+
+void warren__access_forget_vhost(warren_broker *broker, const char *vhost)
+{
+    MAP_EACH (node, items_of_kind(broker, DEFINITION_PERMISSION)) {
+        struct admin_item *item = CONTAINER_OF(node, struct admin_item, node);
+        if (warren__bytes_are(item->key.parts[0], vhost)) {
+            warren__item_withdraw(item, true);
+        }
+    }
+}
+
+warren_status warren__access_open(warren_broker *broker)
+{
+    struct access *access = warren__allocate_zeroed(&broker->host, sizeof *access);
+    if (!access || pthread_mutex_init(&access->lock, NULL) != 0) {
+        warren__free(&broker->host, access);
+        return WARREN_ERR_NO_MEMORY;
+    }
+    broker->access = access;
+    return WARREN_OK;
+}
+
+void warren__access_close(warren_broker *broker)
+{
+    struct access *access = broker->access;
+    if (!access) {
+        return;
+    }
+    /* Last kind first, because permissions are in their users' lists. */
+    for (size_t i = COUNT_OF(access->items); i-- > 0;) {
+        MAP_EACH (node, &access->items[i]) {
+            warren__item_withdraw(CONTAINER_OF(node, struct admin_item, node), false);
+        }
+        warren__map_free(&broker->host, &access->items[i]);
+    }
+    pthread_mutex_destroy(&access->lock);
+    warren__free(&broker->host, access);
+    broker->access = NULL;
+}
+
+/* ---- Listings ------------------------------------------------------------------------------ */
+
+static void item_gather(struct admin_item *item, struct buffer *gathered)
+{
+    if (item && warren__buffer_append(&item->broker->host, gathered, &item, sizeof item)) {
+        warren__retain(&item->counted);
+    }
+}
+
+static void items_gather_locked(warren_broker *broker, enum definition_kind kind,
+                                warren_filter filter, struct buffer *gathered)
+{
+    if (kind == DEFINITION_USER && filter.name) {
+        struct definition_key key = {kind, 1, {warren_text(filter.name)}};
+        item_gather(item_find_locked(broker, &key), gathered);
+        return;
+    }
+    if (kind != DEFINITION_PARAMETER && filter.vhost && filter.name) {
+        struct definition_key key = warren__key_in_vhost(kind, filter.vhost, filter.name);
+        item_gather(item_find_locked(broker, &key), gathered);
+        return;
+    }
+    MAP_EACH (node, items_of_kind(broker, kind)) {
+        struct admin_item *item = CONTAINER_OF(node, struct admin_item, node);
+        const warren_bytes *parts = item->key.parts;
+        if ((!filter.vhost || kind == DEFINITION_USER ||
+             warren__bytes_are(parts[0], filter.vhost)) &&
+            (!filter.name || warren__bytes_are(parts[item->key.count - 1], filter.name))) {
+            item_gather(item, gathered);
+        }
+    }
+}
+
+warren_status warren__items_visit(warren_channel *channel, enum definition_kind kind,
+                                  const warren_filter *filter,
+                                  bool (*visit)(void *, const struct admin_item *), void *context)
+{
+    warren_status status = warren__admin_enter(channel);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    if (!visit) {
+        return FAIL(warren__channel_sentence(channel), WARREN_ERR_INVALID,
+                    "a listing needs a function to visit with");
+    }
+    warren_broker *broker = warren__channel_broker(channel);
+    struct buffer gathered = {0};
+    pthread_mutex_lock(&broker->access->lock);
+    items_gather_locked(broker, kind, filter ? *filter : (warren_filter){0}, &gathered);
+    pthread_mutex_unlock(&broker->access->lock);
+    if (gathered.failed) {
+        status = FAIL_NO_MEMORY(warren__channel_sentence(channel));
+    }
+
+    struct admin_item **items = (struct admin_item **)(void *)gathered.data;
+    bool wanted = status == WARREN_OK;
+    for (size_t i = 0; i < gathered.size / sizeof *items; i++) {
+        wanted = wanted && visit(context, items[i]);
+        warren__item_release(items[i]);
+    }
+    warren__buffer_free(&broker->host, &gathered);
+    return status;
+}

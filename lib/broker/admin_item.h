@@ -1,0 +1,89 @@
+/*
+ * What users, permissions, policies and parameters have in common. Each is an immutable item,
+ * built from the key and the table that storage holds, so that setting and recovering are one
+ * path. A change replaces the item, and a reader keeps a reference rather than a lock.
+ *
+ * The key of a user is its name. The other keys start with the vhost and end with the name.
+ */
+#ifndef WARREN_BROKER_ADMIN_ITEM_H
+#define WARREN_BROKER_ADMIN_ITEM_H
+
+#include "base/pattern.h"
+#include "broker/store.h"
+
+enum {
+    ITEM_TEXTS_MAX = 3
+};
+
+/* The first member of each kind's own struct. */
+struct admin_item {
+    struct counted counted;
+
+    /* Constant once published. */
+    warren_broker *broker;
+    struct definition_key key; /* Each part has a terminator. */
+    warren_table value;
+    const char *texts[ITEM_TEXTS_MAX]; /* The shape's fields, or "" where the value has none. */
+    struct pattern *patterns[ITEM_TEXTS_MAX];
+    struct buffer bytes; /* What the above point into. */
+
+    /* Guarded by the index's lock. */
+    struct map_node node;
+
+    /* In its owner's list, and guarded as that is. */
+    struct list link;
+};
+
+struct admin_item_shape {
+    const char *noun;
+    size_t size;
+    size_t key_parts;
+    const char *text_fields[ITEM_TEXTS_MAX];
+};
+
+/* The index of all items. Changes need the admin mutex too. */
+struct access {
+    pthread_mutex_t lock;
+    struct map items[DEFINITION_PARAMETER - DEFINITION_USER + 1];
+};
+
+/* Makes an item that is in no index or list yet, and is zero after its first member. */
+warren_status warren__item_create(warren_broker *broker, const struct admin_item_shape *shape,
+                                  const struct definition_key *key, warren_table value,
+                                  struct admin_item **out_item, warren_error *error);
+
+/* Compiles `texts[index]` into `patterns[index]`. */
+warren_status warren__item_compile(struct admin_item *item, size_t index, warren_error *error);
+
+/* Returns it retained, or NULL. */
+struct admin_item *warren__item_find(warren_broker *broker, const struct definition_key *key);
+
+/* NULL is ignored. */
+void warren__item_release(struct admin_item *item);
+
+/* Puts it in the index, which retains it, in place of any item with the same key. */
+void warren__item_publish(struct admin_item *item);
+
+/* Takes it out of the index and its list and, with `erase`, out of storage. */
+void warren__item_withdraw(struct admin_item *item, bool erase);
+
+/* A whole listing call of admin.h. `visit` runs under no lock. */
+warren_status warren__items_visit(warren_channel *channel, enum definition_kind kind,
+                                  const warren_filter *filter,
+                                  bool (*visit)(void *, const struct admin_item *), void *context);
+
+/* Finds the vhost that a key starts with, and returns it retained. Hold admin, so that it stays. */
+warren_status warren__key_vhost(warren_broker *broker, const struct definition_key *key,
+                                struct vhost **out_vhost, warren_error *error);
+
+/* Starts a call of admin.h that changes or deletes the `noun` called `name`. */
+warren_status warren__item_enter(warren_channel *channel, const char *noun, const char *name);
+
+/* The key of something in a vhost, where NULL means "/". */
+static inline struct definition_key warren__key_in_vhost(enum definition_kind kind,
+                                                         const char *vhost, const char *name)
+{
+    return (struct definition_key){kind, 2, {warren_text(vhost ? vhost : "/"), warren_text(name)}};
+}
+
+#endif

@@ -1,0 +1,318 @@
+/* Policies: checking them, and finding the one for a name. Queues and exchanges apply them. */
+#include "broker/policy.h"
+
+#include "base/bytes.h"
+#include "broker/admin_item.h"
+#include "queue/settings.h"
+
+/* A vhost's list has the highest priority first and, among equals, the name that sorts last. */
+struct broker_policy {
+    struct admin_item item;
+    warren_policy report;
+    unsigned subjects; /* A bit for each policy_subject. */
+};
+
+static const struct admin_item_shape policy_shape = {
+    "policy", sizeof(struct broker_policy), 2, {"pattern", "apply-to"}};
+
+/* ---- Checking ------------------------------------------------------------------------------ */
+
+/* Keys about where RabbitMQ places and stores a queue. They change nothing that a client sees. */
+static const char policy_placement_keys[][24] = {"ha-mode",
+                                                 "ha-params",
+                                                 "ha-sync-mode",
+                                                 "ha-sync-batch-size",
+                                                 "ha-promote-on-shutdown",
+                                                 "ha-promote-on-failure",
+                                                 "queue-version",
+                                                 "queue-master-locator",
+                                                 "queue-leader-locator",
+                                                 "initial-cluster-size",
+                                                 "target-group-size",
+                                                 "max-in-memory-length",
+                                                 "max-in-memory-bytes",
+                                                 "dead-letter-strategy"};
+
+static bool policy_key_is_for_placement(warren_bytes key)
+{
+    for (size_t i = 0; i < COUNT_OF(policy_placement_keys); i++) {
+        if (warren__bytes_are(key, policy_placement_keys[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Streams and federation. Refusing their keys would lose the rest of a policy that has them. */
+static bool policy_key_is_for_absent_feature(warren_bytes key)
+{
+    return warren__bytes_are(key, "max-age") || warren__bytes_start_with(key, "stream-") ||
+           warren__bytes_start_with(key, "federation-upstream");
+}
+
+static warren_status policy_check_field(const warren_field *field, warren_error *error)
+{
+    warren_status status = warren__settings_check_policy(field, error);
+    if (status != WARREN_ERR_NOT_FOUND) {
+        return status;
+    }
+    if (warren__bytes_are(field->name, "alternate-exchange")) {
+        if (field->value.type != WARREN_TYPE_STRING || field->value.bytes.size > WARREN_NAME_MAX) {
+            return FAIL(error, WARREN_ERR_INVALID,
+                        "'alternate-exchange' must be the name of an exchange, not %s",
+                        warren__value_text(&field->value).text);
+        }
+    } else if (!policy_key_is_for_placement(field->name) &&
+               !policy_key_is_for_absent_feature(field->name)) {
+        return FAIL(error, WARREN_ERR_INVALID, "'%.*s' is not a policy setting%s",
+                    BYTES_FORMAT(field->name),
+                    warren__bytes_start_with(field->name, "x-") ? "; those have no \"x-\"" : "");
+    }
+    return WARREN_OK;
+}
+
+static warren_status policy_check_definition(const warren_policy *policy, warren_error *error)
+{
+    warren_table rest = policy->definition;
+    warren_field field;
+    if (rest.encoded.size == 0) {
+        return FAIL(error, WARREN_ERR_INVALID, "policy '%s' has an empty definition", policy->name);
+    }
+    warren_status status = WARREN_OK;
+    while (status == WARREN_OK && warren_table_next(&rest, &field)) {
+        status = policy_check_field(&field, error);
+    }
+    return status;
+}
+
+static warren_status policy_read_subjects(struct broker_policy *policy, warren_error *error)
+{
+    enum {
+        CLASSIC = 1 << POLICY_FOR_CLASSIC_QUEUE,
+        QUORUM = 1 << POLICY_FOR_QUORUM_QUEUE,
+        EXCHANGES = 1 << POLICY_FOR_EXCHANGE
+    };
+    static const struct {
+        char name[15];
+        uint8_t subjects;
+    } targets[] = {{"all", CLASSIC | QUORUM | EXCHANGES},
+                   {"queues", CLASSIC | QUORUM},
+                   {"classic_queues", CLASSIC},
+                   {"quorum_queues", QUORUM},
+                   {"exchanges", EXCHANGES},
+                   {"streams", 0}};
+    for (size_t i = 0; i < COUNT_OF(targets); i++) {
+        if (strcmp(policy->report.apply_to, targets[i].name) == 0) {
+            policy->subjects = targets[i].subjects;
+            return WARREN_OK;
+        }
+    }
+    return FAIL(error, WARREN_ERR_INVALID,
+                "the apply-to of policy '%s' must be all, queues, classic_queues, quorum_queues "
+                "or exchanges, not '%s'",
+                policy->report.name, policy->report.apply_to);
+}
+
+static warren_status policy_read(struct broker_policy *policy, warren_error *error)
+{
+    struct admin_item *item = &policy->item;
+    warren_value value;
+    policy->report = (warren_policy){.vhost = item->key.parts[0].data,
+                                     .name = item->key.parts[1].data,
+                                     .pattern = item->texts[0],
+                                     .apply_to = item->texts[1]};
+    if (warren_table_find(item->value, "priority", &value) && warren_value_is_integer(&value)) {
+        policy->report.priority = (int32_t)value.integer;
+    }
+    if (warren_table_find(item->value, "definition", &value) && value.type == WARREN_TYPE_TABLE) {
+        policy->report.definition = value.table;
+    }
+    warren_status status = policy_read_subjects(policy, error);
+    if (status == WARREN_OK) {
+        status = policy_check_definition(&policy->report, error);
+    }
+    return status == WARREN_OK ? warren__item_compile(item, 0, error) : status;
+}
+
+static void policy_log_ignored_keys(const warren_host *host, const warren_policy *policy)
+{
+    warren_field field;
+    for (warren_table rest = policy->definition; warren_table_next(&rest, &field);) {
+        if (policy_key_is_for_absent_feature(field.name)) {
+            warren__log(host, WARREN_LOG_WARNING,
+                        "policy '%s' in vhost '%s': '%.*s' is kept but has no effect, as warren "
+                        "has no streams or federation",
+                        policy->name, policy->vhost, BYTES_FORMAT(field.name));
+        }
+    }
+}
+
+/* ---- A vhost's list ------------------------------------------------------------------------ */
+
+static struct broker_policy *policy_of_link(struct list *link)
+{
+    return CONTAINER_OF(link, struct broker_policy, item.link);
+}
+
+static bool policy_outranks(const warren_policy *a, const warren_policy *b)
+{
+    return a->priority != b->priority ? a->priority > b->priority : strcmp(a->name, b->name) > 0;
+}
+
+static void policy_publish(struct vhost *vhost, struct broker_policy *policy)
+{
+    pthread_mutex_lock(&vhost->topology);
+    struct list *place = &vhost->policies;
+    while (place->next != &vhost->policies &&
+           policy_outranks(&policy_of_link(place->next)->report, &policy->report)) {
+        place = place->next;
+    }
+    warren__list_insert_after(place, &policy->item.link);
+    warren__item_publish(&policy->item);
+    pthread_mutex_unlock(&vhost->topology);
+}
+
+const warren_policy *warren__policy_for(struct vhost *vhost, enum policy_subject subject,
+                                        const char *name)
+{
+    warren_bytes text = warren_text(name);
+    LIST_EACH (link, &vhost->policies) {
+        struct broker_policy *policy = policy_of_link(link);
+        if (policy->subjects >> subject & 1 &&
+            warren__pattern_matches(policy->item.patterns[0], text)) {
+            return &policy->report;
+        }
+    }
+    return NULL;
+}
+
+void warren__policies_clear(struct vhost *vhost, bool erase)
+{
+    LIST_EACH (link, &vhost->policies) {
+        warren__item_withdraw(&policy_of_link(link)->item, erase);
+    }
+}
+
+/* ---- Changes ------------------------------------------------------------------------------- */
+
+static warren_status policy_define(struct vhost *vhost, const struct definition_key *key,
+                                   warren_table value, bool store, warren_error *error)
+{
+    warren_broker *broker = vhost->broker;
+    struct admin_item *item;
+    warren_status status = warren__item_create(broker, &policy_shape, key, value, &item, error);
+    struct broker_policy *policy = (struct broker_policy *)item;
+    if (status == WARREN_OK) {
+        status = policy_read(policy, error);
+    }
+    if (status == WARREN_OK && store) {
+        status = warren__store(broker, key, item->value, error);
+    }
+    if (status == WARREN_OK) {
+        policy_publish(vhost, policy);
+        policy_log_ignored_keys(&broker->host, &policy->report);
+    }
+    warren__item_release(item);
+    return status;
+}
+
+warren_status warren__policy_restore(warren_broker *broker, const struct definition_key *key,
+                                     warren_table value, warren_error *error)
+{
+    struct vhost *vhost;
+    warren_status status = warren__key_vhost(broker, key, &vhost, error);
+    if (status == WARREN_OK) {
+        status = policy_define(vhost, key, value, false, error);
+        warren__release(&vhost->counted);
+    }
+    return status;
+}
+
+static warren_status policy_remove(struct vhost *vhost, const struct definition_key *key,
+                                   warren_error *error)
+{
+    struct admin_item *item = warren__item_find(vhost->broker, key);
+    if (!item) {
+        return FAIL(error, WARREN_ERR_NOT_FOUND, "no policy '%.*s' in vhost '%s'",
+                    BYTES_FORMAT(key->parts[1]), vhost->name);
+    }
+    pthread_mutex_lock(&vhost->topology);
+    warren__item_withdraw(item, true);
+    pthread_mutex_unlock(&vhost->topology);
+    warren__item_release(item);
+    return WARREN_OK;
+}
+
+/* Sets the policy to `value`, or deletes it if that is NULL. */
+static warren_status policy_change(warren_channel *channel, struct definition_key key,
+                                   const warren_table *value)
+{
+    warren_broker *broker = warren__channel_broker(channel);
+    warren_error *error = warren__channel_sentence(channel);
+    struct vhost *vhost;
+    pthread_mutex_lock(&broker->admin);
+    warren_status status = warren__key_vhost(broker, &key, &vhost, error);
+    if (status == WARREN_OK) {
+        status = value ? policy_define(vhost, &key, *value, true, error)
+                       : policy_remove(vhost, &key, error);
+    }
+    pthread_mutex_unlock(&broker->admin);
+    if (!vhost) {
+        return status;
+    }
+    /* Under no lock, as trimming a queue runs the event callback. Also when there was nothing to
+     * delete, so that repeating a call that ran out of memory here completes it. */
+    if (status == WARREN_OK || status == WARREN_ERR_NOT_FOUND) {
+        warren_status applied = warren__vhost_apply_policies(vhost, error);
+        status = applied == WARREN_OK ? status : applied;
+    }
+    warren__release(&vhost->counted);
+    return warren__store_finish(channel, status);
+}
+
+warren_status warren_policy_set(warren_channel *channel, const warren_policy *policy)
+{
+    warren_policy given = policy ? *policy : (warren_policy){0};
+    warren_status status = warren__item_enter(channel, "policy", given.name);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    if (!given.pattern) {
+        return FAIL(warren__channel_sentence(channel), WARREN_ERR_INVALID,
+                    "policy '%s' has no pattern", given.name);
+    }
+    warren_table value =
+        WARREN_TABLE(warren_field_string("pattern", given.pattern),
+                     warren_field_string("apply-to", given.apply_to ? given.apply_to : "all"),
+                     warren_field_integer("priority", given.priority),
+                     warren_field_table("definition", given.definition));
+    return policy_change(channel, warren__key_in_vhost(DEFINITION_POLICY, given.vhost, given.name),
+                         &value);
+}
+
+warren_status warren_policy_delete(warren_channel *channel, const char *vhost, const char *name)
+{
+    warren_status status = warren__item_enter(channel, "policy", name);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    return policy_change(channel, warren__key_in_vhost(DEFINITION_POLICY, vhost, name), NULL);
+}
+
+struct policy_listing {
+    bool (*visit)(void *, const warren_policy *);
+    void *context;
+};
+
+static bool policy_visit(void *context, const struct admin_item *item)
+{
+    const struct policy_listing *listing = context;
+    return listing->visit(listing->context, &((const struct broker_policy *)item)->report);
+}
+
+warren_status warren_policy_list(warren_channel *channel, const warren_filter *filter,
+                                 bool (*visit)(void *, const warren_policy *), void *context)
+{
+    return warren__items_visit(channel, DEFINITION_POLICY, filter, visit ? policy_visit : NULL,
+                               &(struct policy_listing){visit, context});
+}

@@ -1,0 +1,45 @@
+/* Users and their permissions, as user.c, permission.c and access.c share them. */
+#ifndef WARREN_BROKER_USER_H
+#define WARREN_BROKER_USER_H
+
+#include "base/digest.h"
+#include "broker/admin_item.h"
+
+enum {
+    PASSWORD_SALT_SIZE = 4
+};
+
+struct password_hash {
+    uint8_t salt[PASSWORD_SALT_SIZE];
+    uint8_t digest[DIGEST_SIZE_MAX]; /* Filled up with zeros. */
+};
+
+struct broker_user {
+    struct admin_item item;
+
+    /* Constant. */
+    warren_user report;
+    unsigned tags;
+    bool has_password;
+    struct password_hash hash;
+
+    /* Guarded by the admin mutex. A permission is a bare item, with a pattern for each right. */
+    struct list permissions;
+};
+
+/* Returns it retained, or NULL. */
+struct broker_user *warren__user_find(warren_broker *broker, const char *name);
+
+/* NULL is ignored. */
+void warren__user_release(struct broker_user *user);
+
+/* Takes as long for a NULL user as for any other. */
+bool warren__user_has_password(const struct broker_user *user, warren_bytes password);
+
+/* Build, perhaps store, and publish. Hold admin. */
+warren_status warren__user_define(warren_broker *broker, const struct definition_key *key,
+                                  warren_table value, bool store, warren_error *error);
+warren_status warren__permission_define(warren_broker *broker, const struct definition_key *key,
+                                        warren_table value, bool store, warren_error *error);
+
+#endif
