@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
@@ -23,6 +24,8 @@ BUILD = ROOT / os.environ.get("BUILD", "build")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 PEERS = Path(os.environ.get("PEERS_DIR", CACHE / "warren-peers"))
 PATIENCE = 30.0  # Seconds to wait for something that should happen.
+
+sys.path.append(str(ROOT / "test" / "conformance"))  # For its frame-level `client` and `wire`.
 
 T = TypeVar("T")
 
@@ -268,6 +271,13 @@ class Case(ExitStack):
     def cramped_broker(self) -> Warrend:
         """A warrend that cannot page, and so blocks publishers once it holds 4 MiB."""
         return self.warrend("--ephemeral", "--memory-limit", 4 << 20)
+
+    def connect(self, broker: Broker, **options: Any) -> Any:
+        """A frame-level connection, as described in ../conformance/client.py."""
+        from client import Connection
+        connection = Connection(broker.port, time.monotonic() + 4 * PATIENCE)
+        self.callback(connection.drop)
+        return connection.handshake(**options)
 
     def rabbitmq(self) -> RabbitMQ:
         """Starts a RabbitMQ of the case's own, which takes several seconds."""
