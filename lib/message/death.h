@@ -4,12 +4,23 @@
 
 #include "message/properties.h"
 
+enum {
+    DEATH_RECORDS_RECENT = 32, /* This many of the newest records are always kept. */
+    DEATH_RECORDS_MAX = 64
+};
+
 struct death {
     warren_bytes queue;
     const char *reason; /* "rejected", "expired", "maxlen" or "delivery_limit". */
     warren_bytes exchange;
     warren_bytes routing_key;
     uint64_t time_s;
+
+    /*
+     * A client published this message, so any history came with it. That is kept and counted on,
+     * but closes no cycle.
+     */
+    bool from_client;
 };
 
 /*

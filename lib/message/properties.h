@@ -43,4 +43,21 @@ bool warren__properties_remove_header(const warren_host *host, struct buffer *bu
 bool warren__properties_set_reply_to(const warren_host *host, struct buffer *buffer,
                                      warren_bytes encoded, warren_bytes reply_to);
 
+/*
+ * For other edits of the headers: opening appends the properties that come before them, the caller
+ * appends fields, and closing appends the rest, without `expiration` if so asked.
+ */
+struct header_edit {
+    warren_table headers; /* As they were. */
+    warren_bytes expiration;
+    warren_bytes encoded;
+    size_t start;
+    size_t mark;
+};
+
+struct header_edit warren__header_edit_open(const warren_host *host, struct buffer *buffer,
+                                            warren_bytes encoded);
+bool warren__header_edit_close(const warren_host *host, struct buffer *buffer,
+                               const struct header_edit *edit, bool drop_expiration);
+
 #endif
