@@ -13,12 +13,11 @@
 
 struct router;
 
-/* One binding, as a router sees it. The caller owns it, and keeps it unchanged while it is added.
- */
+/* One binding, as a router sees it. The caller owns it, and leaves it be while it is added. */
 struct route {
     warren_bytes key;
     warren_table arguments; /* Checked, and in the encoded form. */
-    void *destination;
+    void *destination;      /* Not NULL. */
 
     /* The router's own, so that removing needs no search. */
     void *place;
@@ -40,7 +39,7 @@ struct matches {
     struct buffer scratch;
 };
 
-/* `arguments` are the exchange's, of which the router copies what it needs. */
+/* `host` must outlive the router. Of the exchange's `arguments`, it copies what it needs. */
 warren_status warren__router_create(const warren_host *host, warren_exchange_type type,
                                     warren_table arguments, struct router **out_router,
                                     warren_error *error);
