@@ -10,7 +10,7 @@ TESTS = $(foreach test,$(TEST_SOURCES:.c=) $(EXAMPLE_TESTS), \
 # This folder stays empty where cmocka is installed.
 CMOCKA = $(BUILD)/cmocka
 TEST_FLAGS = $(LIBRARY_FLAGS) -Itest -isystem $(CMOCKA)/include -DBUILD_DIRECTORY='"$(BUILD)"'
-TEST_LIBRARIES = -L$(CMOCKA)/lib -Wl,-rpath,'$$ORIGIN/../../cmocka/lib' -lcmocka
+TEST_LIBRARIES = -L$(CMOCKA)/lib -Wl,-rpath,'$(abspath $(CMOCKA))/lib' -lcmocka
 
 $(CMOCKA)/ready:
 	@.make/get-cmocka $(CMOCKA) $(CC) $(CPPFLAGS) $(LDFLAGS)
