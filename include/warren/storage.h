@@ -28,15 +28,16 @@ typedef struct warren_storage {
                           void *found_context);
 
     /* Makes an empty object with an unused name, which is durable once it has been synced.
-     * `size_hint` is how large it will probably grow, or 0. After a crash, a backend that
-     * preallocates or recycles may show any bytes beyond those that were synced. */
+     * `size_hint` is 0, or how large it will probably grow by many appends and syncs. Such an
+     * object may be preallocated or recycled, and so show any bytes beyond those appended. */
     warren_status (*create)(void *context, const char *name, uint64_t size_hint);
 
     /* Adds the parts, in order, to an object that was created since the storage was opened. */
     warren_status (*append)(void *context, const char *name, const warren_bytes *parts,
                             size_t count);
 
-    /* WARREN_OK means that the object and all appended to it survive a loss of power. */
+    /* WARREN_OK means that the object and all appended to it survive a loss of power. Recovery
+     * also syncs objects that a killed process may have left unsynced. */
     warren_status (*sync)(void *context, const char *name);
 
     /* Reads `size` bytes; `out_size` is less only at the object's end. */
@@ -46,6 +47,9 @@ typedef struct warren_storage {
     /* Removes an object and frees its space. A missing one is no error. It may come back after a
      * crash, until a later sync of any object has succeeded. */
     warren_status (*remove)(void *context, const char *name);
+
+    /* Optional. Nothing is being written for now: give back any space that was kept for reuse. */
+    void (*rest)(void *context);
 
     /* Optional. Called once, last; `context` may be freed here. */
     void (*close)(void *context);
@@ -75,6 +79,30 @@ typedef struct warren_file_storage_options {
  */
 WARREN_API warren_status warren_file_storage_open(const warren_file_storage_options *options,
                                                   warren_storage *out_storage);
+
+/** Objects in memory. They outlive a broker, so a test can restart one without a disk. */
+typedef struct warren_memory_store warren_memory_store;
+
+typedef struct warren_memory_store_options {
+    uint64_t capacity_bytes; /* It is full at this size. 0: no limit. */
+    warren_host host;
+} warren_memory_store_options;
+
+/** Makes an empty store. `options` may be NULL. Fails only with WARREN_ERR_NO_MEMORY. */
+WARREN_API warren_status warren_memory_store_create(const warren_memory_store_options *options,
+                                                    warren_memory_store **out_store);
+
+/** Frees a store, whose storage must have been closed. NULL is ignored. */
+WARREN_API void warren_memory_store_destroy(warren_memory_store *store);
+
+/**
+ * Opens storage on a store. Closing it leaves the contents in the store.
+ *
+ * Errors:
+ *   WARREN_ERR_LOCKED  It is open already.
+ */
+WARREN_API warren_status warren_memory_storage_open(warren_memory_store *store,
+                                                    warren_storage *out_storage);
 
 #ifdef __cplusplus
 }

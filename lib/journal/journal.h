@@ -114,8 +114,9 @@ bool warren__journal_define(struct journal *journal, warren_bytes key, warren_by
 bool warren__journal_undefine(struct journal *journal, warren_bytes key);
 
 /*
- * On success, takes over one reference to `message`. Puts of the same message that follow each
- * other in a commit write its bytes once.
+ * On success, takes over one reference to `message`, whose head and body are each under 4 GiB.
+ * It is released only once it is synced, transient or not. Puts of the same message that follow
+ * each other in a commit write its bytes once.
  */
 bool warren__journal_put(struct journal *journal, struct place place, struct standing standing,
                          void *message);

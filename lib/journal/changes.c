@@ -1,0 +1,323 @@
+/* Changes in memory: how they are committed, and how the writer takes them. */
+#include "base/bytes.h"
+#include "journal/state.h"
+
+enum {
+    /* The weight of a change beyond its bytes, which so limits their number too. */
+    CHANGE_WEIGHT = 256,
+
+    CHANGES_CONGESTED_WEIGHT = 4 << 20
+};
+
+void warren__journal_begin(struct journal *journal)
+{
+    struct journal_intake *intake = &journal->intake;
+    warren__lock(&intake->lock);
+    intake->commit_start = intake->incoming.changes.size;
+    intake->commit_has_put = false;
+}
+
+uint64_t warren__journal_commit(struct journal *journal, bool urgent)
+{
+    struct journal_intake *intake = &journal->intake;
+    struct change_list *list = &intake->incoming;
+    size_t end = LENGTH_OF(struct journal_change, list->changes);
+    size_t start = intake->commit_start / sizeof(struct journal_change);
+    for (size_t i = start; !intake->commit_has_put && i < end; i++) {
+        ARRAY_OF(struct journal_change, list->changes)[i].flags |= CHANGE_ALONE;
+    }
+    uint64_t ticket = list->ticket += end > start;
+    bool pressing = urgent && atomic_load_explicit(&intake->wanted, memory_order_relaxed) < ticket;
+    if (pressing) {
+        atomic_store_explicit(&intake->wanted, ticket, memory_order_relaxed);
+    }
+    if (UNLIKELY(list->weight >= CHANGES_CONGESTED_WEIGHT)) {
+        atomic_store_explicit(&journal->congested, ticket, memory_order_relaxed);
+    }
+    pressing |= list->weight >= CHANGES_PROMPT_WEIGHT;
+    bool wakes = (intake->rest == WRITER_LINGERS && pressing) ||
+                 (intake->rest == WRITER_SLEEPS && (pressing || end > start));
+    if (wakes) {
+        intake->rest = WRITER_BUSY;
+    }
+    warren__unlock(&intake->lock);
+    if (wakes) {
+        warren__writer_call(journal);
+    }
+    return ticket;
+}
+
+bool warren__journal_reserve(struct journal *journal, size_t changes, size_t bytes)
+{
+    struct change_list *list = &journal->intake.incoming;
+    return changes <= SIZE_MAX / sizeof(struct journal_change) &&
+           warren__array_reserve(journal->host, &list->changes,
+                                 changes * sizeof(struct journal_change)) &&
+           (bytes == 0 || warren__array_reserve(journal->host, &list->bytes, bytes));
+}
+
+static ALWAYS_INLINE bool change_add(struct journal *journal, struct journal_change change,
+                                     uint64_t bytes)
+{
+    struct change_list *list = &journal->intake.incoming;
+    if (UNLIKELY(!warren__array_push(journal->host, &list->changes, &change, sizeof change))) {
+        return false;
+    }
+    list->weight += CHANGE_WEIGHT + bytes;
+    return true;
+}
+
+static bool change_definition(struct journal *journal, enum journal_record_kind kind,
+                              warren_bytes key, warren_bytes value)
+{
+    struct buffer *bytes = &journal->intake.incoming.bytes;
+    struct journal_change change = {.kind = (uint8_t)kind,
+                                    .key_offset = bytes->size,
+                                    .key_size = key.size,
+                                    .value_size = value.size};
+    return warren__journal_reserve(journal, 1, key.size + value.size) &&
+           warren__array_push(journal->host, bytes, key.data, key.size) &&
+           warren__array_push(journal->host, bytes, value.data, value.size) &&
+           change_add(journal, change, key.size + value.size);
+}
+
+bool warren__journal_define(struct journal *journal, warren_bytes key, warren_bytes value)
+{
+    return change_definition(journal, RECORD_DEFINE, key, value);
+}
+
+bool warren__journal_undefine(struct journal *journal, warren_bytes key)
+{
+    return change_definition(journal, RECORD_UNDEFINE, key, (warren_bytes){NULL, 0});
+}
+
+bool warren__journal_put(struct journal *journal, struct place place, struct standing standing,
+                         void *message)
+{
+    struct payload payload = journal->payload(message);
+    struct journal_change change = {.kind = RECORD_PUT,
+                                    .queue = place.queue,
+                                    .sequence = place.sequence,
+                                    .lane = place.lane,
+                                    .deadline_wall_ms = standing.deadline_wall_ms,
+                                    .deliveries = standing.deliveries,
+                                    .flags =
+                                        (uint8_t)((standing.redelivered ? ITEM_REDELIVERED : 0) |
+                                                  (standing.transient ? ITEM_TRANSIENT : 0)),
+                                    .message = message};
+    journal->intake.commit_has_put = true;
+    return change_add(journal, change, (uint64_t)payload.head.size + payload.body.size);
+}
+
+static ALWAYS_INLINE bool change_edit(struct journal *journal, enum journal_record_kind kind,
+                                      struct place place, uint64_t last, uint32_t deliveries)
+{
+    return change_add(journal,
+                      (struct journal_change){.kind = (uint8_t)kind,
+                                              .queue = place.queue,
+                                              .sequence = place.sequence,
+                                              .last = last,
+                                              .lane = place.lane,
+                                              .deliveries = deliveries},
+                      0);
+}
+
+bool warren__journal_amend(struct journal *journal, struct place place, uint32_t deliveries)
+{
+    return change_edit(journal, RECORD_AMEND, place, place.sequence, deliveries);
+}
+
+bool warren__journal_remove(struct journal *journal, struct place place)
+{
+    return change_edit(journal, RECORD_REMOVE, place, place.sequence, 0);
+}
+
+bool warren__journal_remove_run(struct journal *journal, const struct run *run)
+{
+    struct place first = {.queue = run->queue, .sequence = run->first, .lane = run->lane};
+    return run->last < run->first || change_edit(journal, RECORD_REMOVE, first, run->last, 0);
+}
+
+bool warren__journal_drop_queue(struct journal *journal, uint64_t queue)
+{
+    return change_edit(journal, RECORD_DROP, (struct place){.queue = queue}, UINT64_MAX, 0);
+}
+
+/* ---- The writer's side --------------------------------------------------------------------- */
+
+static void changes_empty(struct change_list *list)
+{
+    list->changes.size = list->bytes.size = 0;
+    list->weight = 0;
+}
+
+/* Without memory they stay where they are, for next time. */
+static void changes_join(const warren_host *host, struct change_list *to, struct change_list *from)
+{
+    if (!warren__array_reserve(host, &to->changes, from->changes.size) ||
+        !warren__array_reserve(host, &to->bytes, from->bytes.size)) {
+        return;
+    }
+    for (size_t i = 0; i < LENGTH_OF(struct journal_change, from->changes); i++) {
+        struct journal_change *change = &ARRAY_OF(struct journal_change, from->changes)[i];
+        if (change->kind == RECORD_DEFINE || change->kind == RECORD_UNDEFINE) {
+            change->key_offset += to->bytes.size;
+        }
+    }
+    warren__array_push(host, &to->changes, from->changes.data, from->changes.size);
+    warren__array_push(host, &to->bytes, from->bytes.data, from->bytes.size);
+    to->weight += from->weight;
+    to->ticket = from->ticket;
+    changes_empty(from);
+}
+
+void warren__changes_take(struct journal *journal)
+{
+    struct journal_intake *intake = &journal->intake;
+    pthread_mutex_lock(&journal->store.lock);
+    warren__lock(&intake->lock);
+    if (journal->pending.changes.size == 0) {
+        struct change_list spare = journal->pending;
+        journal->pending = intake->incoming;
+        intake->incoming = spare;
+        intake->incoming.ticket = journal->pending.ticket;
+    } else if (!journal->log.unapplied) {
+        changes_join(journal->host, &journal->pending, &intake->incoming);
+    }
+    journal->wanted = intake->wanted;
+    if (atomic_load_explicit(&journal->congested, memory_order_relaxed) != 0) {
+        atomic_store_explicit(&journal->congested, 0, memory_order_relaxed);
+    }
+    warren__unlock(&intake->lock);
+    pthread_mutex_unlock(&journal->store.lock);
+}
+
+static void changes_release(struct journal *journal, const struct buffer *changes)
+{
+    const struct journal_change *all = ARRAY_OF(struct journal_change, *changes);
+    for (size_t i = 0; i < LENGTH_OF(struct journal_change, *changes); i++) {
+        if (all[i].message) {
+            journal->release(all[i].message);
+        }
+    }
+}
+
+void warren__changes_finish(struct journal *journal)
+{
+    struct buffer finished = journal->pending.changes;
+    pthread_mutex_lock(&journal->store.lock);
+    changes_empty(&journal->pending);
+    pthread_mutex_unlock(&journal->store.lock);
+    changes_release(journal, &finished);
+}
+
+void warren__changes_free(struct journal *journal, struct change_list *list)
+{
+    changes_release(journal, &list->changes);
+    warren__buffer_free(journal->host, &list->changes);
+    warren__buffer_free(journal->host, &list->bytes);
+}
+
+/* ---- Salvage ------------------------------------------------------------------------------- */
+
+struct pending_put {
+    uint64_t queue;
+    struct journal_change *change;
+};
+
+static bool pending_put_precedes(const void *left, const void *right)
+{
+    const struct journal_change *a = ((const struct pending_put *)left)->change;
+    const struct journal_change *b = ((const struct pending_put *)right)->change;
+    if (a->queue != b->queue) {
+        return a->queue < b->queue;
+    }
+    return a->lane != b->lane ? a->lane < b->lane : a->sequence < b->sequence;
+}
+
+static bool changes_list_puts(struct journal *journal, struct buffer *puts)
+{
+    for (size_t i = 0; i < LENGTH_OF(struct journal_change, journal->pending.changes); i++) {
+        struct journal_change *change =
+            &ARRAY_OF(struct journal_change, journal->pending.changes)[i];
+        if (change->kind == RECORD_PUT) {
+            struct pending_put put = {change->queue, change};
+            warren__buffer_append(journal->host, puts, &put, sizeof put);
+        }
+    }
+    return !puts->failed && warren__array_sort(journal->host, puts, sizeof(struct pending_put),
+                                               pending_put_precedes);
+}
+
+/* Cancels the puts that came before `removal`, and that it removes. */
+static void changes_cancel_puts(const struct buffer *puts, struct journal_change *removal)
+{
+    const struct pending_put *all = ARRAY_OF(struct pending_put, *puts);
+    size_t count = LENGTH_OF(struct pending_put, *puts);
+    struct pending_put sought = {removal->queue, removal};
+    size_t at = warren__array_search(all, count, sizeof *all, removal->queue);
+    for (size_t end = count; at < end;) {
+        size_t middle = at + (end - at) / 2;
+        bool below = pending_put_precedes(&all[middle], &sought);
+        at = below ? middle + 1 : at;
+        end = below ? end : middle;
+    }
+    for (; at < count && all[at].queue == removal->queue; at++) {
+        struct journal_change *put = all[at].change;
+        if (removal->kind != RECORD_DROP &&
+            (put->lane != removal->lane || put->sequence > removal->last)) {
+            return;
+        }
+        if (put < removal) {
+            put->kind = 0;
+        }
+    }
+}
+
+/* Drops the changes that no longer matter, and hands over their messages. */
+static void changes_squeeze(struct journal *journal, struct buffer *cancelled)
+{
+    struct journal_change *all = ARRAY_OF(struct journal_change, journal->pending.changes);
+    size_t kept = 0;
+    for (size_t i = 0; i < LENGTH_OF(struct journal_change, journal->pending.changes); i++) {
+        if (all[i].kind != 0 || (all[i].message && !warren__array_push(journal->host, cancelled,
+                                                                       &all[i], sizeof *all))) {
+            all[kept++] = all[i];
+        }
+    }
+    journal->pending.changes.size = kept * sizeof *all;
+}
+
+/*
+ * A removal may overtake the changes before it if its commit has no put: were it half of a move,
+ * a crash could lose the message. The snapshot that is due takes the place of its record.
+ */
+void warren__changes_salvage(struct journal *journal)
+{
+    struct buffer puts = {0};
+    struct buffer cancelled = {0};
+    bool going = changes_list_puts(journal, &puts);
+    pthread_mutex_lock(&journal->store.lock);
+    for (size_t i = 0; going && i < LENGTH_OF(struct journal_change, journal->pending.changes);
+         i++) {
+        struct journal_change *change =
+            &ARRAY_OF(struct journal_change, journal->pending.changes)[i];
+        if ((change->flags & CHANGE_ALONE) &&
+            (change->kind == RECORD_REMOVE || change->kind == RECORD_DROP)) {
+            struct journal_record record = {.kind = change->kind,
+                                            .queue = change->queue,
+                                            .lane = change->lane,
+                                            .edit = warren__change_edit(change)};
+            going = warren__index_apply(&journal->index, &record);
+            if (going) {
+                changes_cancel_puts(&puts, change);
+                change->kind = 0;
+            }
+        }
+    }
+    changes_squeeze(journal, &cancelled);
+    pthread_mutex_unlock(&journal->store.lock);
+    changes_release(journal, &cancelled);
+    warren__buffer_free(journal->host, &cancelled);
+    warren__buffer_free(journal->host, &puts);
+}

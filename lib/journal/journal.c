@@ -1,0 +1,166 @@
+/* Opening and closing. state.h says how the parts fit together. */
+#include "journal/state.h"
+
+enum {
+    JOURNAL_OBJECT_BYTES = 8 << 20,
+    JOURNAL_LEAST_OBJECT_BYTES = 4096,
+    JOURNAL_MOST_OBJECT_BYTES = 1 << 30,
+    JOURNAL_RUN_BYTES = 1 << 20
+};
+
+static void journal_close_storage(const warren_storage *storage)
+{
+    if (storage->close) {
+        storage->close(storage->context);
+    }
+}
+
+static void journal_free(struct journal *journal)
+{
+    warren__changes_free(journal, &journal->pending);
+    warren__changes_free(journal, &journal->intake.incoming);
+    warren__buffer_free(journal->host, &journal->log.records);
+    warren__buffer_free(journal->host, &journal->log.parts);
+    warren__index_free(&journal->index);
+    journal_close_storage(&journal->store.storage);
+    warren__objects_free(&journal->store);
+    pthread_cond_destroy(&journal->writer_wakes);
+    pthread_cond_destroy(&journal->loader_wakes);
+    pthread_cond_destroy(&journal->outcome_known);
+    pthread_mutex_destroy(&journal->signal_lock);
+    pthread_mutex_destroy(&journal->waiter_lock);
+    warren__free(journal->host, journal);
+}
+
+static void journal_init(struct journal *journal, const struct journal_options *options,
+                         uint64_t salt)
+{
+    uint64_t hint = options->storage.object_size_hint;
+    journal->host = options->host;
+    journal->payload = options->payload;
+    journal->release = options->release;
+    journal->object_bytes =
+        hint ? MIN_OF(MAX_OF(hint, JOURNAL_LEAST_OBJECT_BYTES), JOURNAL_MOST_OBJECT_BYTES)
+             : JOURNAL_OBJECT_BYTES;
+    journal->signal_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    journal->waiter_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    journal->writer_wakes = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    journal->loader_wakes = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    journal->outcome_known = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    warren__list_init(&journal->loads);
+    warren__list_init(&journal->waiters);
+    warren__objects_init(&journal->store, options->host, &options->storage, salt);
+    journal->index.store = &journal->store;
+    journal->index.run_bytes = options->run_bytes ? options->run_bytes : JOURNAL_RUN_BYTES;
+    journal->index.counters = (struct journal_counters){.next_sequence = 1, .next_queue = 1};
+}
+
+static void journal_stop_loader(struct journal *journal)
+{
+    pthread_mutex_lock(&journal->signal_lock);
+    journal->loader_stops = true;
+    pthread_mutex_unlock(&journal->signal_lock);
+    pthread_cond_signal(&journal->loader_wakes);
+    pthread_join(journal->loader, NULL);
+}
+
+static bool journal_start(struct journal *journal)
+{
+    if (!warren__condition_init(&journal->writer_wakes) ||
+        !warren__condition_init(&journal->loader_wakes) ||
+        !warren__thread_start(&journal->loader, warren__loader_run, journal)) {
+        return false;
+    }
+    if (!warren__thread_start(&journal->writer, warren__writer_run, journal)) {
+        journal_stop_loader(journal);
+        return false;
+    }
+    return true;
+}
+
+static warren_status journal_restore(struct journal *journal, const struct journal_options *options)
+{
+    warren_status status = warren__journal_recover(journal, options->error);
+    if (status == WARREN_ERR_NO_MEMORY) {
+        return FAIL_NO_MEMORY(options->error);
+    }
+    if (status != WARREN_OK && status != WARREN_ERR_CORRUPT) {
+        return FAIL(options->error, WARREN_ERR_STORAGE, "the storage cannot be recovered: %s",
+                    status == WARREN_ERR_FULL ? "it is full" : "a read or a sync failed");
+    }
+    journal->recovered = journal->index.counters;
+    return status == WARREN_OK ? warren__journal_hand_over(journal, options) : status;
+}
+
+warren_status warren__journal_open(const struct journal_options *options,
+                                   struct journal **out_journal)
+{
+    const warren_storage *storage = &options->storage;
+    struct journal *journal = NULL;
+    uint64_t salt;
+    warren_status status = WARREN_OK;
+    *out_journal = NULL;
+    if (!storage->list || !storage->create || !storage->append || !storage->sync ||
+        !storage->read || !storage->remove) {
+        status = FAIL(options->error, WARREN_ERR_INVALID, "the storage lacks a required hook");
+    } else if (!warren__random(&salt, sizeof salt)) {
+        status = FAIL(options->error, WARREN_ERR_SYSTEM, "the system gives no random bytes");
+    } else if (!(journal = warren__allocate_zeroed(options->host, sizeof *journal))) {
+        status = FAIL_NO_MEMORY(options->error);
+    }
+    if (status != WARREN_OK) {
+        journal_close_storage(storage);
+        return status;
+    }
+    journal_init(journal, options, salt);
+    status = journal_restore(journal, options);
+    if (status == WARREN_OK && !journal_start(journal)) {
+        status = FAIL(options->error, WARREN_ERR_SYSTEM, "cannot start the storage threads");
+    }
+    if (status != WARREN_OK) {
+        journal_free(journal);
+        return status;
+    }
+    *out_journal = journal;
+    return WARREN_OK;
+}
+
+static void journal_mark_clean(struct journal *journal)
+{
+    struct stored_object *mark;
+    if (warren__object_create(&journal->store, STORED_CLEAN, 0, &mark) == WARREN_OK) {
+        (void)warren__object_sync(&journal->store, mark);
+    }
+}
+
+void warren__journal_close(struct journal *journal, bool clean)
+{
+    journal_stop_loader(journal);
+    pthread_mutex_lock(&journal->signal_lock);
+    journal->writer_stops = true;
+    pthread_mutex_unlock(&journal->signal_lock);
+    pthread_cond_signal(&journal->writer_wakes);
+    pthread_join(journal->writer, NULL);
+
+    /* The writer's last releases may have started these. */
+    LIST_EACH (link, &journal->loads) {
+        struct journal_load *load = CONTAINER_OF(link, struct journal_load, link);
+        warren__list_remove(link);
+        load->on_done(load, WARREN_ERR_CLOSED);
+    }
+    warren__waiters_announce(journal, 0, UINT64_MAX);
+    if (clean && !journal->broken) {
+        journal_mark_clean(journal);
+    }
+    journal_free(journal);
+}
+
+uint64_t warren__journal_next_sequence(const struct journal *journal)
+{
+    return journal->recovered.next_sequence;
+}
+
+uint64_t warren__journal_next_queue(const struct journal *journal)
+{
+    return journal->recovered.next_queue;
+}

@@ -1,0 +1,271 @@
+/* Turns pending changes into batches in the log, and the index into snapshots. */
+#include "journal/snapshot.h"
+#include "journal/state.h"
+
+enum {
+    LOG_PREFETCH_DISTANCE = 4
+};
+
+struct log_encoding {
+    struct journal_batch batch;
+    bool has_puts;
+    const void *message; /* Of the last put, whose payload is `item`'s. */
+    struct journal_item item;
+};
+
+/* The segment is never written or synced again, and recovery must not have to trust its end. */
+static warren_status log_fail(struct journal *journal, warren_status status)
+{
+    struct journal_log *log = &journal->log;
+    if (log->segment && !log->segment->synced) {
+        warren__object_abandon(&journal->store, log->segment);
+    }
+    log->segment = NULL;
+    log->snapshot_due = true;
+    return status;
+}
+
+static warren_status log_sync(struct journal *journal)
+{
+    struct journal_log *log = &journal->log;
+    if (log->segment && log->synced_serial < log->serial) {
+        warren_status status = warren__object_sync(&journal->store, log->segment);
+        if (status != WARREN_OK) {
+            return log_fail(journal, status);
+        }
+        log->synced_serial = log->serial;
+    }
+    return WARREN_OK;
+}
+
+warren_status warren__log_roll(struct journal *journal)
+{
+    warren_status status = log_sync(journal);
+    journal->log.segment = NULL;
+    journal->upkeep_due = true;
+    return status;
+}
+
+static void log_add_part(struct journal *journal, warren_bytes part)
+{
+    struct buffer *parts = &journal->log.parts;
+    if (part.size == 0 || parts->failed) {
+        return;
+    }
+    warren_bytes *latest = &ARRAY_OF(warren_bytes, *parts)[LENGTH_OF(warren_bytes, *parts) - 1];
+    if (latest->data && (const uint8_t *)latest->data + latest->size == part.data) {
+        latest->size += part.size;
+    } else if ((latest = warren__buffer_extend(journal->host, parts, sizeof part))) {
+        *latest = part;
+    }
+}
+
+static struct journal_item log_encode_put(struct journal *journal, struct log_encoding *encoding,
+                                          const struct journal_change *change)
+{
+    struct payload payload = journal->payload(change->message);
+    struct journal_item item = warren__change_item(change, payload);
+    if (change->message == encoding->message) {
+        item.offset = encoding->item.offset;
+        item.checksum = encoding->item.checksum;
+        return item;
+    }
+    const struct checksummer *checksummer = &journal->store.checksummer;
+    item.offset = journal->log.segment->size + BATCH_HEADER_SIZE + encoding->batch.payload_size;
+    item.checksum =
+        warren__checksum(checksummer, warren__checksum(checksummer, 0, payload.head), payload.body);
+    log_add_part(journal, payload.head);
+    log_add_part(journal, payload.body);
+    encoding->batch.payload_size += warren__item_size(&item);
+    encoding->has_puts = true;
+    encoding->message = change->message;
+    encoding->item = item;
+    return item;
+}
+
+static void log_encode(struct journal *journal, struct log_encoding *encoding)
+{
+    const struct change_list *list = &journal->pending;
+    const struct journal_change *changes = ARRAY_OF(struct journal_change, list->changes);
+    size_t count = LENGTH_OF(struct journal_change, list->changes);
+    struct journal_record record = {.object_id = journal->log.segment->id};
+    for (size_t i = 0; i < count; i++) {
+        const struct journal_change *change = &changes[i];
+        PREFETCH(changes[MIN_OF(i + LOG_PREFETCH_DISTANCE, count - 1)].message);
+        if (change->kind == 0) {
+            continue;
+        }
+        record.kind = change->kind;
+        if (record.kind == RECORD_DEFINE || record.kind == RECORD_UNDEFINE) {
+            const uint8_t *key = list->bytes.data + change->key_offset;
+            record.key = (warren_bytes){key, change->key_size};
+            record.value = (warren_bytes){key + change->key_size, change->value_size};
+            encoding->batch.echoed = true;
+        } else {
+            record.queue = change->queue;
+            record.lane = change->lane;
+            if (record.kind == RECORD_PUT) {
+                record.item = log_encode_put(journal, encoding, change);
+            } else {
+                record.edit = warren__change_edit(change);
+            }
+        }
+        warren__record_write(journal->host, &journal->log.records, &record);
+    }
+}
+
+/* Appends the pending changes as one batch, even if there are none. */
+static warren_status log_append(struct journal *journal, bool *out_has_puts)
+{
+    struct journal_log *log = &journal->log;
+    struct log_encoding encoding = {
+        .batch = {.serial = log->serial + 1, .synced = log->synced_serial}};
+    warren__buffer_clear(&log->records);
+    warren__buffer_clear(&log->parts);
+    warren__buffer_append(journal->host, &log->parts, &(warren_bytes){NULL, 0},
+                          sizeof(warren_bytes));
+    log_encode(journal, &encoding);
+    if (log->records.failed ||
+        !warren__buffer_reserve(journal->host, &log->parts,
+                                BATCH_TRAILING_PARTS * sizeof(warren_bytes))) {
+        return WARREN_ERR_NO_MEMORY;
+    }
+    encoding.batch.records = warren__buffer_bytes(&log->records);
+
+    struct batch_frame frame;
+    warren_bytes *parts = ARRAY_OF(warren_bytes, log->parts);
+    size_t count = LENGTH_OF(warren_bytes, log->parts);
+    parts[0] = (warren_bytes){frame.header, sizeof frame.header};
+    count += warren__batch_frame(&journal->store.checksummer, log->segment, &encoding.batch, &frame,
+                                 parts + count);
+    uint64_t before = log->segment->size;
+    warren_status status = warren__object_append(&journal->store, log->segment, parts, count);
+    if (status != WARREN_OK) {
+        return log_fail(journal, status);
+    }
+    log->serial++;
+    log->sealed = log->records.size == 0;
+    log->bytes += log->segment->size - before;
+    log->changes += LENGTH_OF(struct journal_change, journal->pending.changes);
+    *out_has_puts = encoding.has_puts;
+    return WARREN_OK;
+}
+
+/* The index learns of a batch just as it would in recovery: from its records. */
+static warren_status log_apply(struct journal *journal)
+{
+    struct journal_log *log = &journal->log;
+    struct record_reader reader = {log->records.data + log->applied_size,
+                                   log->records.size - log->applied_size, false};
+    struct journal_record record;
+    pthread_mutex_lock(&journal->store.lock);
+    while (warren__record_read(&reader, &record) && warren__index_apply(&journal->index, &record)) {
+        log->applied_size = log->records.size - reader.left;
+    }
+    log->unapplied = log->applied_size < log->records.size;
+    pthread_mutex_unlock(&journal->store.lock);
+    return log->unapplied ? WARREN_ERR_NO_MEMORY : WARREN_OK;
+}
+
+/* A put is synced before the index has it, since a failed sync may lose the only other copy. */
+static warren_status log_store(struct journal *journal)
+{
+    struct journal_log *log = &journal->log;
+    if (!log->segment) {
+        warren_status status = warren__object_create(&journal->store, STORED_LOG,
+                                                     journal->object_bytes, &log->segment);
+        if (status != WARREN_OK) {
+            return log_fail(journal, status);
+        }
+        journal->upkeep_due = true;
+    }
+    bool has_puts = false;
+    warren_status status = log_append(journal, &has_puts);
+    if (status == WARREN_OK && (has_puts || journal->wanted > journal->synced)) {
+        status = log_sync(journal);
+    }
+    log->applied_size = 0;
+    return status;
+}
+
+warren_status warren__log_flush(struct journal *journal)
+{
+    struct journal_log *log = &journal->log;
+    warren_status status = WARREN_OK;
+    if (log->unapplied) {
+        status = log_apply(journal);
+    } else {
+        status = log->snapshot_due ? warren__log_checkpoint(journal) : WARREN_OK;
+        if (status == WARREN_OK && journal->pending.changes.size > 0) {
+            status = log_store(journal);
+            status = status == WARREN_OK && log->records.size > 0 ? log_apply(journal) : status;
+        } else if (status == WARREN_OK && journal->wanted > journal->synced) {
+            status = log_sync(journal);
+        }
+    }
+    if (status != WARREN_OK) {
+        return status;
+    }
+    journal->written = journal->pending.ticket;
+    if (log->synced_serial == log->serial) {
+        warren__waiters_announce(journal, journal->written, 0);
+    }
+    warren__changes_finish(journal);
+    return log->segment && log->segment->size >= journal->object_bytes ? warren__log_roll(journal)
+                                                                       : WARREN_OK;
+}
+
+warren_status warren__log_seal(struct journal *journal)
+{
+    struct journal_log *log = &journal->log;
+    if (!log->segment || log->sealed) {
+        return WARREN_OK;
+    }
+    warren_status status = log_sync(journal);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    warren__waiters_announce(journal, journal->written, 0);
+    bool has_puts;
+    status = log_append(journal, &has_puts);
+    return status == WARREN_OK ? log_sync(journal) : status;
+}
+
+static void log_retire_objects(struct journal *journal)
+{
+    LIST_EACH (link, &journal->store.objects) {
+        struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
+        object->moved_from = false;
+        object->retired |= object->live_bytes == 0 && object->kind != STORED_RESERVE &&
+                           object->id != journal->log.snapshot_id;
+    }
+}
+
+warren_status warren__log_checkpoint(struct journal *journal)
+{
+    struct journal_log *log = &journal->log;
+    struct journal_snapshot snapshot = {0};
+    struct stored_object *object = NULL;
+    (void)warren__index_sweep(&journal->index);
+    warren_status status = WARREN_ERR_NO_MEMORY;
+    if (warren__snapshot_take(&journal->index, &snapshot)) {
+        status = warren__object_create(&journal->store, STORED_SNAPSHOT, 0, &object);
+    }
+    if (status == WARREN_OK) {
+        status = warren__snapshot_write(&journal->store, object, &snapshot);
+    }
+    warren__snapshot_free(journal->host, &snapshot);
+    if (status != WARREN_OK) {
+        /* It may be found after a crash even so, and then the log before it is not read. */
+        warren__object_abandon(&journal->store, object);
+        return log_fail(journal, status);
+    }
+    log->segment = NULL;
+    log->serial = log->synced_serial = log->bytes = log->changes = 0;
+    log->snapshot_id = object->id;
+    log->snapshot_estimate = warren__snapshot_estimate(&journal->index);
+    log->snapshot_due = false;
+    log_retire_objects(journal);
+    journal->upkeep_due = true;
+    return WARREN_OK;
+}

@@ -1,0 +1,228 @@
+/*
+ * What the journal's files share.
+ *
+ * A change is first `incoming`, then `pending` while the writer stores it, and then in the index.
+ * So the index holds only what storage has, and a snapshot of it is always safe to take; and
+ * whoever wants the present lays the two lists over it.
+ *
+ * Lock order: the store's lock, then `intake.lock`. `signal_lock` and `waiter_lock` are leaves.
+ */
+#ifndef WARREN_JOURNAL_STATE_H
+#define WARREN_JOURNAL_STATE_H
+
+#include "base/lock.h"
+#include "journal/extent.h"
+
+enum {
+    CHANGE_ALONE = 0x80, /* Among the flags: its commit has no put. */
+
+    /* Changes that are not urgent wait for company, until they weigh this. */
+    CHANGES_PROMPT_WEIGHT = 1 << 20
+};
+
+struct journal_change {
+    union {
+        struct {
+            uint64_t queue;
+            uint64_t sequence;
+            union {
+                uint64_t last;             /* Of a removal or an amendment. */
+                uint64_t deadline_wall_ms; /* Of a put. */
+            };
+        };
+        struct {
+            size_t key_offset; /* In the list's bytes, where the value follows. */
+            size_t key_size;
+            size_t value_size;
+        };
+    };
+    void *message;
+    uint32_t deliveries;
+    uint16_t lane;
+    uint8_t kind;  /* A journal_record_kind; or 0, once it no longer matters. */
+    uint8_t flags; /* Those of an item. */
+};
+
+struct change_list {
+    struct buffer changes; /* struct journal_change */
+    struct buffer bytes;
+    uint64_t weight; /* About how many bytes it will take in the log. */
+    uint64_t ticket; /* Of its last commit. */
+};
+
+/* What it takes to wake the writer. */
+enum writer_rest {
+    WRITER_BUSY,    /* Nothing: it will look again. */
+    WRITER_LINGERS, /* Something urgent. */
+    WRITER_SLEEPS   /* Anything. */
+};
+
+struct journal_intake {
+    /* Guarded by lock, which begin takes. */
+    struct lock lock;
+    enum writer_rest rest;
+    struct change_list incoming;
+    size_t commit_start; /* Where in `incoming.changes` this commit's are. */
+    bool commit_has_put;
+    _Atomic uint64_t wanted; /* The last ticket that should be synced; may be read without. */
+};
+
+/* The writer's own, and recovery's before it starts. */
+struct journal_log {
+    struct stored_object *segment; /* Being appended to, or NULL. */
+    uint64_t serial;
+    uint64_t synced_serial;
+    bool sealed; /* The last batch is empty, and so vouches for those before it. */
+
+    /* Recovery would replay this much. */
+    uint64_t bytes;
+    uint64_t changes;
+
+    uint64_t snapshot_id;
+    uint64_t snapshot_estimate;
+    bool snapshot_due; /* The log has a doubtful end, and nothing may follow it. */
+
+    /* The batch in hand. */
+    struct buffer records;
+    struct buffer parts;
+    size_t applied_size; /* Of its records, which is short if memory ran out. */
+    bool unapplied;
+};
+
+struct journal {
+    /* Constant once open. */
+    const warren_host *host;
+    struct payload (*payload)(const void *message);
+    void (*release)(void *message);
+    uint64_t object_bytes;
+    struct journal_counters recovered;
+    pthread_t writer;
+    pthread_t loader;
+
+    /* Atomic, and set by the writer; but commits raise `congested`. */
+    _Atomic uint64_t synced;
+    _Atomic uint64_t failed;
+    _Atomic uint64_t congested;
+    _Atomic warren_status health;
+
+    char before_intake[CACHE_LINE];
+    struct journal_intake intake;
+    char after_intake[CACHE_LINE];
+
+    /* Guarded by signal_lock, though the writer may watch `writer_called` without. */
+    pthread_mutex_t signal_lock;
+    pthread_cond_t writer_wakes;
+    pthread_cond_t loader_wakes;
+    atomic_bool writer_called;
+    bool writer_stops;
+    bool loader_stops;
+    struct list loads;
+
+    /* Guarded by waiter_lock. */
+    pthread_mutex_t waiter_lock;
+    pthread_cond_t outcome_known;
+    struct list waiters;
+
+    /* Guarded by the store's lock. */
+    struct journal_index index;
+    struct change_list pending;
+    atomic_bool unpinned; /* An object that upkeep passed over can go now. */
+
+    /* The writer's. */
+    struct journal_log log;
+    uint64_t written; /* The last ticket that is in the index. */
+    uint64_t wanted;
+    bool broken; /* The log failed, and waits to be mended. */
+    bool upkeep_due;
+    bool evicting;
+
+    struct object_store store;
+};
+
+static inline struct journal_edit warren__change_edit(const struct journal_change *change)
+{
+    return (struct journal_edit){.first = change->sequence,
+                                 .last = change->last,
+                                 .deliveries = change->deliveries,
+                                 .amends = change->kind == RECORD_AMEND};
+}
+
+/* An item that is nowhere yet. */
+static inline struct journal_item warren__change_item(const struct journal_change *change,
+                                                      struct payload payload)
+{
+    return (struct journal_item){
+        .sequence = change->sequence,
+        .deadline_wall_ms = change->deadline_wall_ms,
+        .head_size = (uint32_t)payload.head.size,
+        .body_size = (uint32_t)payload.body.size,
+        .marks = warren__item_marks(change->deliveries,
+                                    change->flags & (ITEM_REDELIVERED | ITEM_TRANSIENT))};
+}
+
+/* changes.c */
+
+/* Moves incoming changes to the pending ones, and notes what is wanted. */
+void warren__changes_take(struct journal *journal);
+
+/* Releases the messages of the pending changes, and empties that list. */
+void warren__changes_finish(struct journal *journal);
+
+/* Puts pending removals straight into the index, for when the log cannot take them. */
+void warren__changes_salvage(struct journal *journal);
+
+void warren__changes_free(struct journal *journal, struct change_list *list);
+
+/* waiting.c */
+
+/* Tells waiters that tickets up to these have been synced, or have failed. */
+void warren__waiters_announce(struct journal *journal, uint64_t synced, uint64_t failed);
+
+/* log.c: for the writer. After a failure, a snapshot is due. */
+
+/* Stores the pending changes, syncs if that is needed or wanted, and updates the index. */
+warren_status warren__log_flush(struct journal *journal);
+
+/* Syncs, and then records that it did, so that recovery can tell damage from a torn tail. */
+warren_status warren__log_seal(struct journal *journal);
+
+/* Syncs the segment, and has the next batch start another. */
+warren_status warren__log_roll(struct journal *journal);
+
+/* Writes a snapshot, which makes the logs so far mere holders of payloads. */
+warren_status warren__log_checkpoint(struct journal *journal);
+
+/* upkeep.c: for the writer. */
+
+enum upkeep_mood {
+    UPKEEP_BUSY,  /* Put up with some waste, which often goes by itself. */
+    UPKEEP_QUIET, /* Leave little. */
+    UPKEEP_TIGHT  /* Storage is short: free all that can be, and use none for anything else. */
+};
+
+/* Does one bounded piece of work, if there is any. */
+warren_status warren__upkeep_step(struct journal *journal, enum upkeep_mood mood, bool *out_worked);
+
+/* Removes up to `most` objects that nothing needs. `early` goes without a snapshot's word. */
+size_t warren__upkeep_remove(struct journal *journal, size_t most, bool early);
+
+/* Brings the reserve up to size, or when quiet down to it. Spending removes it. */
+warren_status warren__reserve_adjust(struct journal *journal, enum upkeep_mood mood);
+void warren__reserve_spend(struct journal *journal);
+
+/* writer.c */
+void *warren__writer_run(void *context);
+void warren__writer_call(struct journal *journal);
+
+/* Lets go of an object that was being read, under the store's lock. */
+void warren__writer_unpin(struct journal *journal, struct stored_object *object);
+
+/* load.c */
+void *warren__loader_run(void *context);
+
+/* recover.c and handover.c */
+warren_status warren__journal_recover(struct journal *journal, warren_error *error);
+warren_status warren__journal_hand_over(struct journal *journal,
+                                        const struct journal_options *options);
+
+#endif

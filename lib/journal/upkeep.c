@@ -1,0 +1,315 @@
+/*
+ * When to sweep, evict, evacuate, checkpoint and remove; and the reserve.
+ *
+ * Every threshold grows with the cost of the work that it sets off, so upkeep takes a bounded
+ * share of the writing.
+ */
+#include "base/bytes.h"
+#include "journal/snapshot.h"
+#include "journal/state.h"
+
+enum {
+    UPKEEP_REMOVALS = 8,       /* In one step. */
+    UPKEEP_SMALL_PACKS = 8,    /* Put up with this many. */
+    UPKEEP_TRACK_ENTRIES = 64, /* Eviction waits for this many a track, to make worthy extents. */
+
+    /* Counts follow the size of an object, and come to 32 Ki and 64 Ki for the usual 8 MiB. */
+    UPKEEP_BYTES_PER_ENTRY = 256,
+    UPKEEP_BYTES_PER_CHANGE = 128
+};
+
+struct upkeep_survey {
+    uint64_t dead_bytes;   /* A snapshot would free these. */
+    uint64_t sparse_bytes; /* Evacuating would. */
+    size_t small_packs;
+    struct stored_object *sparsest;
+};
+
+static size_t upkeep_pack_bytes(const struct journal *journal)
+{
+    return (size_t)(journal->object_bytes / 4);
+}
+
+static bool upkeep_holds_messages(const struct stored_object *object)
+{
+    return object->kind == STORED_LOG || object->kind == STORED_PACK;
+}
+
+/*
+ * Removing early keeps acknowledged messages from coming back, which is all that recovery would
+ * have done with them. It is safe unless the snapshot or the replay still needs the object.
+ */
+static bool upkeep_may_remove(const struct journal *journal, const struct stored_object *object,
+                              bool early)
+{
+    if (object->live_bytes > 0 || object->damaged) {
+        return false;
+    }
+    return object->retired ||
+           (early && !object->moved_from &&
+            (object->kind == STORED_PACK ||
+             (object->kind == STORED_LOG && object->id < journal->log.snapshot_id)));
+}
+
+size_t warren__upkeep_remove(struct journal *journal, size_t most, bool early)
+{
+    struct object_store *store = &journal->store;
+    size_t removed = 0;
+    LIST_EACH (link, &store->objects) {
+        struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
+        if (removed == most) {
+            break;
+        }
+        if (upkeep_may_remove(journal, object, early)) {
+            /* Nothing pins an object anew once it is empty. */
+            pthread_mutex_lock(&store->lock);
+            bool pinned = object->pins > 0;
+            pthread_mutex_unlock(&store->lock);
+            removed += !pinned && warren__object_remove(store, object) == WARREN_OK;
+        }
+    }
+    return removed;
+}
+
+static bool upkeep_may_evacuate(const struct journal *journal, const struct stored_object *object)
+{
+    return upkeep_holds_messages(object) && object != journal->log.segment &&
+           object->live_bytes > 0 && !object->damaged && !object->unreadable;
+}
+
+static bool upkeep_is_small_pack(const struct journal *journal, const struct stored_object *object)
+{
+    return object->kind == STORED_PACK && object->size < upkeep_pack_bytes(journal) / 32;
+}
+
+static struct upkeep_survey upkeep_take_survey(const struct journal *journal)
+{
+    struct upkeep_survey survey = {0};
+    LIST_EACH (link, &journal->store.objects) {
+        struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
+        if (upkeep_may_evacuate(journal, object)) {
+            survey.small_packs += upkeep_is_small_pack(journal, object);
+            if (warren__object_is_sparse(object)) {
+                survey.sparse_bytes += object->size - object->live_bytes;
+                if (!survey.sparsest || object->live_bytes < survey.sparsest->live_bytes) {
+                    survey.sparsest = object;
+                }
+            }
+        } else if (upkeep_holds_messages(object) && object != journal->log.segment &&
+                   object->live_bytes == 0 && !object->retired && !object->damaged) {
+            survey.dead_bytes += object->size;
+        }
+    }
+    return survey;
+}
+
+/* Empties the object that is cheapest to empty, and whichever others fit in the same pack. */
+static warren_status upkeep_evacuate(struct journal *journal, const struct upkeep_survey *survey,
+                                     bool *out_worked)
+{
+    uint64_t room = upkeep_pack_bytes(journal);
+    room -= MIN_OF(room, survey->sparsest->live_bytes);
+    survey->sparsest->victim = true;
+    LIST_EACH (link, &journal->store.objects) {
+        struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
+        bool wasteful =
+            warren__object_is_sparse(object) ||
+            (survey->small_packs > UPKEEP_SMALL_PACKS && upkeep_is_small_pack(journal, object));
+        if (!object->victim && wasteful && upkeep_may_evacuate(journal, object) &&
+            object->live_bytes <= room) {
+            object->victim = true;
+            room -= object->live_bytes;
+        }
+    }
+    warren_status status =
+        warren__index_evacuate(&journal->index, upkeep_pack_bytes(journal), out_worked);
+    LIST_EACH (link, &journal->store.objects) {
+        CONTAINER_OF(link, struct stored_object, link)->victim = false;
+    }
+    return status;
+}
+
+static uint64_t upkeep_entry_limit(const struct journal *journal)
+{
+    return MAX_OF(journal->object_bytes / UPKEEP_BYTES_PER_ENTRY,
+                  (uint64_t)journal->index.small_tracks * UPKEEP_TRACK_ENTRIES);
+}
+
+/* A lone track goes on to give up most of its entries, which keeps snapshots small. */
+static bool upkeep_should_evict(const struct journal *journal)
+{
+    uint64_t limit = upkeep_entry_limit(journal);
+    uint64_t floor =
+        MAX_OF(limit / 4, (uint64_t)journal->index.small_tracks * UPKEEP_TRACK_ENTRIES);
+    return journal->index.small_entries > (journal->evicting ? floor : limit);
+}
+
+static bool upkeep_should_sweep(const struct journal *journal)
+{
+    return journal->index.unswept_edits > upkeep_entry_limit(journal) / 2 ||
+           journal->index.unswept_bytes > journal->object_bytes;
+}
+
+static bool upkeep_replay_is_long(const struct journal *journal)
+{
+    const struct journal_log *log = &journal->log;
+    uint64_t cost = warren__snapshot_estimate(&journal->index);
+    return log->bytes > 4 * MAX_OF(journal->object_bytes, cost) ||
+           log->changes > MAX_OF(journal->object_bytes / UPKEEP_BYTES_PER_CHANGE, cost / 16);
+}
+
+static uint64_t upkeep_waste_limit(const struct journal *journal, enum upkeep_mood mood)
+{
+    uint64_t cost = warren__snapshot_estimate(&journal->index);
+    if (mood == UPKEEP_BUSY) {
+        return 4 * MAX_OF(journal->object_bytes, cost);
+    }
+    return mood == UPKEEP_QUIET ? MAX_OF(journal->object_bytes / 32, 2 * cost) : 2 * cost;
+}
+
+static warren_status upkeep_reclaim(struct journal *journal, enum upkeep_mood mood,
+                                    bool *out_worked)
+{
+    const struct journal_log *log = &journal->log;
+    uint64_t limit = upkeep_waste_limit(journal, mood);
+    struct upkeep_survey survey = upkeep_take_survey(journal);
+    uint64_t estimate = warren__snapshot_estimate(&journal->index);
+    uint64_t outdated = log->snapshot_estimate - MIN_OF(log->snapshot_estimate, estimate);
+    *out_worked = true;
+    if (mood != UPKEEP_BUSY && log->segment && warren__object_is_sparse(log->segment) &&
+        log->segment->size - log->segment->live_bytes > limit) {
+        return warren__log_roll(journal);
+    }
+    /* When there is room, evacuating first lets one snapshot free it all. */
+    bool evacuates = survey.sparsest && survey.sparse_bytes > limit;
+    bool patient = evacuates && mood == UPKEEP_QUIET;
+    if (survey.dead_bytes + outdated >
+            (patient ? upkeep_waste_limit(journal, UPKEEP_BUSY) : limit) ||
+        upkeep_replay_is_long(journal)) {
+        return warren__log_checkpoint(journal);
+    }
+    *out_worked = false;
+    warren_status status = evacuates ? upkeep_evacuate(journal, &survey, out_worked) : WARREN_OK;
+    if (status == WARREN_OK && !*out_worked && survey.dead_bytes + outdated > limit) {
+        *out_worked = true;
+        return warren__log_checkpoint(journal);
+    }
+    return status;
+}
+
+/* ---- The reserve --------------------------------------------------------------------------- */
+
+enum {
+    RESERVE_APPEND_BYTES = 64 * 1024
+};
+
+static uint64_t reserve_size(const struct journal *journal)
+{
+    uint64_t size = 0;
+    LIST_EACH (link, &journal->store.objects) {
+        const struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
+        size += object->kind == STORED_RESERVE && !object->retired ? object->size : 0;
+    }
+    return size;
+}
+
+/* Enough for a snapshot, and to evacuate one object. */
+static uint64_t reserve_needed(const struct journal *journal, uint64_t present)
+{
+    uint64_t stored = journal->store.bytes - present;
+    return stored == 0 ? 0
+                       : warren__snapshot_estimate(&journal->index) + journal->object_bytes / 256 +
+                             MIN_OF(stored / 8, journal->object_bytes / 2);
+}
+
+/* Noise, since some file systems would store zeros in no space at all. */
+static warren_status reserve_write(struct journal *journal, struct stored_object *object,
+                                   uint64_t size)
+{
+    size_t noise_size = (size_t)MIN_OF(size + 7, RESERVE_APPEND_BYTES) / 8 * 8;
+    uint8_t *noise = warren__allocate(journal->host, noise_size);
+    warren_status status = noise ? WARREN_OK : WARREN_ERR_NO_MEMORY;
+    while (status == WARREN_OK && object->size < size) {
+        for (size_t at = 0; at < noise_size; at += 8) {
+            warren__store64(noise + at, warren__mix(object->salt + object->size + at));
+        }
+        warren_bytes part = {noise, (size_t)MIN_OF(noise_size, size - object->size)};
+        status = warren__object_append(&journal->store, object, &part, 1);
+    }
+    warren__free(journal->host, noise);
+    return status == WARREN_OK ? warren__object_sync(&journal->store, object) : status;
+}
+
+static warren_status reserve_fill(struct journal *journal)
+{
+    uint64_t present = reserve_size(journal);
+    uint64_t needed = reserve_needed(journal, present);
+    if (present >= needed) {
+        return WARREN_OK;
+    }
+    struct stored_object *object;
+    warren_status status = warren__object_create(&journal->store, STORED_RESERVE, 0, &object);
+    if (status == WARREN_OK) {
+        status = reserve_write(journal, object, needed + needed / 2 - present);
+    }
+    if (status != WARREN_OK) {
+        warren__object_abandon(&journal->store, object);
+    }
+    return status;
+}
+
+void warren__reserve_spend(struct journal *journal)
+{
+    LIST_EACH (link, &journal->store.objects) {
+        struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
+        if (object->kind == STORED_RESERVE) {
+            warren__object_abandon(&journal->store, object);
+        }
+    }
+}
+
+warren_status warren__reserve_adjust(struct journal *journal, enum upkeep_mood mood)
+{
+    uint64_t present = reserve_size(journal);
+    if (mood == UPKEEP_QUIET && present > 4 * reserve_needed(journal, present)) {
+        warren__reserve_spend(journal);
+    }
+    return mood == UPKEEP_TIGHT ? WARREN_OK : reserve_fill(journal);
+}
+
+/* ---- Steps --------------------------------------------------------------------------------- */
+
+static bool upkeep_is_due(struct journal *journal)
+{
+    return journal->upkeep_due || journal->index.space_freed || journal->unpinned ||
+           upkeep_should_evict(journal) || upkeep_should_sweep(journal) ||
+           upkeep_replay_is_long(journal);
+}
+
+warren_status warren__upkeep_step(struct journal *journal, enum upkeep_mood mood, bool *out_worked)
+{
+    *out_worked = false;
+    if (mood == UPKEEP_BUSY && !upkeep_is_due(journal)) {
+        return WARREN_OK;
+    }
+    if (mood != UPKEEP_BUSY || upkeep_should_sweep(journal)) {
+        (void)warren__index_sweep(&journal->index);
+    }
+    journal->index.space_freed = false;
+    journal->unpinned = false;
+    bool removed = warren__upkeep_remove(journal, UPKEEP_REMOVALS, false) > 0;
+    warren_status status = WARREN_OK;
+    journal->evicting = mood != UPKEEP_TIGHT && upkeep_should_evict(journal);
+    if (journal->evicting && !upkeep_replay_is_long(journal)) {
+        status = warren__index_evict(&journal->index, upkeep_pack_bytes(journal), out_worked);
+    }
+    if (status == WARREN_OK && !*out_worked) {
+        status = upkeep_reclaim(journal, mood, out_worked);
+    }
+    *out_worked |= removed;
+    if (status == WARREN_OK && (!*out_worked || mood == UPKEEP_BUSY)) {
+        status = warren__reserve_adjust(journal, mood);
+    }
+    journal->upkeep_due = *out_worked;
+    return status;
+}
