@@ -60,13 +60,16 @@ static struct topic_node *topic_find(const struct router *router, const struct t
     return warren__topic_child(node, code, text, router->seed);
 }
 
-static struct topic_node *topic_empty_slot(const struct router *router,
+static struct topic_node *topic_claim_slot(const struct router *router,
                                            const struct topic_node *node, uint64_t code)
 {
-    size_t slot = warren__topic_home(node, code, router->seed);
-    while (node->slots[slot].code) {
+    uint8_t *marks = warren__topic_marks(node);
+    struct topic_home home = warren__topic_home(node, code, router->seed);
+    size_t slot = home.slot;
+    while (marks[slot]) {
         slot = (slot + 1) & warren__topic_mask(node);
     }
+    marks[slot] = home.mark;
     return &node->slots[slot];
 }
 
@@ -84,7 +87,7 @@ static bool topic_resize(const struct router *router, struct topic_node *node, u
     }
     /* A small table is not worth a line of padding. */
     size_t alignment = bits > 2 ? CACHE_LINE : 1;
-    char *memory = warren__allocate_zeroed(router->host, (sizeof *node << bits) + alignment - 1);
+    char *memory = warren__allocate(router->host, ((sizeof *node + 1) << bits) + alignment - 1);
     if (!memory) {
         return false;
     }
@@ -92,9 +95,10 @@ static bool topic_resize(const struct router *router, struct topic_node *node, u
     node->slot_bits = (uint8_t)bits;
     node->slot_padding = (uint8_t)(-(uintptr_t)memory & (alignment - 1));
     node->slots = (void *)(memory + node->slot_padding);
+    memset(warren__topic_marks(node), 0, (size_t)1 << bits);
     for (size_t slot = 0; old.slots && slot <= warren__topic_mask(&old); slot++) {
-        if (old.slots[slot].code) {
-            *topic_empty_slot(router, node, old.slots[slot].code) = old.slots[slot];
+        if (warren__topic_marks(&old)[slot]) {
+            *topic_claim_slot(router, node, old.slots[slot].code) = old.slots[slot];
         }
     }
     topic_free_slots(router->host, &old);
@@ -132,7 +136,7 @@ static struct topic_node *topic_attach(const struct router *router, struct topic
         warren__free(router->host, copy);
         return NULL;
     }
-    struct topic_node *child = topic_empty_slot(router, node, code);
+    struct topic_node *child = topic_claim_slot(router, node, code);
     *child = (struct topic_node){.code = code, .text = copy};
     node->child_count++;
     return child;
@@ -142,14 +146,16 @@ static struct topic_node *topic_attach(const struct router *router, struct topic
 static void topic_close_gap(const struct router *router, struct topic_node *node, size_t gap)
 {
     size_t mask = warren__topic_mask(node);
-    for (size_t slot = (gap + 1) & mask; node->slots[slot].code; slot = (slot + 1) & mask) {
-        size_t home = warren__topic_home(node, node->slots[slot].code, router->seed);
+    uint8_t *marks = warren__topic_marks(node);
+    for (size_t slot = (gap + 1) & mask; marks[slot]; slot = (slot + 1) & mask) {
+        size_t home = warren__topic_home(node, node->slots[slot].code, router->seed).slot;
         if (((slot - home) & mask) >= ((slot - gap) & mask)) {
             node->slots[gap] = node->slots[slot];
+            marks[gap] = marks[slot];
             gap = slot;
         }
     }
-    node->slots[gap] = (struct topic_node){0};
+    marks[gap] = 0;
 }
 
 static void topic_detach(const struct router *router, struct topic_node *node,
@@ -284,7 +290,7 @@ static void topic_free_contents(const warren_host *host, struct topic_node *node
         return;
     }
     for (size_t slot = 0; node->slots && slot <= warren__topic_mask(node); slot++) {
-        if (node->slots[slot].code) {
+        if (warren__topic_marks(node)[slot]) {
             topic_free_contents(host, &node->slots[slot]);
         }
     }

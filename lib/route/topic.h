@@ -15,7 +15,7 @@ enum {
     TOPIC_TAIL_MAX = 3
 };
 
-/* All zero is an empty slot. Nodes move, so only a parent points at one. */
+/* Nodes move, so only a parent points at one. */
 struct topic_node {
     uint64_t code; /* Of the word that leads here. */
     uint8_t *text; /* Of that word, if it is long: its size, then its bytes. */
@@ -49,10 +49,25 @@ static ALWAYS_INLINE size_t warren__topic_mask(const struct topic_node *node)
     return ((size_t)1 << node->slot_bits) - 1;
 }
 
-static ALWAYS_INLINE size_t warren__topic_home(const struct topic_node *node, uint64_t code,
-                                               uint64_t seed)
+/*
+ * After the slots comes a byte for each: zero if it is empty, and otherwise part of its hash. A
+ * search for a word that is not there reads only these, and they stay in the cache far longer.
+ */
+static ALWAYS_INLINE uint8_t *warren__topic_marks(const struct topic_node *node)
 {
-    return (size_t)warren__mix(code ^ seed) & warren__topic_mask(node);
+    return (uint8_t *)(node->slots + warren__topic_mask(node) + 1);
+}
+
+struct topic_home {
+    size_t slot;
+    uint8_t mark;
+};
+
+static ALWAYS_INLINE struct topic_home warren__topic_home(const struct topic_node *node,
+                                                          uint64_t code, uint64_t seed)
+{
+    uint64_t hash = warren__mix(code ^ seed);
+    return (struct topic_home){(size_t)hash & warren__topic_mask(node), (uint8_t)(hash >> 56 | 1)};
 }
 
 static ALWAYS_INLINE bool warren__topic_is_word(const struct topic_node *node, uint64_t code,
@@ -72,10 +87,11 @@ warren__topic_child(const struct topic_node *node, uint64_t code, warren_bytes t
         return slots && warren__topic_is_word(slots, code, text) ? slots : NULL;
     }
     size_t mask = warren__topic_mask(node);
-    size_t slot = warren__topic_home(node, code, seed);
-    PREFETCH(&slots[(slot + 1) & mask]);
-    for (; slots[slot].code; slot = (slot + 1) & mask) {
-        if (warren__topic_is_word(&slots[slot], code, text)) {
+    const uint8_t *marks = warren__topic_marks(node);
+    struct topic_home home = warren__topic_home(node, code, seed);
+    PREFETCH(&slots[home.slot]);
+    for (size_t slot = home.slot; marks[slot]; slot = (slot + 1) & mask) {
+        if (marks[slot] == home.mark && warren__topic_is_word(&slots[slot], code, text)) {
             return &slots[slot];
         }
     }
