@@ -268,7 +268,7 @@ amqp_handler warren__amqp_queue_delete;
 size_t warren__amqp_take_publishes(struct amqp_channel *channel, const uint8_t *input, size_t size);
 void warren__amqp_keep_arrival(struct amqp_connection *connection);
 
-void warren__amqp_on_return(void *context, const warren_content *content);
+void warren__amqp_on_return(void *context, const warren_content *returned);
 void warren__amqp_on_confirm(void *context, uint64_t confirm_id, warren_status status);
 void warren__amqp_send_confirms(struct amqp_channel *channel);
 
