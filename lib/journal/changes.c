@@ -192,7 +192,7 @@ void warren__changes_take(struct journal *journal)
     pthread_mutex_unlock(&journal->store.lock);
 }
 
-static void changes_release(struct journal *journal, const struct buffer *changes)
+void warren__changes_release(struct journal *journal, const struct buffer *changes)
 {
     const struct journal_change *all = ARRAY_OF(struct journal_change, *changes);
     for (size_t i = 0; i < LENGTH_OF(struct journal_change, *changes); i++) {
@@ -208,116 +208,12 @@ void warren__changes_finish(struct journal *journal)
     pthread_mutex_lock(&journal->store.lock);
     changes_empty(&journal->pending);
     pthread_mutex_unlock(&journal->store.lock);
-    changes_release(journal, &finished);
+    warren__changes_release(journal, &finished);
 }
 
 void warren__changes_free(struct journal *journal, struct change_list *list)
 {
-    changes_release(journal, &list->changes);
+    warren__changes_release(journal, &list->changes);
     warren__buffer_free(journal->host, &list->changes);
     warren__buffer_free(journal->host, &list->bytes);
-}
-
-/* ---- Salvage ------------------------------------------------------------------------------- */
-
-struct pending_put {
-    uint64_t queue;
-    struct journal_change *change;
-};
-
-static bool pending_put_precedes(const void *left, const void *right)
-{
-    const struct journal_change *a = ((const struct pending_put *)left)->change;
-    const struct journal_change *b = ((const struct pending_put *)right)->change;
-    if (a->queue != b->queue) {
-        return a->queue < b->queue;
-    }
-    return a->lane != b->lane ? a->lane < b->lane : a->sequence < b->sequence;
-}
-
-static bool changes_list_puts(struct journal *journal, struct buffer *puts)
-{
-    for (size_t i = 0; i < LENGTH_OF(struct journal_change, journal->pending.changes); i++) {
-        struct journal_change *change =
-            &ARRAY_OF(struct journal_change, journal->pending.changes)[i];
-        if (change->kind == RECORD_PUT) {
-            struct pending_put put = {change->queue, change};
-            warren__buffer_append(journal->host, puts, &put, sizeof put);
-        }
-    }
-    return !puts->failed && warren__array_sort(journal->host, puts, sizeof(struct pending_put),
-                                               pending_put_precedes);
-}
-
-/* Cancels the puts that came before `removal`, and that it removes. */
-static void changes_cancel_puts(const struct buffer *puts, struct journal_change *removal)
-{
-    const struct pending_put *all = ARRAY_OF(struct pending_put, *puts);
-    size_t count = LENGTH_OF(struct pending_put, *puts);
-    struct pending_put sought = {removal->queue, removal};
-    size_t at = warren__array_search(all, count, sizeof *all, removal->queue);
-    for (size_t end = count; at < end;) {
-        size_t middle = at + (end - at) / 2;
-        bool below = pending_put_precedes(&all[middle], &sought);
-        at = below ? middle + 1 : at;
-        end = below ? end : middle;
-    }
-    for (; at < count && all[at].queue == removal->queue; at++) {
-        struct journal_change *put = all[at].change;
-        if (removal->kind != RECORD_DROP &&
-            (put->lane != removal->lane || put->sequence > removal->last)) {
-            return;
-        }
-        if (put < removal) {
-            put->kind = 0;
-        }
-    }
-}
-
-/* Drops the changes that no longer matter, and hands over their messages. */
-static void changes_squeeze(struct journal *journal, struct buffer *cancelled)
-{
-    struct journal_change *all = ARRAY_OF(struct journal_change, journal->pending.changes);
-    size_t kept = 0;
-    for (size_t i = 0; i < LENGTH_OF(struct journal_change, journal->pending.changes); i++) {
-        if (all[i].kind != 0 || (all[i].message && !warren__array_push(journal->host, cancelled,
-                                                                       &all[i], sizeof *all))) {
-            all[kept++] = all[i];
-        }
-    }
-    journal->pending.changes.size = kept * sizeof *all;
-}
-
-/*
- * A removal may overtake the changes before it if its commit has no put: were it half of a move,
- * a crash could lose the message. The snapshot that is due takes the place of its record.
- */
-void warren__changes_salvage(struct journal *journal)
-{
-    struct buffer puts = {0};
-    struct buffer cancelled = {0};
-    bool going = changes_list_puts(journal, &puts);
-    pthread_mutex_lock(&journal->store.lock);
-    for (size_t i = 0; going && i < LENGTH_OF(struct journal_change, journal->pending.changes);
-         i++) {
-        struct journal_change *change =
-            &ARRAY_OF(struct journal_change, journal->pending.changes)[i];
-        if ((change->flags & CHANGE_ALONE) &&
-            (change->kind == RECORD_REMOVE || change->kind == RECORD_DROP)) {
-            struct journal_record record = {.kind = change->kind,
-                                            .queue = change->queue,
-                                            .lane = change->lane,
-                                            .edit = warren__change_edit(change)};
-            going = warren__index_apply(&journal->index, &record);
-            if (going) {
-                changes_cancel_puts(&puts, change);
-                change->kind = 0;
-            }
-        }
-    }
-    changes_squeeze(journal, &cancelled);
-    pthread_mutex_unlock(&journal->store.lock);
-    changes_release(journal, &cancelled);
-    warren__buffer_free(journal->host, &cancelled);
-    warren__buffer_free(journal->host, &puts);
 }

@@ -56,7 +56,7 @@ static bool index_define(struct journal_index *index, const struct journal_recor
 /* ---- Tracks -------------------------------------------------------------------------------- */
 
 /* The mix is one to one, so equal hashes mean equal queues. */
-static struct journal_shelf *shelf_find(const struct journal_index *index, uint64_t queue)
+struct journal_shelf *warren__shelf_find(const struct journal_index *index, uint64_t queue)
 {
     struct map_node *node = warren__map_find(&index->shelves, warren__mix(queue));
     return node ? CONTAINER_OF(node, struct journal_shelf, node) : NULL;
@@ -65,7 +65,7 @@ static struct journal_shelf *shelf_find(const struct journal_index *index, uint6
 struct journal_track *warren__track_find(const struct journal_index *index, uint64_t queue,
                                          uint64_t key)
 {
-    struct journal_shelf *shelf = shelf_find(index, queue);
+    struct journal_shelf *shelf = warren__shelf_find(index, queue);
     if (!shelf) {
         return NULL;
     }
@@ -82,7 +82,7 @@ static struct journal_track *track_obtain(struct journal_index *index, uint64_t 
         return track;
     }
     const warren_host *host = index->store->host;
-    struct journal_shelf *shelf = shelf_find(index, queue);
+    struct journal_shelf *shelf = warren__shelf_find(index, queue);
     if (!shelf) {
         shelf = warren__allocate_zeroed(host, sizeof *shelf);
         if (!shelf) {
@@ -437,7 +437,7 @@ static bool index_edit(struct journal_index *index, const struct journal_record 
 
 static void index_drop(struct journal_index *index, uint64_t queue)
 {
-    struct journal_shelf *shelf = shelf_find(index, queue);
+    struct journal_shelf *shelf = warren__shelf_find(index, queue);
     if (shelf) {
         shelf_drop(index, shelf);
     }

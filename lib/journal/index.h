@@ -93,6 +93,7 @@ bool warren__index_apply(struct journal_index *index, const struct journal_recor
 void warren__index_prune(struct journal_index *index);
 void warren__index_free(struct journal_index *index);
 
+struct journal_shelf *warren__shelf_find(const struct journal_index *index, uint64_t queue);
 struct journal_track *warren__track_find(const struct journal_index *index, uint64_t queue,
                                          uint64_t key);
 

@@ -168,10 +168,13 @@ void warren__changes_take(struct journal *journal);
 /* Releases the messages of the pending changes, and empties that list. */
 void warren__changes_finish(struct journal *journal);
 
+void warren__changes_release(struct journal *journal, const struct buffer *changes);
+void warren__changes_free(struct journal *journal, struct change_list *list);
+
+/* salvage.c */
+
 /* Puts pending removals straight into the index, for when the log cannot take them. */
 void warren__changes_salvage(struct journal *journal);
-
-void warren__changes_free(struct journal *journal, struct change_list *list);
 
 /* waiting.c */
 

@@ -9,12 +9,13 @@
 #include "journal/state.h"
 
 enum {
-    UPKEEP_REMOVALS = 8,       /* In one step. */
-    UPKEEP_SMALL_PACKS = 8,    /* Put up with this many. */
-    UPKEEP_TRACK_ENTRIES = 64, /* Eviction waits for this many a track, to make worthy extents. */
+    UPKEEP_REMOVALS = 8,    /* In one step. */
+    UPKEEP_SMALL_PACKS = 8, /* Put up with this many. */
 
-    /* Counts follow the size of an object, and come to 32 Ki and 64 Ki for the usual 8 MiB. */
+    /* Counts follow the size of an object. The usual 8 MiB allows 32 Ki entries, or 64 for each
+     * track, so that its extents are worth their memory; and 64 Ki changes to replay. */
     UPKEEP_BYTES_PER_ENTRY = 256,
+    UPKEEP_BYTES_PER_TRACK_ENTRY = 128 * 1024,
     UPKEEP_BYTES_PER_CHANGE = 128
 };
 
@@ -129,18 +130,22 @@ static warren_status upkeep_evacuate(struct journal *journal, const struct upkee
     return status;
 }
 
+static uint64_t upkeep_entry_floor(const struct journal *journal)
+{
+    return journal->index.small_tracks *
+           MAX_OF(journal->object_bytes / UPKEEP_BYTES_PER_TRACK_ENTRY, 4);
+}
+
 static uint64_t upkeep_entry_limit(const struct journal *journal)
 {
-    return MAX_OF(journal->object_bytes / UPKEEP_BYTES_PER_ENTRY,
-                  (uint64_t)journal->index.small_tracks * UPKEEP_TRACK_ENTRIES);
+    return MAX_OF(journal->object_bytes / UPKEEP_BYTES_PER_ENTRY, upkeep_entry_floor(journal));
 }
 
 /* A lone track goes on to give up most of its entries, which keeps snapshots small. */
 static bool upkeep_should_evict(const struct journal *journal)
 {
     uint64_t limit = upkeep_entry_limit(journal);
-    uint64_t floor =
-        MAX_OF(limit / 4, (uint64_t)journal->index.small_tracks * UPKEEP_TRACK_ENTRIES);
+    uint64_t floor = MAX_OF(limit / 4, upkeep_entry_floor(journal));
     return journal->index.small_entries > (journal->evicting ? floor : limit);
 }
 
