@@ -1,0 +1,1 @@
+$(BUILD)/test/etcd/contract_test: $(call objects,test/storage/contract.c)
