@@ -16,7 +16,8 @@ extern "C" {
 /**
  * The broker copies this table, and calls it with no lock held. Hooks may block, but must not
  * call the broker. One thread at a time creates, appends, syncs and removes; reads may come from
- * other threads beside those, for bytes whose append has returned.
+ * other threads beside those, for bytes whose append has returned. Only a few objects at a time
+ * are being appended to.
  *
  * Names are up to 63 characters from a-z, 0-9, '-' and '.'. A hook fails with WARREN_ERR_FULL
  * when there is no room, and otherwise with WARREN_ERR_STORAGE or WARREN_ERR_NO_MEMORY. After a

@@ -7,6 +7,7 @@
 enum {
     BATCH_SALT_SIZE = 8,
     BATCH_CHECKED_SIZE = BATCH_HEADER_SIZE - 4,
+    BATCH_SECTOR_SIZE = BATCH_GAP_SIZE,
     BATCH_WINDOW_SIZE = 64 * 1024
 };
 
@@ -54,6 +55,28 @@ size_t warren__batch_frame(const struct checksummer *checksummer,
     return BATCH_TRAILING_PARTS;
 }
 
+/* A snapshot has a second copy of whatever one bad sector holds. */
+static warren_status batch_read_around_bad_sector(struct batch_scan *scan)
+{
+    bool met = false;
+    for (size_t done = 0; done < scan->window.size;) {
+        uint64_t offset = scan->window_offset + done;
+        size_t size = MIN_OF(BATCH_SECTOR_SIZE - (size_t)(offset % BATCH_SECTOR_SIZE),
+                             scan->window.size - done);
+        warren_status status =
+            warren__object_read(scan->store, scan->object, offset, scan->window.data + done, size);
+        if (status != WARREN_OK && (met || status != WARREN_ERR_STORAGE)) {
+            return status;
+        }
+        if (status != WARREN_OK) {
+            memset(scan->window.data + done, 0, size);
+            met = scan->blind = true;
+        }
+        done += size;
+    }
+    return WARREN_OK;
+}
+
 const uint8_t *warren__batch_peek(struct batch_scan *scan, uint64_t offset, uint64_t size)
 {
     uint64_t limit = scan->object->size;
@@ -74,6 +97,9 @@ const uint8_t *warren__batch_peek(struct batch_scan *scan, uint64_t offset, uint
     }
     scan->status = warren__object_read(scan->store, scan->object, offset, scan->window.data,
                                        scan->window.size);
+    if (scan->status == WARREN_ERR_STORAGE && scan->object->kind == STORED_SNAPSHOT) {
+        scan->status = batch_read_around_bad_sector(scan);
+    }
     return scan->status == WARREN_OK ? scan->window.data : NULL;
 }
 

@@ -46,6 +46,7 @@ struct batch_scan {
     struct stored_object *object;
 
     warren_status status;
+    bool blind;     /* A sector of a snapshot could not be read, and was taken as zeros. */
     uint64_t start; /* Of the last batch found. */
     uint64_t end;
     struct buffer window;

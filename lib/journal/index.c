@@ -12,7 +12,8 @@ static void index_release_bytes(struct journal_index *index, struct stored_objec
 {
     bool was_sparse = warren__object_is_sparse(object);
     object->live_bytes -= bytes;
-    index->space_freed |= object->live_bytes == 0 || was_sparse != warren__object_is_sparse(object);
+    index->space_freed |= !object->growing && (object->live_bytes == 0 ||
+                                               was_sparse != warren__object_is_sparse(object));
 }
 
 /* ---- Definitions --------------------------------------------------------------------------- */

@@ -13,15 +13,24 @@ struct log_encoding {
     struct journal_item item;
 };
 
+static void log_leave_segment(struct journal *journal)
+{
+    if (journal->log.segment) {
+        journal->log.segment->growing = false;
+    }
+    journal->log.segment = NULL;
+    journal->upkeep_due = true;
+}
+
 /* The segment is never written or synced again, and recovery must not have to trust its end. */
 static warren_status log_fail(struct journal *journal, warren_status status)
 {
-    struct journal_log *log = &journal->log;
-    if (log->segment && !log->segment->synced) {
-        warren__object_abandon(&journal->store, log->segment);
+    struct stored_object *segment = journal->log.segment;
+    log_leave_segment(journal);
+    if (segment && !segment->synced) {
+        warren__object_abandon(&journal->store, segment);
     }
-    log->segment = NULL;
-    log->snapshot_due = true;
+    journal->log.snapshot_due = true;
     return status;
 }
 
@@ -41,8 +50,7 @@ static warren_status log_sync(struct journal *journal)
 warren_status warren__log_roll(struct journal *journal)
 {
     warren_status status = log_sync(journal);
-    journal->log.segment = NULL;
-    journal->upkeep_due = true;
+    log_leave_segment(journal);
     return status;
 }
 
@@ -177,7 +185,7 @@ static warren_status log_store(struct journal *journal)
         if (status != WARREN_OK) {
             return log_fail(journal, status);
         }
-        journal->upkeep_due = true;
+        log->segment->growing = true;
     }
     bool has_puts = false;
     warren_status status = log_append(journal, &has_puts);
@@ -260,12 +268,11 @@ warren_status warren__log_checkpoint(struct journal *journal)
         warren__object_abandon(&journal->store, object);
         return log_fail(journal, status);
     }
-    log->segment = NULL;
+    log_leave_segment(journal);
     log->serial = log->synced_serial = log->bytes = log->changes = 0;
     log->snapshot_id = object->id;
     log->snapshot_estimate = warren__snapshot_estimate(&journal->index);
     log->snapshot_due = false;
     log_retire_objects(journal);
-    journal->upkeep_due = true;
     return WARREN_OK;
 }

@@ -44,6 +44,7 @@ struct stored_object {
     size_t pins;         /* It is being read, and must not be removed. */
 
     /* The writer's. */
+    bool growing;    /* It is the log that is being appended to. */
     bool synced;     /* At least once. */
     bool retired;    /* Recovery does not need it. */
     bool moved_from; /* The snapshot places messages here that have since moved. */

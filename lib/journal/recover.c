@@ -19,6 +19,7 @@ struct recovery_stream {
     uint64_t unbroken; /* Every serial up to this is there. */
 
     bool reports; /* It is known to have been finished, so whatever is wrong with it is damage. */
+    bool blind;   /* Part of it could not be read, which may pass, so no loss is accepted. */
     bool torn;
     bool lost; /* Damage took a batch. */
     uint64_t applied;
@@ -54,6 +55,7 @@ static warren_status recovery_walk(struct recovery_stream *stream,
             visit(stream, &scan, &batch);
         }
         status = scan.status;
+        stream->blind |= scan.blind;
         warren__batch_scan_free(&scan);
     }
     return status;
@@ -188,6 +190,10 @@ static warren_status recovery_read(struct recovery_stream *stream)
 {
     stream->object = stream->first;
     warren_status status = recovery_walk(stream, recovery_replay);
+    if (stream->blind &&
+        (stream->lost || stream->torn || stream->applied < MAX_OF(stream->synced, 1))) {
+        return WARREN_ERR_STORAGE;
+    }
     if (status != WARREN_OK || !stream->reports) {
         return status;
     }
@@ -238,8 +244,11 @@ static warren_status recovery_choose_snapshot(struct journal *journal,
         *stream = (struct recovery_stream){
             .journal = journal, .first = object, .reports = recovery_was_finished(journal, object)};
         warren_status status = recovery_walk(stream, recovery_survey);
-        if (status != WARREN_OK || stream->reports ||
-            (stream->synced > 0 && stream->unbroken == stream->synced)) {
+        bool whole = stream->synced > 0 && stream->unbroken == stream->synced;
+        if (stream->blind && !whole) {
+            return WARREN_ERR_STORAGE;
+        }
+        if (status != WARREN_OK || stream->reports || whole) {
             return status;
         }
         journal->log.snapshot_due = true;

@@ -132,7 +132,8 @@ struct journal {
     struct journal_log log;
     uint64_t written; /* The last ticket that is in the index. */
     uint64_t wanted;
-    bool broken; /* The log failed, and waits to be mended. */
+    uint64_t reserve_bytes; /* When it was last adjusted or spent. */
+    bool broken;            /* The log failed, and waits to be mended. */
     bool upkeep_due;
     bool evicting;
 
@@ -208,6 +209,10 @@ warren_status warren__upkeep_step(struct journal *journal, enum upkeep_mood mood
 
 /* Removes up to `most` objects that nothing needs. `early` goes without a snapshot's word. */
 size_t warren__upkeep_remove(struct journal *journal, size_t most, bool early);
+
+/* reserve.c: for the writer. */
+
+bool warren__reserve_is_short(const struct journal *journal);
 
 /* Brings the reserve up to size, or when quiet down to it. Spending removes it. */
 warren_status warren__reserve_adjust(struct journal *journal, enum upkeep_mood mood);

@@ -1,10 +1,9 @@
 /*
- * When to sweep, evict, evacuate, checkpoint and remove; and the reserve.
+ * When to sweep, evict, evacuate, checkpoint and remove.
  *
  * Every threshold grows with the cost of the work that it sets off, so upkeep takes a bounded
  * share of the writing.
  */
-#include "base/bytes.h"
 #include "journal/snapshot.h"
 #include "journal/state.h"
 
@@ -72,10 +71,10 @@ size_t warren__upkeep_remove(struct journal *journal, size_t most, bool early)
     return removed;
 }
 
-static bool upkeep_may_evacuate(const struct journal *journal, const struct stored_object *object)
+static bool upkeep_may_evacuate(const struct stored_object *object)
 {
-    return upkeep_holds_messages(object) && object != journal->log.segment &&
-           object->live_bytes > 0 && !object->damaged && !object->unreadable;
+    return upkeep_holds_messages(object) && !object->growing && object->live_bytes > 0 &&
+           !object->damaged && !object->unreadable;
 }
 
 static bool upkeep_is_small_pack(const struct journal *journal, const struct stored_object *object)
@@ -88,7 +87,7 @@ static struct upkeep_survey upkeep_take_survey(const struct journal *journal)
     struct upkeep_survey survey = {0};
     LIST_EACH (link, &journal->store.objects) {
         struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
-        if (upkeep_may_evacuate(journal, object)) {
+        if (upkeep_may_evacuate(object)) {
             survey.small_packs += upkeep_is_small_pack(journal, object);
             if (warren__object_is_sparse(object)) {
                 survey.sparse_bytes += object->size - object->live_bytes;
@@ -96,8 +95,8 @@ static struct upkeep_survey upkeep_take_survey(const struct journal *journal)
                     survey.sparsest = object;
                 }
             }
-        } else if (upkeep_holds_messages(object) && object != journal->log.segment &&
-                   object->live_bytes == 0 && !object->retired && !object->damaged) {
+        } else if (upkeep_holds_messages(object) && !object->growing && object->live_bytes == 0 &&
+                   !object->retired && !object->damaged) {
             survey.dead_bytes += object->size;
         }
     }
@@ -116,7 +115,7 @@ static warren_status upkeep_evacuate(struct journal *journal, const struct upkee
         bool wasteful =
             warren__object_is_sparse(object) ||
             (survey->small_packs > UPKEEP_SMALL_PACKS && upkeep_is_small_pack(journal, object));
-        if (!object->victim && wasteful && upkeep_may_evacuate(journal, object) &&
+        if (!object->victim && wasteful && upkeep_may_evacuate(object) &&
             object->live_bytes <= room) {
             object->victim = true;
             room -= object->live_bytes;
@@ -202,93 +201,11 @@ static warren_status upkeep_reclaim(struct journal *journal, enum upkeep_mood mo
     return status;
 }
 
-/* ---- The reserve --------------------------------------------------------------------------- */
-
-enum {
-    RESERVE_APPEND_BYTES = 64 * 1024
-};
-
-static uint64_t reserve_size(const struct journal *journal)
-{
-    uint64_t size = 0;
-    LIST_EACH (link, &journal->store.objects) {
-        const struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
-        size += object->kind == STORED_RESERVE && !object->retired ? object->size : 0;
-    }
-    return size;
-}
-
-/* Enough for a snapshot, and to evacuate one object. */
-static uint64_t reserve_needed(const struct journal *journal, uint64_t present)
-{
-    uint64_t stored = journal->store.bytes - present;
-    return stored == 0 ? 0
-                       : warren__snapshot_estimate(&journal->index) + journal->object_bytes / 256 +
-                             MIN_OF(stored / 8, journal->object_bytes / 2);
-}
-
-/* Noise, since some file systems would store zeros in no space at all. */
-static warren_status reserve_write(struct journal *journal, struct stored_object *object,
-                                   uint64_t size)
-{
-    size_t noise_size = (size_t)MIN_OF(size + 7, RESERVE_APPEND_BYTES) / 8 * 8;
-    uint8_t *noise = warren__allocate(journal->host, noise_size);
-    warren_status status = noise ? WARREN_OK : WARREN_ERR_NO_MEMORY;
-    while (status == WARREN_OK && object->size < size) {
-        for (size_t at = 0; at < noise_size; at += 8) {
-            warren__store64(noise + at, warren__mix(object->salt + object->size + at));
-        }
-        warren_bytes part = {noise, (size_t)MIN_OF(noise_size, size - object->size)};
-        status = warren__object_append(&journal->store, object, &part, 1);
-    }
-    warren__free(journal->host, noise);
-    return status == WARREN_OK ? warren__object_sync(&journal->store, object) : status;
-}
-
-static warren_status reserve_fill(struct journal *journal)
-{
-    uint64_t present = reserve_size(journal);
-    uint64_t needed = reserve_needed(journal, present);
-    if (present >= needed) {
-        return WARREN_OK;
-    }
-    struct stored_object *object;
-    warren_status status = warren__object_create(&journal->store, STORED_RESERVE, 0, &object);
-    if (status == WARREN_OK) {
-        status = reserve_write(journal, object, needed + needed / 2 - present);
-    }
-    if (status != WARREN_OK) {
-        warren__object_abandon(&journal->store, object);
-    }
-    return status;
-}
-
-void warren__reserve_spend(struct journal *journal)
-{
-    LIST_EACH (link, &journal->store.objects) {
-        struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
-        if (object->kind == STORED_RESERVE) {
-            warren__object_abandon(&journal->store, object);
-        }
-    }
-}
-
-warren_status warren__reserve_adjust(struct journal *journal, enum upkeep_mood mood)
-{
-    uint64_t present = reserve_size(journal);
-    if (mood == UPKEEP_QUIET && present > 4 * reserve_needed(journal, present)) {
-        warren__reserve_spend(journal);
-    }
-    return mood == UPKEEP_TIGHT ? WARREN_OK : reserve_fill(journal);
-}
-
-/* ---- Steps --------------------------------------------------------------------------------- */
-
 static bool upkeep_is_due(struct journal *journal)
 {
     return journal->upkeep_due || journal->index.space_freed || journal->unpinned ||
            upkeep_should_evict(journal) || upkeep_should_sweep(journal) ||
-           upkeep_replay_is_long(journal);
+           upkeep_replay_is_long(journal) || warren__reserve_is_short(journal);
 }
 
 warren_status warren__upkeep_step(struct journal *journal, enum upkeep_mood mood, bool *out_worked)

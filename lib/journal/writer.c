@@ -2,6 +2,8 @@
  * The thread that writes. Each turn stores all that was committed during the last, which is all
  * there is to group commit, and then does upkeep in proportion.
  */
+#include <sched.h>
+
 #include "journal/state.h"
 
 enum {
@@ -9,13 +11,20 @@ enum {
     WRITER_QUIET_MS = 100, /* With no change for this long, it tidies, and then sleeps for good. */
     WRITER_FIRST_RETRY_MS = 20,
     WRITER_LAST_RETRY_MS = 500,
-    WRITER_MENDING_STEPS = 64
+    WRITER_MENDING_STEPS = 64,
+
+    /* Waking takes a good part of a fast sync, so the writer stays up for a publisher that sends
+     * each message just after the last is confirmed. */
+    WRITER_SPIN_NS = 150000,
+    WRITER_SPIN_MAX_CHANGES = 4
 };
 
 struct writer_schedule {
     uint64_t quiet_ns; /* When to tidy, or NEVER. */
     uint64_t retry_ns;
     uint64_t retry_delay_ns;
+    uint64_t confirmed_ns; /* When the last sync that someone wanted ended. */
+    uint64_t spin_ns;      /* Until when the next is worth spinning for. */
 };
 
 void warren__writer_call(struct journal *journal)
@@ -62,11 +71,20 @@ static enum writer_rest writer_lie_down(struct journal *journal, enum writer_res
     return deepest;
 }
 
+static void writer_spin(struct journal *journal, uint64_t until_ns)
+{
+    while (atomic_load_explicit(&journal->intake.wanted, memory_order_relaxed) <= journal->synced &&
+           warren__real_ns() < until_ns) {
+        sched_yield();
+    }
+}
+
 static bool writer_rest(struct journal *journal, const struct writer_schedule *schedule, bool busy)
 {
     if (journal->broken) {
         return writer_wait(journal, schedule->retry_ns);
     }
+    writer_spin(journal, busy ? 0 : schedule->spin_ns);
     enum writer_rest rest = writer_lie_down(journal, busy ? WRITER_BUSY : WRITER_SLEEPS);
     if (rest == WRITER_SLEEPS) {
         if (!writer_wait(journal, MIN_OF(schedule->quiet_ns, schedule->retry_ns))) {
@@ -190,14 +208,19 @@ static warren_status writer_work(struct journal *journal, struct writer_schedule
 {
     warren__changes_take(journal);
     uint64_t steps = 1 + journal->pending.weight / (journal->object_bytes / 8);
-    bool changed = journal->pending.changes.size > 0;
+    size_t changes = LENGTH_OF(struct journal_change, journal->pending.changes);
+    bool confirms = journal->wanted > journal->synced;
+    bool in_lockstep = confirms && changes <= WRITER_SPIN_MAX_CHANGES &&
+                       warren__real_ns() - schedule->confirmed_ns < WRITER_SPIN_NS;
     warren_status status = warren__log_flush(journal);
     if (status != WARREN_OK || journal->health != WARREN_OK) {
         schedule->quiet_ns = NEVER;
         return status;
     }
     uint64_t now_ns = warren__real_ns();
-    if (changed || (journal->unpinned && schedule->quiet_ns == NEVER)) {
+    schedule->confirmed_ns = confirms ? now_ns : schedule->confirmed_ns;
+    schedule->spin_ns = in_lockstep ? now_ns + WRITER_SPIN_NS : 0;
+    if (changes > 0 || (journal->unpinned && schedule->quiet_ns == NEVER)) {
         schedule->quiet_ns = now_ns + WRITER_QUIET_MS * NS_PER_MS;
     }
     enum upkeep_mood mood = now_ns >= schedule->quiet_ns ? UPKEEP_QUIET : UPKEEP_BUSY;
@@ -212,6 +235,15 @@ static warren_status writer_work(struct journal *journal, struct writer_schedule
         }
     }
     return status;
+}
+
+static bool writer_knows_more_than_snapshot(const struct journal *journal)
+{
+    bool more = journal->log.snapshot_due || journal->log.bytes > 0 || journal->index.space_freed;
+    LIST_EACH (link, &journal->store.objects) {
+        more |= CONTAINER_OF(link, struct stored_object, link)->damaged;
+    }
+    return more;
 }
 
 /* Leaves a snapshot and no log to replay, if storage allows. */
@@ -231,8 +263,7 @@ static void writer_finish(struct journal *journal)
             warren__track_clear(index, track);
         }
     }
-    if (status == WARREN_OK &&
-        (journal->log.snapshot_due || journal->log.bytes > 0 || index->space_freed)) {
+    if (status == WARREN_OK && writer_knows_more_than_snapshot(journal)) {
         status = warren__log_checkpoint(journal);
     }
     if (status == WARREN_OK) {

@@ -130,13 +130,18 @@ static void a_damaged_pack_loses_only_what_was_hit_and_is_kept(void **state)
     assert_string_equal(disk_find(given->disk, ".pack", 2).name, "");
 }
 
-static void check_each_sector(struct disk *disk, const char *suffix, size_t least_messages)
+static void check_each_sector(struct disk *disk, const char *suffix, bool unreadable,
+                              size_t least_messages)
 {
     struct disk_entry object = disk_find(disk, suffix, 0);
     assert_true(object.size > 4096);
     for (size_t at = 0; at < object.size; at += 256) {
         struct rig_state damaged = copy_of(disk);
-        disk_corrupt(damaged.disk, object.name, at, 4096);
+        if (unreadable) {
+            disk_make_unreadable(damaged.disk, object.name, at);
+        } else {
+            disk_corrupt(damaged.disk, object.name, at, 4096);
+        }
         for (int restart = 0; restart < 2; restart++) {
             rig_open(damaged.rig, damaged.disk);
             assert_int_equal(damaged.rig->definition_count, 2);
@@ -157,11 +162,12 @@ static void no_bad_sector_takes_a_definition(void **state)
     confirm_each(given->rig, 1, 11, 20, 1000);
     disk_await_rest(given->disk);
     kill_process(given);
-    check_each_sector(given->disk, ".log", 14);
+    check_each_sector(given->disk, ".log", false, 14);
 
     rig_open(given->rig, given->disk);
     rig_close(given->rig, true);
-    check_each_sector(given->disk, ".snapshot", 20);
+    check_each_sector(given->disk, ".snapshot", false, 20);
+    check_each_sector(given->disk, ".snapshot", true, 20);
 }
 
 static void what_a_ruined_snapshot_knew_of_is_kept(void **state)

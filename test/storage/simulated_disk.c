@@ -18,6 +18,7 @@ struct simulated_object {
     size_t size;
     size_t capacity;
     size_t synced_size;
+    size_t unreadable_end; /* Reading the byte before this fails. */
     bool hinted;
     bool durable;
     bool removed; /* But not durably. */
@@ -257,6 +258,7 @@ static warren_status on_read(void *context, const char *name, uint64_t offset, v
     if (!object) {
         return breach(disk, DISK_READ, "a read of an object that is missing");
     }
+    fails |= offset < object->unreadable_end && object->unreadable_end <= offset + size;
     if (!fails && offset < object->size) {
         *out_size = MIN_OF(size, object->size - (size_t)offset);
         memcpy(buffer, object->data + offset, *out_size);
@@ -528,5 +530,13 @@ void disk_truncate(struct disk *disk, const char *name, size_t size)
     struct simulated_object *object = need(find(disk, name));
     object->size = MIN_OF(object->size, size);
     object->synced_size = MIN_OF(object->synced_size, size);
+    pthread_mutex_unlock(&disk->lock);
+}
+
+void disk_make_unreadable(struct disk *disk, const char *name, size_t offset)
+{
+    pthread_mutex_lock(&disk->lock);
+    struct simulated_object *object = need(find(disk, name));
+    object->unreadable_end = offset + 1;
     pthread_mutex_unlock(&disk->lock);
 }

@@ -70,6 +70,7 @@ struct disk_entry disk_find(struct disk *disk, const char *suffix, size_t nth);
 struct disk_entry disk_search(struct disk *disk, const char *suffix, const char *text);
 
 void disk_corrupt(struct disk *disk, const char *name, size_t offset, size_t size);
+void disk_make_unreadable(struct disk *disk, const char *name, size_t offset);
 void disk_truncate(struct disk *disk, const char *name, size_t size);
 
 #endif
