@@ -583,8 +583,8 @@ void warren__amqp_dispatch(struct amqp_connection *connection)
     /* Channels take turns until none has work, which a full output brings about. */
     struct amqp_channel *channel;
     while (connection->phase == AMQP_RUNNING && (channel = amqp_next_woken(connection))) {
-        if (channel->core && amqp_run_callbacks(channel)) {
-            amqp_give_turn(channel);
+        if (channel->core) {
+            amqp_run_callbacks(channel);
         }
         if (connection->phase == AMQP_RUNNING) {
             amqp_resume(channel);
