@@ -57,10 +57,10 @@ warren_status warren__address_parse(const char *text, uint16_t default_port,
                                     struct address *out_address, warren_error *error)
 {
     memset(out_address, 0, sizeof *out_address);
-    text = text ? text : "";
-    if (warren__bytes_start_with(warren_text(text), "unix:")) {
+    if (text && warren__bytes_start_with(warren_text(text), "unix:")) {
         return address_parse_path(text + strlen("unix:"), out_address, error);
     }
+    text = text ? text : "";
     warren_bytes host;
     const char *port = NULL;
     if (!address_split(text, &host, &port) || host.size >= sizeof out_address->host ||
