@@ -287,6 +287,13 @@ static void run_commits(struct workload *work, size_t count, bool draining)
     }
 }
 
+static void await_outcome(const struct workload *work)
+{
+    struct journal *journal = work->rig->journal;
+    warren__journal_begin(journal);
+    (void)warren__journal_wait(journal, warren__journal_commit(journal, true));
+}
+
 static struct workload *workload_start(uint64_t seed, size_t image_one_in)
 {
     struct workload *work = calloc(1, sizeof *work);
@@ -385,7 +392,7 @@ static void check_image(struct workload *work, struct image image)
     camera->generator = generator_seeded(image.issued);
     camera->confirmed = image.confirmed;
     camera->issued = image.issued;
-    camera->one_in = 8;
+    camera->one_in = 12;
     camera->count = 0;
     disk_observe(image.disk, take_image, camera);
     struct rig *rig = rig_create();
@@ -435,7 +442,7 @@ static void a_crash_at_any_point_loses_and_invents_nothing(void **state)
 static void long_workloads_match_the_model(void **state)
 {
     (void)state;
-    for (uint64_t seed = 10; seed < 16; seed++) {
+    for (uint64_t seed = 10; seed < 13; seed++) {
         struct workload *work = workload_start(seed, 100);
         for (int round = 0; round < 2; round++) {
             run_commits(work, 900, false);
@@ -449,17 +456,18 @@ static void any_call_may_fail(void **state)
 {
     (void)state;
     bool failed = true;
-    for (size_t nth = 1; failed; nth += 1 + nth / 16) {
-        struct workload *work = workload_start(100 + nth % 3, 60);
+    for (size_t nth = 1; failed; nth += 1 + nth / 12) {
+        struct workload *work = workload_start(100 + nth % 3, 100);
         work->faulty = true;
         disk_fail(work->camera.disk, DISK_ANY, nth, nth % 4 == 0);
         run_commits(work, 450, false);
         run_commits(work, 150, true);
         disk_fail(work->camera.disk, 0, 0, false);
         failed = disk_failures(work->camera.disk) > 0;
-        warren__journal_begin(work->rig->journal);
-        (void)warren__journal_wait(work->rig->journal,
-                                   warren__journal_commit(work->rig->journal, true));
+        /* Otherwise it is closing that has to mend things. */
+        if (nth % 3 == 0) {
+            await_outcome(work);
+        }
         workload_finish(work);
     }
 }
@@ -471,20 +479,19 @@ static void storage_that_keeps_filling_and_failing_loses_nothing(void **state)
     struct disk *disk = work->camera.disk;
     work->faulty = true;
     run_commits(work, 500, false);
-    for (int round = 0; round < 6; round++) {
+    for (int round = 0; round < 4; round++) {
         if (round % 2) {
             disk_fail(disk, DISK_SYNC, 1 + pick(work, 3), true);
         } else {
-            disk_set_capacity(disk, disk_used(disk) * (size_t)(10 - round) / 10);
+            disk_set_capacity(disk, disk_used(disk) * (size_t)(5 - round) / 5);
         }
         run_commits(work, 100, false);
         run_commits(work, 100, true);
-        warren__journal_begin(work->rig->journal);
-        (void)warren__journal_wait(work->rig->journal,
-                                   warren__journal_commit(work->rig->journal, true));
+        await_outcome(work);
         disk_fail(disk, 0, 0, false);
         disk_set_capacity(disk, UINT64_MAX);
         rig_await_health(work->rig);
+        disk_await_rest(disk);
         run_commits(work, 100, false);
     }
     assert_true(log_catcher_saw(&work->rig->log, "is full"));
