@@ -5,10 +5,12 @@
  * The index changes only once the pack is synced. Nothing is logged, since edits name places and
  * not positions: recovery uses the old copies until a snapshot knows the new.
  */
+#include "base/bytes.h"
 #include "journal/extent.h"
 
 enum {
-    MOVE_MAX_ITEMS = 4 * EXTENT_MAX_ITEMS
+    MOVE_MAX_ITEMS = 4 * EXTENT_MAX_ITEMS,
+    MOVE_FINGERPRINTS = 2 * MOVE_MAX_ITEMS
 };
 
 /* One track's part in a move. */
@@ -25,6 +27,8 @@ struct journal_move {
     const warren_host *host;
     size_t evict_from; /* Tracks with this many small entries give them up. */
     uint64_t room;
+    uint32_t *fingerprints; /* Of payloads that are coming. A collision only wastes room. */
+    size_t fingerprint_count;
 
     struct buffer shares;  /* struct move_share */
     struct buffer items;   /* struct journal_item */
@@ -36,8 +40,25 @@ struct journal_move {
 
 static bool move_is_full(const struct journal_move *move)
 {
-    return move->room == 0 ||
-           move->items.size + move->chosen.size >= MOVE_MAX_ITEMS * sizeof(struct journal_item);
+    return move->items.size + move->chosen.size >= MOVE_MAX_ITEMS * sizeof(struct journal_item);
+}
+
+/* A payload that is coming anyway needs no room, so a fanned-out message stays shared. */
+static bool move_finds_room(struct journal_move *move, const struct journal_item *entry)
+{
+    uint64_t hash = warren__mix(warren__mix(entry->object->id) + entry->offset);
+    uint32_t fingerprint = (uint32_t)(hash >> 32) | 1;
+    size_t slot = (size_t)(hash % MOVE_FINGERPRINTS);
+    while (move->fingerprints[slot] != 0 && move->fingerprints[slot] != fingerprint) {
+        slot = (slot + 1) % MOVE_FINGERPRINTS;
+    }
+    if (move->fingerprints[slot] == 0 && move->room > 0) {
+        move->fingerprints[slot] = fingerprint;
+        move->room -= ++move->fingerprint_count < MOVE_MAX_ITEMS
+                          ? MIN_OF(move->room, warren__item_size(entry))
+                          : move->room;
+    }
+    return move->fingerprints[slot] != 0;
 }
 
 static bool move_takes_entry(const struct journal_move *move, const struct move_share *share,
@@ -53,7 +74,7 @@ static warren_status move_choose_extents(struct journal_move *move, struct journ
     struct journal_extent *extents = ARRAY_OF(struct journal_extent, track->extents);
     size_t count =
         move->evict_from == SIZE_MAX ? LENGTH_OF(struct journal_extent, track->extents) : 0;
-    for (size_t i = 0; i < count && !move_is_full(move); i++) {
+    for (size_t i = 0; i < count && move->room > 0 && !move_is_full(move); i++) {
         struct journal_extent *extent = &extents[i];
         if (!extent->object->victim) {
             continue;
@@ -84,12 +105,15 @@ static warren_status move_choose(struct journal_move *move, struct journal_track
     for (; status == WARREN_OK && share.entries_seen < count && !move_is_full(move);
          share.entries_seen++) {
         const struct journal_item *entry = &entries[share.entries_seen];
-        if (move_takes_entry(move, &share, entry)) {
-            any = true;
-            move->room -= MIN_OF(move->room, warren__item_size(entry));
-            if (!warren__array_push(move->host, &move->chosen, entry, sizeof *entry)) {
-                status = WARREN_ERR_NO_MEMORY;
-            }
+        if (!move_takes_entry(move, &share, entry)) {
+            continue;
+        }
+        if (!move_finds_room(move, entry)) {
+            break;
+        }
+        any = true;
+        if (!warren__array_push(move->host, &move->chosen, entry, sizeof *entry)) {
+            status = WARREN_ERR_NO_MEMORY;
         }
     }
     if (status == WARREN_OK &&
@@ -108,7 +132,8 @@ static warren_status move_choose(struct journal_move *move, struct journal_track
 static warren_status move_choose_all(struct journal_move *move)
 {
     struct journal_index *index = move->index;
-    warren_status status = WARREN_OK;
+    move->fingerprints = warren__allocate_zeroed(move->host, MOVE_FINGERPRINTS * sizeof(uint32_t));
+    warren_status status = move->fingerprints ? WARREN_OK : WARREN_ERR_NO_MEMORY;
     for (struct journal_track *track = NULL; status == WARREN_OK && !move_is_full(move) &&
                                              (track = warren__track_after(index, track));) {
         /* An edit that still waits is not meant for extents that come after it. */
@@ -121,6 +146,7 @@ static warren_status move_choose_all(struct journal_move *move)
         pthread_mutex_unlock(&index->store->lock);
         status = ordered ? move_choose(move, track) : WARREN_ERR_NO_MEMORY;
     }
+    warren__free(move->host, move->fingerprints);
     return status;
 }
 
@@ -265,6 +291,7 @@ static warren_status move_run(struct journal_index *index, size_t evict_from, si
     struct stored_object *pack = NULL;
     (void)warren__index_sweep(index);
     warren_status status = move_choose_all(&move);
+    warren__buffer_free(move.host, &move.chosen);
     if (status == WARREN_OK && move.shares.size > 0) {
         status = warren__items_fetch(index->store, ARRAY_OF(struct journal_item, move.items),
                                      LENGTH_OF(struct journal_item, move.items), &move.fetch);
@@ -282,7 +309,6 @@ static warren_status move_run(struct journal_index *index, size_t evict_from, si
     warren__buffer_free(move.host, &move.items);
     warren__buffer_free(move.host, &move.extents);
     warren__buffer_free(move.host, &move.directories);
-    warren__buffer_free(move.host, &move.chosen);
     warren__fetch_free(move.host, &move.fetch);
     return status;
 }

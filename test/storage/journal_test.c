@@ -91,17 +91,20 @@ static void a_message_for_many_queues_is_stored_once(void **state)
 {
     struct rig *rig = ((struct rig_state *)*state)->rig;
     struct disk *disk = ((struct rig_state *)*state)->disk;
-    struct rig_message *message = rig_message(rig, 7, 50000);
-    warren__journal_begin(rig->journal);
-    for (uint64_t queue = 1; queue <= 100; queue++) {
-        assert_true(rig_put(rig, (struct place){.queue = queue, .sequence = 1},
-                            (struct standing){0}, message));
+    for (uint32_t sequence = 1; sequence <= 200; sequence++) {
+        struct rig_message *message = rig_message(rig, sequence, 5000);
+        warren__journal_begin(rig->journal);
+        for (uint64_t queue = 1; queue <= 30; queue++) {
+            assert_true(rig_put(rig, (struct place){.queue = queue, .sequence = sequence},
+                                (struct standing){0}, message));
+        }
+        warren__journal_commit(rig->journal, true);
     }
-    warren__journal_commit(rig->journal, true);
     settle(rig, disk);
-    assert_in_range(disk_used(disk), 50000, 150000);
+    assert_true(disk_find(disk, ".pack", 0).size > 0);
+    assert_in_range(disk_used(disk), 200 * 5000, 3 * 200 * 5000);
     assert_int_equal(warren__journal_stored_bytes(rig->journal), disk_used(disk));
-    assert_int_equal(rig_count(rig, 100), 1);
+    assert_int_equal(rig_count(rig, 30), 200);
 }
 
 static void definitions_come_back_in_the_order_of_their_keys(void **state)
