@@ -48,6 +48,7 @@ typedef struct warren_broker_report {
     size_t memory_limit_bytes;
     size_t max_message_bytes;
     bool has_storage;
+    bool ephemeral;
     bool replicated;      /* The storage is, and so is every durable queue. */
     bool storage_failing; /* Full or broken: publishes that need it are refused. */
     uint64_t storage_bytes;
@@ -346,6 +347,13 @@ WARREN_API warren_status warren_parameter_delete(warren_channel *channel, const 
 WARREN_API warren_status warren_parameter_list(warren_channel *channel, const warren_filter *filter,
                                                bool (*visit)(void *, const warren_parameter *),
                                                void *context);
+
+/**
+ * Asks the parameter's component whether it would accept it, and changes nothing.
+ * Errors: WARREN_ERR_NOT_FOUND if no such component is registered.
+ */
+WARREN_API warren_status warren_parameter_check(warren_channel *channel,
+                                                const warren_parameter *parameter);
 
 /** How a module looks after the parameters of its component. Both are hooks, from any thread. */
 typedef struct warren_component {

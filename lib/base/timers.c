@@ -81,6 +81,14 @@ bool warren__timers_start(struct timers *timers)
     return started;
 }
 
+bool warren__timers_resume(struct timers *timers)
+{
+    pthread_mutex_lock(&timers->mutex);
+    bool started = !timers->heap.least || timers_start_locked(timers);
+    pthread_mutex_unlock(&timers->mutex);
+    return started;
+}
+
 void warren__timers_stop(struct timers *timers)
 {
     pthread_mutex_lock(&timers->mutex);

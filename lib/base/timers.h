@@ -47,6 +47,9 @@ void warren__timers_set_time(struct timers *timers, uint64_t now_ms);
 /* Makes sure that timers will fire, starting the thread if need be. */
 bool warren__timers_start(struct timers *timers);
 
+/* The same, if any timer was set while `manual` held the thread back. */
+bool warren__timers_resume(struct timers *timers);
+
 /* Afterwards, no timer is firing on the thread, and none will. */
 void warren__timers_stop(struct timers *timers);
 void warren__timers_destroy(struct timers *timers);

@@ -12,7 +12,8 @@
 #include "queue/queue.h"
 
 enum {
-    VHOST_STRIPES = 8
+    VHOST_STRIPES = 8,
+    MEMORY_LIMIT_MIN_BYTES = 64 * 1024
 };
 
 /* A share of a vhost's names, and the bindings of the exchanges among them. */
@@ -20,6 +21,20 @@ struct stripe {
     struct wide_lock lock;
     struct map exchanges;
     struct map queues;
+};
+
+/* Memory that no consumer can free: open transactions, and bodies that are still arriving. */
+struct held_memory {
+    atomic_size_t transaction_bytes;
+    atomic_size_t partial_bytes;
+};
+
+/* It outlives its vhost for as long as the journal holds any of that vhost's messages. */
+struct vhost_account {
+    struct account account;
+    struct held_memory held;
+    atomic_bool orphaned;
+    struct list link;
 };
 
 struct vhost {
@@ -61,6 +76,8 @@ struct vhost {
 };
 
 struct warren_connection {
+    struct counted counted;
+
     /* Constant. */
     warren_broker *broker;
     struct vhost *vhost; /* Retained. NULL behind a channel with `no_vhost`. */
@@ -90,8 +107,7 @@ struct warren_broker {
     /* Constant once open. */
     warren_host host;
     warren_broker_options options; /* With defaults filled in, and without `storage` or `error`. */
-    struct journal *journal;       /* NULL without storage, and during recovery. */
-    bool has_storage;
+    struct journal *journal;       /* NULL without storage. */
     bool replicated;
     uint64_t seed;
     uint64_t opened_ms;
@@ -101,7 +117,13 @@ struct warren_broker {
     struct timers timers;
     struct memory memory;
 
+    struct held_memory held;
+    atomic_bool finishing_body; /* A partly received body is going past the bound. */
+
+    atomic_bool shut_down;
+    atomic_bool stopping;
     _Atomic uint64_t next_queue_id;
+    _Atomic uint64_t definition_ticket;
     atomic_bool lost_track; /* The journal missed a change, so closing cannot be called clean. */
 
     /* Guarded by the journal's lock: the wall clock less broker time, as last stored. */
@@ -109,8 +131,10 @@ struct warren_broker {
 
     /* For whoever holds `relieving`. */
     atomic_bool relieving;
-    uint64_t relief_ticket;
+    uint64_t next_paging_ns;
+    uint64_t last_paged_ns;
     uint64_t next_compaction_ns;
+
     atomic_bool rouse_is_set;
     struct timer rouse_timer;
 
@@ -120,7 +144,6 @@ struct warren_broker {
 
     /* Guarded by registry. */
     pthread_mutex_t registry;
-    bool shut_down;
     struct map vhosts;
     struct list accounts;
     struct list connections;
@@ -130,10 +153,17 @@ struct warren_broker {
     uint64_t channels_opened;
 };
 
+/* Sets broker time from the wall clock and the stored skew. */
+void warren__broker_set_time(warren_broker *broker);
+
+/* About how much of a queue is paged in at a time. */
+size_t warren__run_bytes(const warren_broker *broker);
+
 /* ---- Vhosts -------------------------------------------------------------------------------- */
 
 /* Returns it retained, or NULL. A NULL name means "/". */
 struct vhost *warren__vhost_find(warren_broker *broker, const char *name);
+struct vhost *warren__vhost_find_locked(warren_broker *broker, const char *name);
 
 /*
  * Fills `vhosts`, an empty buffer, with retained `struct vhost *`: all of them, or the one that
@@ -149,9 +179,10 @@ warren_status warren__vhost_apply_policies(struct vhost *vhost, warren_error *er
 warren_status warren__vhost_restore(warren_broker *broker, const char *name, warren_table settings,
                                     warren_error *error);
 
-/* Takes a vhost out of the broker. With `erase` it is deleted, and otherwise stays in storage. */
-void warren__vhost_close(struct vhost *vhost, bool erase);
+/* Takes a vhost out of the broker, and leaves it in storage. */
+void warren__vhost_close(struct vhost *vhost);
 
+/* Frees the accounts that nothing needs any more. Hold registry. */
 void warren__accounts_free(warren_broker *broker);
 
 /* ---- Connections --------------------------------------------------------------------------- */
@@ -178,6 +209,10 @@ warren_error *warren__channel_sentence(warren_channel *channel);
 
 /* Starts a call of admin.h: fails unless the channel is usable and acts as the host. */
 warren_status warren__admin_enter(warren_channel *channel);
+
+/* A prefix and 22 characters that cannot be guessed. */
+warren_status warren__random_name(const char *prefix, char out_name[WARREN_NAME_MAX + 1],
+                                  warren_error *error);
 
 /* Checks a name that must not be missing or too long. `what` is as in "queue". */
 warren_status warren__check_name(const char *name, const char *what, warren_error *error);

@@ -38,8 +38,17 @@ struct definition_key {
 warren_status warren__store(warren_broker *broker, const struct definition_key *key,
                             warren_table value, warren_error *error);
 
+/* Fails while storage is full or broken. */
+warren_status warren__store_check(warren_broker *broker, warren_error *error);
+
+/* A field of a stored value; all zero if it is absent. */
+warren_value warren__stored_value(warren_table value, const char *name);
+
 /* Removes a definition. This works on a full disk too. */
 void warren__unstore(warren_broker *broker, const struct definition_key *key);
+
+/* Removes all of a queue's messages. */
+void warren__unstore_messages(warren_broker *broker, uint64_t queue_id);
 
 /*
  * Ends a call that may have stored or removed something, with no lock held. If `status` is

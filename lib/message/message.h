@@ -22,6 +22,7 @@
 enum {
     MESSAGE_PERSISTENT = 1,
     MESSAGE_EXTRAS = 2,
+    MESSAGE_HAS_DIED = 4,
 
     MESSAGE_FIXED_BYTES = 4,
     MESSAGE_EXTRAS_BYTES = 12,
@@ -50,6 +51,7 @@ struct message_parts {
     uint64_t ttl_ms;  /* NEVER if it has none. */
     uint8_t priority;
     bool persistent;
+    bool has_died; /* The broker, not a client, last wrote its death history. */
 };
 
 static inline size_t warren__message_body_offset(size_t head_size)
@@ -97,7 +99,8 @@ static inline struct message_parts warren__message_parts(const struct message *m
                     .body = warren__message_body(message)},
         .ttl_ms = NEVER,
         .priority = warren__message_priority(message),
-        .persistent = warren__message_is_persistent(message)};
+        .persistent = warren__message_is_persistent(message),
+        .has_died = head[0] & MESSAGE_HAS_DIED};
     if (UNLIKELY(head[0] & MESSAGE_EXTRAS)) {
         parts.ttl_ms = warren__load64(at);
         parts.bcc = (warren_bytes){at + MESSAGE_EXTRAS_BYTES, warren__load32(at + 8)};
@@ -150,7 +153,8 @@ static ALWAYS_INLINE struct message *warren__message_create(struct carver *carve
     message->head_size = (uint32_t)head_size;
 
     uint8_t *at = message->head;
-    at[0] = (uint8_t)((parts->persistent ? MESSAGE_PERSISTENT : 0) | (extras ? MESSAGE_EXTRAS : 0));
+    at[0] = (uint8_t)((parts->persistent ? MESSAGE_PERSISTENT : 0) | (extras ? MESSAGE_EXTRAS : 0) |
+                      (parts->has_died ? MESSAGE_HAS_DIED : 0));
     at[1] = parts->priority;
     at[2] = (uint8_t)content->exchange.size;
     at[3] = (uint8_t)content->routing_key.size;

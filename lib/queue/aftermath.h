@@ -8,6 +8,7 @@
 #define WARREN_QUEUE_AFTERMATH_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 enum {
     AFTERMATH_MAX_BELLS = 8

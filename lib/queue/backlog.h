@@ -51,9 +51,10 @@ struct backlog {
     uint64_t ready;
     uint64_t ready_bytes;
     struct list lanes;
-    struct lane plain;   /* Priority 0. */
-    struct lane **extra; /* Indexed by number, from when any other lane is first used. */
-    struct block *spare;
+    struct lane plain; /* Priority 0. */
+    struct list spare; /* Emptied blocks. */
+    unsigned spare_count;
+    struct buffer higher; /* `struct lane *` for priorities from 1, as far as any was used. */
 
     /* A heap of `struct loose_entry`, with room for all that consumers have reserved. */
     struct buffer returned;
@@ -61,6 +62,7 @@ struct backlog {
     uint64_t returned_earliest_ms;
 
     struct heap expiring;
+    struct lane waiting_lane;
     uint64_t waiting;
     uint64_t waiting_bytes;
 
@@ -147,6 +149,11 @@ static inline uint64_t warren__backlog_earliest(const struct backlog *backlog)
 struct block *warren__backlog_take_due(struct backlog *backlog, uint64_t now_ms,
                                        struct buffer *leaving);
 
+/* About what a message takes in memory beyond its body. */
+enum {
+    ENTRY_OVERHEAD_BYTES = 64
+};
+
 /* Roughly the memory that its messages take. */
 uint64_t warren__backlog_resident_bytes(const struct backlog *backlog);
 
@@ -169,6 +176,9 @@ void warren__backlog_insert(struct backlog *backlog, struct lane *lane, struct l
 /* Takes a block out of its lane, with what it holds. */
 void warren__backlog_extract(struct backlog *backlog, struct block *block);
 
+/* Frees a list of blocks that are in no lane, and releases their messages. */
+void warren__blocks_discard(struct account *account, struct list *blocks);
+
 /* ---- Requeued messages --------------------------------------------------------------------- */
 
 /* Makes room for `count` more requeues, so that they cannot fail. */
@@ -190,5 +200,8 @@ static inline size_t warren__loose_count(const struct buffer *entries)
 {
     return entries->size / sizeof(struct loose_entry);
 }
+
+/* Frees an array of `struct loose_entry`, and releases their messages. */
+void warren__loose_discard(const warren_host *host, struct buffer *entries);
 
 #endif

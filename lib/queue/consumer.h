@@ -12,10 +12,10 @@ warren_consumer *warren__consumer_create(struct ledger *ledger, struct queue *qu
 warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after);
 
 /*
- * Stops the queue serving it, for this cause, and returns whether it was the last consumer. The
- * caller visits the queue once the consumer's deliveries are dealt with.
+ * Stops the queue serving it, for this cause. The caller visits the queue once the consumer's
+ * deliveries are dealt with.
  */
-bool warren__consumer_detach(warren_consumer *consumer, warren_status cause,
+void warren__consumer_detach(warren_consumer *consumer, warren_status cause,
                              struct aftermath *after);
 
 /* Drops one hold. The consumer is freed when it has none, and nothing in flight. */
@@ -38,6 +38,7 @@ struct taken {
     warren_delivery *delivery;
     uint64_t remaining;
     bool streaming; /* Messages have been arriving faster than one at a time. */
+    bool stalled;   /* A paged message is not on its way. */
     bool may_spin;  /* Nothing is lost by watching the queue before asking. */
 };
 
@@ -65,6 +66,14 @@ enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct 
 /* ---- Within the queue layer, with head_lock held ------------------------------------------- */
 
 void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_standing standing);
+void warren__consumer_set_returning(warren_consumer *consumer, bool returning);
+
+/* Gives it a turn again, if it has a way to hear of a message. Hold its ledger's lock too. */
+void warren__consumer_rejoin(warren_consumer *consumer, struct aftermath *after);
+
+/* The queue is empty, so those that were told otherwise go back to waiting. */
+void warren__queue_withdraw_alerts(struct queue *queue, struct aftermath *after);
+
 void warren__consumer_detach_locked(warren_consumer *consumer, warren_status cause,
                                     struct aftermath *after);
 

@@ -75,7 +75,8 @@ bool warren__doorbell_take(struct doorbell *bell, unsigned bit);
 /* Sleeps until one of the bits is set. False if the deadline came first. */
 bool warren__doorbell_wait(struct doorbell *bell, unsigned bits, uint64_t deadline_ns);
 
-/* The hook is held back during a dispatch, and called at its end if work is left. */
+/* The hook is held back during a dispatch, and called at its end if work is left. The caller
+ * then looks for BELL_CLOSED itself. */
 void warren__doorbell_begin_dispatch(struct doorbell *bell);
 void warren__doorbell_end_dispatch(struct doorbell *bell);
 

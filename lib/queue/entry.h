@@ -2,6 +2,8 @@
 #ifndef WARREN_QUEUE_ENTRY_H
 #define WARREN_QUEUE_ENTRY_H
 
+#include <warren/warren.h>
+
 #include "message/message.h"
 
 struct entry {
@@ -44,7 +46,10 @@ static inline uint32_t warren__entry_deliveries(const struct entry *entry)
     return (uint32_t)(entry->state >> ENTRY_DELIVERIES_SHIFT) & ENTRY_DELIVERIES_MAX;
 }
 
-/* An entry outside the lanes: requeued, or on its way out. */
+/*
+ * An entry outside the lanes: requeued, or on its way out. One with no message stands for those
+ * that storage has lost, and its sequence is their number.
+ */
 struct loose_entry {
     struct entry entry;
     uint16_t lane;

@@ -101,6 +101,7 @@ struct warren_consumer {
 
     /* The channel's thread only. */
     struct patience patience;
+    bool caught_up; /* It has just emptied a queue that messages are streaming into. */
     bool closed;
 
     /* Guarded by the broker's registry mutex. */
@@ -125,7 +126,7 @@ struct ledger {
     bool listening; /* Its thread is idle, so a pull consumer may be given one message. */
     bool has_descriptor;
     bool transactional;
-    bool closed;
+    bool lingering;   /* Its channel is closed, and is kept only for the deliveries in use. */
     size_t in_flight; /* Of what `prefetch` limits. */
     size_t unsettled;
     uint64_t last_tag;
@@ -224,7 +225,7 @@ static inline warren_delivery *warren__delivery_make(warren_consumer *consumer, 
     return delivery;
 }
 
-/* Gives it a tag. One with `auto_ack` comes back claimed, for the caller to retire. */
+/* Gives it a tag. A stored one with `auto_ack` comes back claimed, for the caller to retire. */
 static inline void warren__delivery_hand_over(warren_delivery *delivery)
 {
     warren_consumer *consumer = delivery->consumer;
@@ -240,6 +241,10 @@ static inline void warren__delivery_hand_over(warren_delivery *delivery)
     if (delivery->auto_ack) {
         delivery->stage = DELIVERY_CLAIMED;
         delivery->owns_shown = true; /* The entry's reference passes to the handle. */
+        if (!(delivery->entry.state & ENTRY_STORED)) {
+            consumer->in_flight--;
+            delivery->stage = DELIVERY_RETIRED;
+        }
         return;
     }
     delivery->stage = DELIVERY_UNSETTLED;

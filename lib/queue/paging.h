@@ -15,6 +15,7 @@ struct load_waiter {
     struct list link; /* Guarded by the queue's head lock, and initialised by the owner. */
     struct ledger *ledger;
     unsigned bell_bit;
+    _Atomic warren_status outcome;
 };
 
 static inline struct place warren__queue_place(const struct queue *queue, const struct entry *entry,
@@ -28,22 +29,32 @@ struct standing warren__entry_standing(const struct entry *entry, bool transient
 /* Adds a run that recovery found, before the queue is in use. */
 bool warren__queue_restore_run(struct queue *queue, const struct run *run);
 
-/* Asks for paging until about `resident_bytes` are left. Returns about how much that frees. */
+/* Asks for paging until about `resident_bytes` are left. Returns how many there are. */
 uint64_t warren__queue_page_down(struct queue *queue, uint64_t resident_bytes,
                                  struct aftermath *after);
 
 /* Does some of the paging that was asked for. Only for the thread that is tending the queue. */
-void warren__queue_page_out(struct queue *queue, struct aftermath *after);
+void warren__queue_page_out(struct queue *queue);
 
-/* Starts loading the front of the queue, whatever the memory. False if it is not paged. */
-bool warren__queue_await_front(struct queue *queue, struct load_waiter *waiter,
-                               struct aftermath *after);
+/*
+ * If the front of the queue is paged, starts loading it, whatever the memory, and returns
+ * WARREN_ERR_WOULD_BLOCK. The waiter must not be waiting already.
+ */
+warren_status warren__queue_await_front(struct queue *queue, struct load_waiter *waiter);
 void warren__queue_forget_waiter(struct queue *queue, struct load_waiter *waiter);
 
 /* ---- With head_lock held ------------------------------------------------------------------- */
 
-/* Starts loading a paged block, unless a load is under way or, without `force`, memory is short. */
-void warren__queue_load(struct queue *queue, struct block *block, bool force);
+/* Starts loading a paged block, unless a load is under way. */
+void warren__queue_load(struct queue *queue, struct block *block);
+
+/* The same for a consumer, which has to wait if memory is short and it could free some.
+ * Hold its ledger's lock too. */
+void warren__queue_load_for(warren_consumer *consumer, struct block *block);
+
+warren_status warren__queue_await_block(struct queue *queue, struct block *block,
+                                        struct load_waiter *waiter);
+bool warren__queue_is_loading(const struct queue *queue, const struct block *block);
 
 /* Starts loading what consumers will soon reach. */
 void warren__queue_read_ahead(struct queue *queue);

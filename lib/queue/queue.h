@@ -26,9 +26,10 @@ struct queue_services {
     const warren_host *host;
     struct timers *timers;
     struct account *account;
-    struct journal *journal; /* NULL without storage. */
-    size_t run_bytes;        /* About how much is paged in at a time. */
-    uint64_t ack_timeout_ms; /* The default, or NEVER. */
+    struct journal *journal;     /* NULL without storage. */
+    size_t run_bytes;            /* About how much is paged in at a time. */
+    uint64_t ack_timeout_ms;     /* The default, or NEVER. */
+    const atomic_bool *stopping; /* Once set, no load starts. */
 
     /* Deals with the aftermath of a timer or a load. */
     void (*finish)(const struct queue_services *services, struct aftermath *after);
@@ -62,7 +63,7 @@ struct queue {
     _Atomic uint64_t ack_timeout_ms;
     char apart_from_tail[CACHE_LINE - sizeof(uint64_t)];
 
-    /* Guarded by tail_lock. While the gate is shut, head_lock alone guards next_sequence. */
+    /* Guarded by tail_lock. While the gate is shut, head_lock guards the inbox and sequence. */
     struct lock tail_lock;
     uint32_t gate_room;
     struct inbox inbox;
@@ -81,9 +82,12 @@ struct queue {
     bool tending; /* Some thread has it in an aftermath. */
     bool stalled; /* Something failed for want of memory or storage, and is to be retried. */
     bool has_paged;
+    bool was_read; /* Something has been paged in. */
     bool has_exclusive_consumer;
     uint32_t last_collected; /* How many the inbox last gave. */
     uint32_t inbox_wanted;
+    uint64_t granted_bytes; /* What gate_bytes was last set to. */
+    uint64_t granted_deadline_ms;
     struct backlog backlog;
     struct inbox intake; /* Collected, and empty unless there was no memory to file it. */
 
@@ -93,13 +97,16 @@ struct queue {
     uint32_t consumer_count;
     uint32_t eager_count;     /* Available and not returning: they need the gate shut. */
     uint32_t returning_count; /* Available and returning. */
-    uint32_t exact_count;     /* Alerted through a descriptor, which must not stay readable. */
+    bool alerted_descriptor;  /* Which must not stay readable once the queue is empty. */
     warren_consumer *active;  /* The single active consumer. */
 
-    struct settings settings; /* With its own copy of the strings. */
-    struct buffer leaving;    /* `struct loose_entry`, for whoever tends the queue. */
+    struct settings settings;
+    void *settings_text;   /* Holds its strings. */
+    struct buffer leaving; /* `struct loose_entry`, for whoever tends the queue. */
+    size_t left_count;     /* Of those, how many have been dealt with. */
     struct queue *next_to_tend;
-    uint64_t page_down_to; /* Resident bytes that paging is to leave, or NEVER. */
+    uint64_t page_down_to;  /* Resident bytes that paging is to leave, or NEVER. */
+    uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again. */
     struct load *load;
     struct list load_waiters;
     struct seen_ids *seen;
@@ -137,6 +144,7 @@ struct arrival {
 
     warren_bytes id; /* For de-duplication. A stored queue that does that needs the journal open. */
     bool again;      /* The queue had accepted it before a delay, so cannot refuse it. */
+    bool keeps_refusal; /* If refused, it stays with the sender and is no loss. */
 
     /* Results. */
     struct entry entry;
@@ -209,17 +217,51 @@ warren__queue_enqueue(struct queue *queue, struct arrival *arrival, struct after
 /* Collects the inbox, then dispatches, expires and trims, and sets the timer and the gate. */
 void warren__queue_advance(struct queue *queue, struct aftermath *after);
 
-/* Collects the inbox and shuts the gate, until the next advance. */
-void warren__queue_shut_gate(struct queue *queue);
+/* The same, where the message with the sequence `fresh` is delivered even if it has expired. */
+void warren__queue_advance_fresh(struct queue *queue, uint64_t fresh, struct aftermath *after);
+
+/* Files what is in the inbox, and sets the gate or shuts it. False if memory ran out. */
+bool warren__queue_collect(struct queue *queue, bool shut);
+
+/* Whether the gate no longer suits the queue. */
+bool warren__queue_gate_is_stale(const struct queue *queue);
+
+/* Frees the inbox, with any message in it. The gate is shut, or the queue unused. */
+void warren__queue_free_inbox(struct queue *queue);
+
+/* Tells consumers that are spinning to look again. */
+static inline void warren__queue_stir(struct queue *queue)
+{
+    atomic_store_explicit(&queue->stirred, true, memory_order_relaxed);
+}
+
+/* Has the queue advanced again shortly, because something failed. */
+void warren__queue_stall(struct queue *queue);
+
+/* Adds an entry to `leaving`. False if there is no memory. */
+bool warren__queue_depart(struct queue *queue, struct loose_entry loose, struct aftermath *after);
+
+/* Takes out what has expired, or come to the end of its delay. */
+void warren__queue_expire(struct queue *queue, struct aftermath *after);
 
 /* Drops the head while the queue is over a length limit. */
 void warren__queue_trim(struct queue *queue, struct aftermath *after);
 
 /*
  * The next message that can be delivered. On the way it drops expired ones, except the sequence
- * `fresh`, and starts loading a paged one.
+ * `fresh`.
  */
-struct front warren__queue_front(struct queue *queue, uint64_t fresh, struct aftermath *after);
+struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struct aftermath *after);
+
+static ALWAYS_INLINE struct front warren__queue_front(struct queue *queue, uint64_t fresh,
+                                                      struct aftermath *after)
+{
+    struct front front = warren__backlog_front(&queue->backlog);
+    if (!front.entry || LIKELY(warren__entry_deadline(front.entry) == NO_DEADLINE)) {
+        return front;
+    }
+    return warren__queue_find_front(queue, fresh, after);
+}
 
 /* Gives messages to the consumers that have room, and alerts those that are busy. */
 void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct aftermath *after);
@@ -264,7 +306,8 @@ enum {
 
 /*
  * Appends up to `limit` ready messages to `entries`, as `struct loose_entry` with a reference
- * each. WARREN_ERR_WOULD_BLOCK means that it stopped at a paged one, and the waiter will be told.
+ * each, continuing after those that it has. WARREN_ERR_WOULD_BLOCK means that it stopped at a paged
+ * one, and the waiter will be told.
  */
 struct load_waiter;
 warren_status warren__queue_peek(struct queue *queue, size_t limit, struct buffer *entries,

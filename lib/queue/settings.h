@@ -33,6 +33,16 @@ struct settings {
     warren_bytes dead_letter_key;
 };
 
+/* Copies one of those strings to `*at`, and moves that on. */
+static inline warren_bytes warren__settings_copy_string(uint8_t **at, warren_bytes string)
+{
+    if (!string.data) {
+        return string;
+    }
+    *at = warren__store_bytes(*at, string);
+    return (warren_bytes){*at - string.size, string.size};
+}
+
 /* What no policy can change. */
 struct traits {
     uint64_t deduplication_ms; /* 0: off. */
@@ -49,6 +59,11 @@ warren_status warren__settings_encode(const warren_host *host, const warren_queu
 /* Both tables are checked. The settings' strings point into them. */
 void warren__settings_read(warren_table arguments, warren_table policy, struct settings *settings,
                            struct traits *traits);
+
+/* Compares one thing about a redeclared `kind` of object. A value of type 0 is absent. */
+warren_status warren__inequivalent(warren_error *error, const char *kind, const char *object,
+                                   const char *name, const warren_value *current,
+                                   const warren_value *received);
 
 /* Fails with WARREN_ERR_MISMATCH at the first known argument that differs. */
 warren_status warren__settings_compare(const char *queue, warren_table current,

@@ -1,0 +1,271 @@
+/* Opening and closing a broker. */
+#include "base/base64.h"
+#include "broker/access.h"
+#include "broker/channel.h"
+#include "broker/parameter.h"
+
+#define DEFAULT_MEMORY_LIMIT_BYTES ((size_t)256 << 20)
+#define DEFAULT_MAX_MESSAGE_BYTES ((size_t)128 << 20)
+#define MESSAGE_MAX_BYTES ((size_t)1 << 30)
+
+/* Leaves room below NO_DEADLINE for the longest delay, whatever the wall clock says. */
+#define BROKER_TIME_MAX_MS (NO_DEADLINE / 2)
+
+struct mount {
+    struct list link;
+    void (*close)(void *module);
+    void *module;
+};
+
+void warren__broker_set_time(warren_broker *broker)
+{
+    uint64_t now_ms = warren__wall_ms(&broker->host) - (uint64_t)broker->clock_skew_ms;
+    broker->opened_ms = (int64_t)now_ms < 2 ? 2 : MIN_OF(now_ms, BROKER_TIME_MAX_MS);
+    warren__timers_set_time(&broker->timers, broker->opened_ms);
+}
+
+warren_status warren__random_name(const char *prefix, char out_name[WARREN_NAME_MAX + 1],
+                                  warren_error *error)
+{
+    enum {
+        RANDOM_BYTES = 16,
+        RANDOM_CHARACTERS = 22
+    };
+    uint8_t random[RANDOM_BYTES];
+    if (!warren__random(random, sizeof random)) {
+        return FAIL(error, WARREN_ERR_SYSTEM, "the system has no randomness to make a name from");
+    }
+    char *at = (char *)warren__store_bytes((uint8_t *)out_name, warren_text(prefix));
+    warren__base64_encode((warren_bytes){random, sizeof random}, at);
+    at[RANDOM_CHARACTERS] = '\0';
+    for (; (at = strpbrk(at, "+/")); at++) {
+        *at = *at == '+' ? '-' : '_';
+    }
+    return WARREN_OK;
+}
+
+static warren_status broker_resolve_options(warren_broker_options *options)
+{
+    const warren_allocator *allocator = &options->host.allocator;
+    const warren_storage *storage = options->storage;
+    if (!allocator->allocate != !allocator->free ||
+        !allocator->allocate != !allocator->reallocate) {
+        return FAIL(options->error, WARREN_ERR_INVALID, "the allocator needs all three hooks");
+    }
+    if (storage && !(storage->list && storage->create && storage->append && storage->sync &&
+                     storage->read && storage->remove)) {
+        return FAIL(options->error, WARREN_ERR_INVALID, "the storage lacks a hook");
+    }
+    if (!options->memory_limit_bytes) {
+        options->memory_limit_bytes = DEFAULT_MEMORY_LIMIT_BYTES;
+    }
+    if (options->memory_limit_bytes < MEMORY_LIMIT_MIN_BYTES) {
+        return FAIL(options->error, WARREN_ERR_INVALID,
+                    "the memory limit must be at least %d bytes", MEMORY_LIMIT_MIN_BYTES);
+    }
+    options->memory_limit_bytes = MIN_OF(options->memory_limit_bytes, SIZE_MAX / 2);
+    if (!options->max_message_bytes) {
+        options->max_message_bytes = DEFAULT_MAX_MESSAGE_BYTES;
+    }
+    options->max_message_bytes =
+        MIN_OF(MIN_OF(options->max_message_bytes, MESSAGE_MAX_BYTES), options->memory_limit_bytes);
+    options->ack_timeout_ms = MIN_OF(options->ack_timeout_ms, DELAY_MAX_MS);
+    options->host = warren__host_with_defaults(&options->host);
+    return WARREN_OK;
+}
+
+static warren_status broker_create(const warren_broker_options *options, warren_broker **out_broker)
+{
+    warren_broker *broker = warren__allocate_zeroed(&options->host, sizeof *broker);
+    if (!broker) {
+        return FAIL_NO_MEMORY(options->error);
+    }
+    broker->host = options->host;
+    broker->options = *options;
+    broker->options.storage = NULL;
+    broker->options.error = NULL;
+    broker->replicated = options->storage && options->storage->replicated;
+    broker->timers.host = &broker->host;
+    broker->timers.manual = options->manual_timers;
+    broker->timers.on_changed = options->on_timers_changed;
+    broker->timers.context = options->context;
+    if (!warren__random(&broker->seed, sizeof broker->seed) ||
+        !warren__timers_init(&broker->timers)) {
+        warren__free(&options->host, broker);
+        return FAIL(options->error, WARREN_ERR_SYSTEM, "the system has no randomness or timers");
+    }
+    warren__broker_set_time(broker);
+    warren__memory_init(&broker->memory, &broker->host, options->memory_limit_bytes);
+    warren__pressure_init(broker);
+    atomic_init(&broker->next_queue_id, 1);
+    broker->admin = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    broker->registry = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    warren__list_init(&broker->components);
+    warren__list_init(&broker->accounts);
+    warren__list_init(&broker->connections);
+    warren__list_init(&broker->channels);
+    warren__list_init(&broker->mounts);
+    *out_broker = broker;
+    return WARREN_OK;
+}
+
+warren_status warren_broker_open(const warren_broker_options *options, warren_broker **out_broker)
+{
+    warren_broker_options given = options ? *options : (warren_broker_options){0};
+    warren_broker *broker = NULL;
+    warren_status status = out_broker ? broker_resolve_options(&given)
+                                      : FAIL(given.error, WARREN_ERR_INVALID,
+                                             "there is no place for the broker to go");
+    if (status == WARREN_OK) {
+        status = broker_create(&given, &broker);
+    }
+    if (status == WARREN_OK && warren__access_open(broker) != WARREN_OK) {
+        status = FAIL_NO_MEMORY(given.error);
+    }
+    if (status == WARREN_OK) {
+        status = warren__recover(broker, given.storage, given.error);
+    } else if (given.storage && given.storage->close) {
+        given.storage->close(given.storage->context);
+    }
+    if (status != WARREN_OK) {
+        warren_broker_close(broker);
+        broker = NULL;
+    }
+    if (out_broker) {
+        *out_broker = broker;
+    }
+    return status;
+}
+
+void warren_broker_shutdown(warren_broker *broker)
+{
+    if (!broker) {
+        return;
+    }
+    pthread_mutex_lock(&broker->registry);
+    atomic_store(&broker->shut_down, true);
+    LIST_EACH (link, &broker->connections) {
+        warren__connection_end_locked(CONTAINER_OF(link, warren_connection, link),
+                                      "the broker has shut down");
+    }
+    pthread_mutex_unlock(&broker->registry);
+}
+
+/* The last member of one of the registry's lists, or NULL. */
+static struct list *broker_last_of(warren_broker *broker, const struct list *list)
+{
+    pthread_mutex_lock(&broker->registry);
+    struct list *last = warren__list_is_empty(list) ? NULL : list->previous;
+    pthread_mutex_unlock(&broker->registry);
+    return last;
+}
+
+static void broker_close_users(warren_broker *broker)
+{
+    for (struct list *link; (link = broker_last_of(broker, &broker->mounts));) {
+        struct mount mount = *CONTAINER_OF(link, struct mount, link);
+        warren_broker_unmount(broker, mount.module);
+        mount.close(mount.module);
+    }
+    for (struct list *link; (link = broker_last_of(broker, &broker->connections));) {
+        warren_connection_close(CONTAINER_OF(link, warren_connection, link));
+    }
+}
+
+void warren_broker_close(warren_broker *broker)
+{
+    if (!broker) {
+        return;
+    }
+    warren_broker_shutdown(broker);
+    broker_close_users(broker);
+
+    /* Everything that moves messages stops before any queue goes, or a dead letter could be lost.
+     */
+    warren__timers_stop(&broker->timers);
+    atomic_store(&broker->stopping, true);
+    if (broker->journal) {
+        warren__journal_begin(broker->journal);
+        warren__store_clock(broker, false);
+        warren__journal_commit(broker->journal, false);
+        warren__journal_close(broker->journal, !atomic_load(&broker->lost_track));
+    }
+    MAP_EACH (node, &broker->vhosts) {
+        warren__vhost_close(CONTAINER_OF(node, struct vhost, name_node));
+    }
+    LIST_EACH (link, &broker->channels) {
+        warren__release(&CONTAINER_OF(link, warren_channel, link)->counted);
+    }
+    warren__components_clear(broker);
+    warren__access_close(broker);
+    warren__accounts_free(broker);
+    warren__map_free(&broker->host, &broker->vhosts);
+    warren__memory_destroy(&broker->memory);
+    warren__timers_destroy(&broker->timers);
+    pthread_mutex_destroy(&broker->admin);
+    pthread_mutex_destroy(&broker->registry);
+    warren_host host = broker->host;
+    warren__free(&host, broker);
+}
+
+int64_t warren_broker_run_timers(warren_broker *broker)
+{
+    return broker ? warren__timers_run(&broker->timers) : WARREN_FOREVER;
+}
+
+const warren_host *warren_broker_host(const warren_broker *broker)
+{
+    return &broker->host;
+}
+
+warren_status warren_broker_mount(warren_broker *broker, void (*close)(void *module), void *module)
+{
+    if (!broker || !close) {
+        return WARREN_ERR_INVALID;
+    }
+    if (atomic_load(&broker->shut_down)) {
+        return WARREN_ERR_CLOSED;
+    }
+    struct mount *mount = warren__allocate(&broker->host, sizeof *mount);
+    if (!mount) {
+        return WARREN_ERR_NO_MEMORY;
+    }
+    *mount = (struct mount){.close = close, .module = module};
+    pthread_mutex_lock(&broker->registry);
+    warren__list_append(&broker->mounts, &mount->link);
+    pthread_mutex_unlock(&broker->registry);
+    return WARREN_OK;
+}
+
+void warren_broker_unmount(warren_broker *broker, void *module)
+{
+    pthread_mutex_lock(&broker->registry);
+    for (struct list *link = broker->mounts.previous; link != &broker->mounts;
+         link = link->previous) {
+        struct mount *mount = CONTAINER_OF(link, struct mount, link);
+        if (mount->module == module) {
+            warren__list_remove(link);
+            warren__free(&broker->host, mount);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&broker->registry);
+}
+
+warren_status warren_broker_backup(warren_channel *channel,
+                                   const struct warren_storage *destination)
+{
+    warren_status status = warren__admin_enter(channel);
+    if (status == WARREN_OK && !destination) {
+        status = FAIL(&channel->error, WARREN_ERR_INVALID, "a backup needs a destination");
+    } else if (status == WARREN_OK) {
+        status =
+            channel->broker->journal
+                ? warren__journal_backup(channel->broker->journal, destination, &channel->error)
+                : FAIL(&channel->error, WARREN_ERR_STORAGE, "the broker has no storage");
+    }
+    if (destination && destination->close) {
+        destination->close(destination->context);
+    }
+    return status;
+}

@@ -1,0 +1,193 @@
+/* Looking at a queue's messages, and sending dead letters back. */
+#include "broker/channel.h"
+#include "broker/send.h"
+#include "message/death.h"
+
+static bool browse_has_memory(const warren_channel *channel)
+{
+    return warren__account_has_room(channel->carver.account, 0, true);
+}
+
+static warren_status peek_gather(warren_channel *channel, struct queue *queue, size_t limit,
+                                 struct buffer *entries)
+{
+    for (;;) {
+        struct aftermath after;
+        warren__aftermath_init(&after);
+        warren_status status = warren__queue_peek(
+            queue, limit, entries, warren__channel_load_waiter(channel, queue), &after);
+        warren__channel_follow_up(channel, &after);
+        if (status == WARREN_OK) {
+            return status;
+        }
+        if (status == WARREN_ERR_WOULD_BLOCK && entries->size &&
+            (!warren__channel_waits(channel) || !browse_has_memory(channel))) {
+            warren__channel_load_waiter(channel, NULL);
+            return WARREN_OK;
+        }
+        status = warren__channel_await_load(channel, status);
+        if (status != WARREN_OK) {
+            return status;
+        }
+    }
+}
+
+warren_status warren_queue_peek(warren_channel *channel, const char *name, size_t limit,
+                                bool (*visit)(void *context, const warren_peeked *), void *context)
+{
+    if (channel && !visit) {
+        return FAIL(&channel->error, WARREN_ERR_INVALID, "a peek needs a callback");
+    }
+    struct hosted_queue *queue;
+    warren_status status = warren__channel_find_queue(channel, name, &queue);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    struct buffer entries = {0};
+    status = peek_gather(channel, &queue->queue, limit, &entries);
+    const struct loose_entry *loose = (void *)entries.data;
+    for (size_t at = 0; status == WARREN_OK && at < warren__loose_count(&entries); at++) {
+        warren_peeked peeked = {warren__message_parts(loose[at].entry.message).content,
+                                loose[at].entry.state & ENTRY_REDELIVERED};
+        if (!visit(context, &peeked)) {
+            break;
+        }
+    }
+    warren__loose_discard(queue->queue.services->host, &entries);
+    warren__release(&queue->node.counted);
+    return status;
+}
+
+struct redrive {
+    warren_channel *channel;
+    struct hosted_queue *source;
+    struct chain staying; /* Claimed, and kept out of the way until the end. */
+    uint64_t moved;
+    uint64_t ticket;
+};
+
+/* The queue where the message last died, retained, with `parts` as they were there. */
+static struct hosted_queue *redrive_target(const struct redrive *redrive,
+                                           struct message_parts *parts)
+{
+    struct property_summary summary;
+    struct death death;
+    if (warren__properties_summarize(parts->content.encoded_properties, &summary, NULL) !=
+            WARREN_OK ||
+        !warren__death_latest(summary.headers, &death) || death.exchange.size > WARREN_NAME_MAX ||
+        death.routing_key.size > WARREN_NAME_MAX) {
+        return NULL;
+    }
+    parts->content.exchange = death.exchange;
+    parts->content.routing_key = death.routing_key;
+    parts->has_died = false; /* Sending it back is a fresh start, not a turn of a cycle. */
+    struct node *node =
+        warren__node_find(redrive->channel->vhost, true, death.queue, redrive->channel->slot);
+    if (node && node == &redrive->source->node) {
+        warren__release(&node->counted);
+        return NULL;
+    }
+    return node ? warren__as_queue(node) : NULL;
+}
+
+static warren_status redrive_send(struct redrive *redrive, struct work *work,
+                                  const struct entry *entry, bool *out_sent)
+{
+    warren_channel *channel = redrive->channel;
+    struct message_parts parts = warren__message_parts(entry->message);
+    struct hosted_queue *target = redrive_target(redrive, &parts);
+    if (!target) {
+        return WARREN_OK;
+    }
+    struct arrival arrival = {.message = warren__message_compose(&channel->carver, &parts),
+                              .ttl_ms = parts.ttl_ms,
+                              .keeps_refusal = true};
+    struct sent sent = {.failed = 1};
+    if (arrival.message) {
+        sent = warren__forward(work, (struct destinations){&target, 1, 0}, &arrival);
+    }
+    warren__release(&target->node.counted);
+    work->needs_sync = sent.stored;
+    *out_sent = sent.accepted;
+    return sent.failed ? FAIL_NO_MEMORY(&channel->error) : WARREN_OK;
+}
+
+static warren_status redrive_one(struct redrive *redrive, warren_delivery *delivery)
+{
+    struct ledger *ledger = delivery->ledger;
+    struct work work;
+    bool sent = false;
+    warren__work_init(&work, redrive->channel->vhost);
+    warren_status status = redrive_send(redrive, &work, &delivery->entry, &sent);
+
+    struct chain moved = {0};
+    warren__lock(&ledger->lock);
+    delivery->held = false;
+    delivery->outcome = sent ? WARREN_ACK : OUTCOME_UNSEEN;
+    warren__delivery_claim(delivery);
+    warren__chain_append(sent ? &moved : &redrive->staying, delivery);
+    warren__unlock(&ledger->lock);
+    warren__settle_claimed(&work, moved);
+    redrive->moved += sent;
+    uint64_t ticket = warren__work_finish(&work);
+    redrive->ticket = MAX_OF(redrive->ticket, ticket);
+    return status;
+}
+
+static warren_status redrive_all(struct redrive *redrive, warren_consumer *getter, uint64_t limit)
+{
+    warren_channel *channel = redrive->channel;
+    warren_queue_report report;
+    warren__hosted_inspect(redrive->source, true, &report);
+    warren_status status = WARREN_OK;
+    for (uint64_t seen = 0; status == WARREN_OK && seen < report.ready && redrive->moved < limit;) {
+        struct aftermath after;
+        struct taken taken;
+        warren__aftermath_init(&after);
+        status =
+            channel->broker->journal ? warren__channel_await_storage(channel, false) : WARREN_OK;
+        if (status == WARREN_OK) {
+            status = warren__consumer_take(getter, TAKE_LOOK, &taken, &after);
+            warren__channel_follow_up(channel, &after);
+            if (status == WARREN_OK) {
+                seen++;
+                status = redrive_one(redrive, taken.delivery);
+            } else if (status == WARREN_ERR_WOULD_BLOCK) {
+                struct load_waiter *waiter = warren__channel_load_waiter(channel, getter->queue);
+                status = warren__channel_await_load(
+                    channel, warren__queue_await_front(getter->queue, waiter));
+            }
+        }
+    }
+    bool ran_out = status == WARREN_ERR_EMPTY || status == WARREN_ERR_CANCELLED ||
+                   (status == WARREN_ERR_WOULD_BLOCK && redrive->moved);
+    return ran_out ? WARREN_OK : status;
+}
+
+warren_status warren_queue_redrive(warren_channel *channel, const char *name, uint64_t limit,
+                                   uint64_t *out_moved)
+{
+    struct redrive redrive = {.channel = channel};
+    warren_status status = warren__channel_find_queue(channel, name, &redrive.source);
+    if (status == WARREN_OK) {
+        /* It publishes to a queue by name, as the default exchange does. */
+        status = warren__channel_permit(channel, WARREN_RIGHT_WRITE, false, "");
+        warren_consumer *getter;
+        if (status == WARREN_OK) {
+            status = warren__channel_getter(channel, redrive.source, false, &getter);
+        }
+        if (status == WARREN_OK) {
+            status = redrive_all(&redrive, getter, limit ? limit : UINT64_MAX);
+        }
+        struct work work;
+        warren__work_init(&work, channel->vhost);
+        warren__settle_claimed(&work, redrive.staying);
+        warren__work_finish(&work);
+        warren__release(&redrive.source->node.counted);
+    }
+    if (out_moved) {
+        *out_moved = redrive.moved;
+    }
+    return status == WARREN_OK && redrive.ticket ? warren__channel_complete(channel, redrive.ticket)
+                                                 : status;
+}

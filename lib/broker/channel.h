@@ -1,0 +1,274 @@
+/*
+ * A channel: what one thread needs to publish and consume without touching another's memory.
+ *
+ * It stays in memory after it is closed, for as long as the application holds a delivery of it.
+ */
+#ifndef WARREN_BROKER_CHANNEL_H
+#define WARREN_BROKER_CHANNEL_H
+
+#include "broker/route_cache.h"
+#include "broker/work.h"
+#include "queue/consumer.h"
+
+/* A body that is arriving in parts. */
+struct draft {
+    struct draft_body *body;
+    size_t size;
+    size_t capacity;
+    size_t total;
+    bool begun;
+    bool may_finish; /* It holds the broker's `finishing_body`. */
+};
+
+struct warren_channel {
+    struct counted counted;
+
+    /* Constant. */
+    warren_broker *broker;
+    struct vhost *vhost;           /* The connection's. */
+    warren_connection *connection; /* Retained. */
+    bool owns_connection;
+    unsigned slot; /* Among the readers of a stripe. */
+    uint64_t id;
+    warren_channel_options options;
+
+    /* Written by the channel's thread only, and read by listings. */
+    _Atomic uint64_t published;
+    _Atomic uint64_t returned;
+    _Atomic uint64_t unroutable;
+    atomic_bool confirming;
+    atomic_bool blocked;
+
+    /* The channel's thread only. */
+    bool closed;
+    bool dispatching;
+    bool transactional;
+    struct carver carver;
+    struct route_cache routes;
+    struct buffer properties[3]; /* One for each step that may rewrite a message's. */
+    struct draft draft;
+    struct buffer uncommitted; /* Publishes; see transaction.c. */
+    size_t uncommitted_bytes;
+    struct buffer awaited; /* Syncs; see completion.c. */
+    size_t awaited_first;
+    struct journal_waiter sync_waiter;
+    struct journal_waiter retry_waiter;
+    struct memory_waiter memory_waiter;
+    struct load_waiter load_waiter;
+    struct queue *loading; /* Retained: the queue that load_waiter was last given to. */
+    warren_consumer *getter;
+    warren_consumer *replies;   /* Of WARREN_REPLY_TO. */
+    warren_consumer *requester; /* Behind warren_request. */
+    uint64_t request_count;
+    warren_consumer *running; /* Its callback is running. */
+    struct patience patience;
+
+    /* Guarded by the broker's registry mutex. */
+    struct list link;
+    struct list connection_link;
+    struct map consumers;
+
+    struct ledger ledger;
+    warren_error error;
+};
+
+static inline warren_channel *warren__channel_of(const struct ledger *ledger)
+{
+    return CONTAINER_OF(ledger, warren_channel, ledger);
+}
+
+static inline bool warren__channel_is_ended(const warren_channel *channel)
+{
+    return warren__doorbell_bits(&channel->ledger.bell) & BELL_CLOSED;
+}
+
+static inline bool warren__channel_waits(const warren_channel *channel)
+{
+    return !channel->options.on_complete;
+}
+
+/* Says why the channel cannot be used. */
+COLD warren_status warren__channel_refuse(warren_channel *channel);
+
+/* Starts a call that works in the channel's vhost. */
+static inline warren_status warren__channel_enter(warren_channel *channel)
+{
+    if (UNLIKELY(!channel)) {
+        return WARREN_ERR_INVALID;
+    }
+    if (UNLIKELY(warren__channel_is_ended(channel) || !channel->vhost)) {
+        return warren__channel_refuse(channel);
+    }
+    return WARREN_OK;
+}
+
+/* Starts a call on the exchange or queue of this name, which may be empty but must be given. */
+warren_status warren__channel_enter_named(warren_channel *channel, bool is_queue, const char *name);
+
+/* The same for an exchange, which must not be the default one. */
+warren_status warren__channel_enter_exchange(warren_channel *channel, const char *name);
+
+/* For a counter that only one thread writes. */
+static inline void warren__count_up(_Atomic uint64_t *counter, uint64_t amount)
+{
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+                          memory_order_relaxed);
+}
+
+/* Adds what the channel has done to `counters`. */
+void warren__channel_tally(warren_channel *channel, warren_counters *counters);
+
+warren_status warren__channel_permit(warren_channel *channel, warren_right right, bool is_queue,
+                                     const char *name);
+
+/* An argument that sends a node's messages on to an exchange needs the rights of a binding. */
+warren_status warren__channel_permit_forwarding(warren_channel *channel, const struct node *model,
+                                                const char *argument);
+
+warren_status warren__channel_not_found(warren_channel *channel, bool is_queue, warren_bytes name);
+
+/* Refuses a queue that is exclusive to another connection. */
+warren_status warren__channel_check_owner(warren_channel *channel,
+                                          const struct hosted_queue *queue);
+
+/* Starts a call that reads from a queue, and gives that queue retained. */
+warren_status warren__channel_find_queue(warren_channel *channel, const char *name,
+                                         struct hosted_queue **out_queue);
+
+/* Takes the topology mutex, unless the vhost is deleted. */
+warren_status warren__channel_lock_topology(warren_channel *channel);
+
+static inline void warren__channel_follow_up(warren_channel *channel, struct aftermath *after)
+{
+    if (UNLIKELY(!warren__aftermath_is_empty(after))) {
+        warren__services_finish(&channel->vhost->services, after);
+        warren__aftermath_init(after);
+    }
+}
+
+/* ---- Waiting: completion.c and pressure.c -------------------------------------------------- */
+
+void warren__completions_init(warren_channel *channel);
+void warren__completions_close(warren_channel *channel);
+
+/* Waits for a publish's ticket, or arranges its `on_confirm`. */
+warren_status warren__channel_confirm(warren_channel *channel, uint64_t ticket,
+                                      uint64_t confirm_id);
+
+/* Waits for any other call's ticket, or arranges its `on_complete`. */
+warren_status warren__channel_complete(warren_channel *channel, uint64_t ticket);
+
+/* Runs the callbacks for syncs that have an outcome. Returns whether there were any. */
+bool warren__completions_dispatch(warren_channel *channel);
+
+/* Refuses new data while storage is failing, and holds it back while storage is behind. */
+warren_status warren__channel_await_storage(warren_channel *channel, bool needs_storage);
+
+/* Gives the channel's load waiter, ready to be handed to this queue. */
+struct load_waiter *warren__channel_load_waiter(warren_channel *channel, struct queue *queue);
+
+/* Follows a queue's answer to that waiter: waits for the load, or passes the status on. */
+warren_status warren__channel_await_load(warren_channel *channel, warren_status status);
+
+/* Waits at the memory bound, until there is room or `may_pass`, if given, says so. */
+warren_status warren__channel_await_room(warren_channel *channel, size_t size,
+                                         bool (*may_pass)(warren_channel *));
+
+void warren__pressure_init(warren_broker *broker);
+
+/* ---- Publishing: publish.c, draft.c and transaction.c -------------------------------------- */
+
+COLD warren_status warren__refuse_body(warren_channel *channel, uint64_t size);
+
+/* Counts and reports a message that reached no queue. Hold no lock. */
+warren_status warren__publish_unroutable(warren_channel *channel, const warren_content *content,
+                                         bool mandatory);
+
+/* Whether sending to these queues has to wait for storage, or be refused. */
+warren_status warren__publish_await_storage(warren_channel *channel, struct destinations to,
+                                            bool persistent);
+
+/* The gathered body, as a message would borrow it; and then, that a message now does. */
+warren_status warren__draft_peek(warren_channel *channel, warren_bytes *out_body,
+                                 struct lent_body *out_lent);
+void warren__draft_end(warren_channel *channel, bool handed_over);
+
+/* Keeps a publish until the commit. It takes over the reference to the message either way. */
+warren_status warren__transaction_hold(warren_channel *channel, struct destinations to,
+                                       const struct arrival *arrival, bool mandatory);
+
+/* Whether the open transactions leave room for this much more. */
+warren_status warren__transaction_admit(warren_channel *channel, size_t size);
+
+void warren__transaction_discard(warren_channel *channel);
+
+/* ---- Consuming: subscription.c, receive.c and settle.c ------------------------------------- */
+
+/* Opens a consumer of a new direct reply-to address, which only the caller knows of. */
+warren_status warren__reply_consumer_open(warren_channel *channel,
+                                          const warren_consumer_options *options,
+                                          warren_consumer **out_consumer);
+
+/* The channel's stand-in consumer for gets from this queue. */
+warren_status warren__channel_getter(warren_channel *channel, struct hosted_queue *queue,
+                                     bool auto_ack, warren_consumer **out_getter);
+
+/* Closes every consumer, and requeues every delivery. */
+void warren__channel_close_consumers(warren_channel *channel);
+
+/* The last step of closing a consumer, once no callback of it is running. */
+void warren__consumer_dismiss(warren_consumer *consumer);
+
+/* What has to follow the handing over of some deliveries. */
+void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *queue);
+
+static inline void warren__delivery_prepare(warren_channel *channel, warren_delivery *delivery,
+                                            struct queue *queue)
+{
+    if (UNLIKELY((delivery->entry.state & ENTRY_REDELIVERED) ||
+                 (delivery->auto_ack && (delivery->entry.state & ENTRY_STORED)) ||
+                 channel->broker->options.on_event ||
+                 atomic_load_explicit(&queue->ack_timeout_ms, memory_order_relaxed) != NEVER)) {
+        warren__delivery_prepare_slowly(delivery, queue);
+    }
+}
+
+/* As warren__consumer_take, and ready for the application. */
+warren_status warren__channel_take(warren_channel *channel, warren_consumer *consumer,
+                                   enum take_mode mode, struct taken *taken);
+
+/* The same, waiting for no new message but, if the channel can, for one that is paged. */
+warren_status warren__channel_take_now(warren_channel *channel, warren_consumer *consumer,
+                                       struct taken *taken);
+
+/* Looks at `ready` again and again for a moment, unless that has lately been in vain. */
+bool warren__spin_until(struct patience *patience, bool (*ready)(const void *),
+                        const void *context);
+
+/* Spins, then sleeps, until one of the bell's bits is set. False if the deadline came first. */
+bool warren__channel_wait(warren_channel *channel, unsigned bits, struct patience *patience,
+                          uint64_t deadline_ns);
+
+/* Lets a few more messages gather, for a consumer that has caught up with a stream of them. */
+void warren__linger(void);
+
+/*
+ * Claims unsettled deliveries, oldest first, up to a tag and of one consumer or all. With `claimed`
+ * NULL they wait for the commit instead. Hold the lock.
+ */
+void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, const warren_consumer *consumer,
+                          warren_outcome outcome, struct chain *claimed);
+
+/* Acts on the outcomes of claimed deliveries, and retires them. The caller holds the channel. */
+void warren__settle_claimed(struct work *work, struct chain claimed);
+
+/* Retires claimed deliveries whose entries have been dealt with. */
+void warren__retire_claimed(struct work *work, struct chain claimed);
+
+/* Has the ledger's timer fire by the delivery's due time. Hold the lock. */
+void warren__delivery_watch(const warren_delivery *delivery);
+
+/* The ledger's timer. */
+void warren__on_ack_timeout(struct timer *timer);
+
+#endif

@@ -1,0 +1,246 @@
+/* Connections: an identity, and the owner of channels and exclusive queues. */
+#include "broker/access.h"
+#include "broker/channel.h"
+
+static void connection_destroy(struct counted *counted)
+{
+    warren_connection *connection = CONTAINER_OF(counted, warren_connection, counted);
+    const warren_host *host = &connection->broker->host;
+    if (connection->vhost) {
+        warren__release(&connection->vhost->counted);
+    }
+    warren__free(host, connection->end_reason);
+    warren__free(host, connection);
+}
+
+/* One allocation holds the connection, its client properties and its strings. */
+static warren_status connection_allocate(warren_broker *broker,
+                                         const warren_connection_options *options,
+                                         warren_connection **out_connection)
+{
+    warren_connection_options own = *options;
+    const char **strings[] = {&own.user,      &own.name,      &own.protocol,
+                              &own.mechanism, &own.peer_host, &own.local_host};
+    size_t table_size;
+    warren_status status = warren_table_encode(own.client_properties, NULL, 0, &table_size);
+    if (status != WARREN_OK) {
+        return FAIL(options->error, status, "the client properties are malformed or too deep");
+    }
+    size_t size = sizeof(warren_connection) + table_size;
+    for (size_t at = 0; at < COUNT_OF(strings); at++) {
+        size += warren_text(*strings[at]).size + 1;
+    }
+    warren_connection *connection = warren__allocate_zeroed(&broker->host, size);
+    if (!connection) {
+        return FAIL_NO_MEMORY(options->error);
+    }
+    uint8_t *end = (uint8_t *)(connection + 1);
+    (void)warren_table_encode(own.client_properties, end, table_size, &table_size);
+    own.client_properties = warren__table_view((warren_bytes){end, table_size});
+    end += table_size;
+    for (size_t at = 0; at < COUNT_OF(strings); at++) {
+        if (*strings[at]) {
+            const char *copy = (const char *)end;
+            end = warren__store_bytes(end, warren_text(*strings[at])) + 1;
+            *strings[at] = copy;
+        }
+    }
+    own.password = (warren_bytes){0};
+    own.vhost = NULL;
+    own.error = NULL;
+    warren__counted_init(&connection->counted, connection_destroy);
+    connection->broker = broker;
+    connection->options = own;
+    connection->opened_wall_ms = warren__wall_ms(&broker->host);
+    warren__list_init(&connection->channels);
+    warren__list_init(&connection->exclusive_queues);
+    *out_connection = connection;
+    return WARREN_OK;
+}
+
+warren_status warren__connection_create(warren_broker *broker,
+                                        const warren_connection_options *options, bool no_vhost,
+                                        warren_connection **out_connection)
+{
+    warren_connection *connection;
+    warren_status status = connection_allocate(broker, options, &connection);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    pthread_mutex_lock(&broker->registry);
+    connection->vhost = no_vhost ? NULL : warren__vhost_find_locked(broker, options->vhost);
+    if (atomic_load(&broker->shut_down)) {
+        status = FAIL(options->error, WARREN_ERR_CLOSED, "the broker has shut down");
+    } else if (!no_vhost && !connection->vhost) {
+        status = FAIL(options->error, WARREN_ERR_NOT_FOUND, "vhost '%.255s' not found",
+                      options->vhost ? options->vhost : "/");
+    } else {
+        connection->options.vhost = connection->vhost ? connection->vhost->name : NULL;
+        connection->id = ++broker->connections_opened;
+        connection->logged_in = !options->user;
+        warren__list_append(&broker->connections, &connection->link);
+    }
+    pthread_mutex_unlock(&broker->registry);
+    if (status == WARREN_OK) {
+        *out_connection = connection;
+    } else {
+        warren__release(&connection->counted);
+    }
+    return status;
+}
+
+static warren_status connection_log_in(warren_connection *connection,
+                                       const warren_connection_options *options)
+{
+    warren_broker *broker = connection->broker;
+    warren_status status = warren__access_login(connection, options->password, options->error);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    /* A revocation during the login passed this connection by, so it is checked once more. */
+    pthread_mutex_lock(&broker->registry);
+    bool admitted = connection->logged_in =
+        !connection->ended && warren__access_may_stay(connection);
+    pthread_mutex_unlock(&broker->registry);
+    return admitted ? WARREN_OK
+                    : FAIL(options->error, WARREN_ERR_ACCESS,
+                           "access to vhost '%s' was withdrawn from user '%s'",
+                           connection->vhost->name, options->user);
+}
+
+warren_status warren_connection_open(warren_broker *broker,
+                                     const warren_connection_options *options,
+                                     warren_connection **out_connection)
+{
+    warren_connection_options given = options ? *options : (warren_connection_options){0};
+    if (out_connection) {
+        *out_connection = NULL;
+    }
+    if (!broker || !out_connection) {
+        return FAIL(given.error, WARREN_ERR_INVALID,
+                    "a connection needs a broker and a place to go");
+    }
+    warren_connection *connection;
+    warren_status status = warren__connection_create(broker, &given, false, &connection);
+    if (status == WARREN_OK && given.user) {
+        status = connection_log_in(connection, &given);
+        if (status != WARREN_OK) {
+            warren_connection_close(connection);
+        }
+    }
+    if (status == WARREN_OK) {
+        *out_connection = connection;
+    }
+    return status;
+}
+
+void warren_connection_close(warren_connection *connection)
+{
+    if (!connection) {
+        return;
+    }
+    warren_broker *broker = connection->broker;
+    pthread_mutex_lock(&broker->registry);
+    warren__list_remove(&connection->link);
+    connection->ended = true;
+    while (!warren__list_is_empty(&connection->channels)) {
+        warren_channel *channel =
+            CONTAINER_OF(connection->channels.next, warren_channel, connection_link);
+        pthread_mutex_unlock(&broker->registry);
+        channel->owns_connection = false;
+        warren_channel_close(channel);
+        pthread_mutex_lock(&broker->registry);
+    }
+    pthread_mutex_unlock(&broker->registry);
+    if (connection->vhost) {
+        struct work work;
+        struct list *owned = &connection->exclusive_queues;
+        warren__work_init(&work, connection->vhost);
+        pthread_mutex_lock(&connection->vhost->topology);
+        while (!warren__list_is_empty(owned)) {
+            warren__hosted_delete(&work, CONTAINER_OF(owned->next, struct hosted_queue, owner_link),
+                                  0, true, NULL);
+        }
+        pthread_mutex_unlock(&connection->vhost->topology);
+        warren__work_finish(&work);
+    }
+    warren__release(&connection->counted);
+}
+
+void warren_connection_count_bytes(warren_connection *connection, uint64_t received, uint64_t sent)
+{
+    atomic_fetch_add_explicit(&connection->bytes_received, received, memory_order_relaxed);
+    atomic_fetch_add_explicit(&connection->bytes_sent, sent, memory_order_relaxed);
+}
+
+void warren__connection_end_locked(warren_connection *connection, const char *reason)
+{
+    if (connection->ended) {
+        return;
+    }
+    connection->ended = true;
+    connection->end_reason = warren__copy_bytes(&connection->broker->host, warren_text(reason));
+    if (connection->logged_in && connection->options.on_end) {
+        connection->options.on_end(connection->options.context, reason);
+    }
+    LIST_EACH (link, &connection->channels) {
+        warren__doorbell_ring(&CONTAINER_OF(link, warren_channel, connection_link)->ledger.bell,
+                              BELL_CLOSED);
+    }
+}
+
+warren_status warren_connection_end(warren_channel *channel, uint64_t id, const char *reason)
+{
+    warren_status status = warren__admin_enter(channel);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    bool found = false;
+    pthread_mutex_lock(&channel->broker->registry);
+    LIST_EACH (link, &channel->broker->connections) {
+        warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
+        if (connection->id == id) {
+            warren__connection_end_locked(connection, reason ? reason : "ended by the host");
+            found = true;
+        }
+    }
+    pthread_mutex_unlock(&channel->broker->registry);
+    return found ? WARREN_OK
+                 : FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no connection %llu",
+                        (unsigned long long)id);
+}
+
+static bool connection_may_keep_consuming(const warren_connection *connection)
+{
+    LIST_EACH (link, &connection->channels) {
+        MAP_EACH (node, &CONTAINER_OF(link, warren_channel, connection_link)->consumers) {
+            const struct hosted_queue *queue =
+                warren__host_of(CONTAINER_OF(node, warren_consumer, tag_node)->queue);
+            warren_error error;
+            if (queue->role == ROLE_ORDINARY &&
+                warren__access_check(connection, WARREN_RIGHT_READ, "queue",
+                                     warren__node_name(&queue->node),
+                                     &error) == WARREN_ERR_ACCESS) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+void warren__connections_review(warren_broker *broker, const char *user, const char *reason)
+{
+    pthread_mutex_lock(&broker->registry);
+    LIST_EACH (link, &broker->connections) {
+        warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
+        const char *own = connection->options.user;
+        if (own && connection->logged_in && (!user || strcmp(own, user) == 0)) {
+            warren__vhost_changed(connection->vhost);
+            if (!warren__access_may_stay(connection) ||
+                !connection_may_keep_consuming(connection)) {
+                warren__connection_end_locked(connection, reason);
+            }
+        }
+    }
+    pthread_mutex_unlock(&broker->registry);
+}

@@ -1,0 +1,316 @@
+/*
+ * Messages that leave a queue for somewhere other than a consumer: dead letters, retries, and
+ * those whose delay is over. Each move is one journal commit, so a crash cannot split it.
+ *
+ * A move that runs out of memory halfway is repeated whole: a duplicate is better than a loss.
+ */
+#include "broker/send.h"
+#include "message/death.h"
+
+enum {
+    TEND_AT_ONCE = 64,
+    LEAVING_KEPT_BYTES = 4096
+};
+
+static void departure_complete(struct work *work, struct queue *queue,
+                               const struct loose_entry *loose)
+{
+    warren__work_unstore(work, queue, &loose->entry, loose->lane);
+    warren__message_release(loose->entry.message);
+}
+
+static void departure_count(struct work *work, struct queue *queue, const struct loose_entry *loose,
+                            warren_event_kind kind, warren_reason reason)
+{
+    warren__work_lose(
+        work, (struct happening){kind, reason, warren__host_of(queue), loose->entry.message, 1});
+}
+
+/* Takes out the queues where a dead letter would close a cycle. Returns whether there were any. */
+static bool departure_cut_cycles(struct destinations *to, warren_table headers)
+{
+    size_t all = to->count;
+    for (size_t at = 0; at < to->count;) {
+        struct hosted_queue *queue = to->queues[at];
+        if (queue->role != ROLE_HOLDING && warren__death_is_cycle(headers, queue->node.name)) {
+            to->queues[at] = to->queues[--to->count];
+            to->queues[to->count] = queue;
+        } else {
+            at++;
+        }
+    }
+    return to->count < all;
+}
+
+struct forwarding {
+    warren_bytes exchange;
+    struct message_parts parts;
+    bool is_dead_letter;
+    bool by_key_alone;
+
+    /* Results. */
+    bool routed;
+    bool cut;
+};
+
+/* Routes a changed copy of a message, and sends it. */
+static bool departure_forward(struct work *work, struct forwarding *forwarding)
+{
+    struct workspace *space = work->space;
+    const struct message_parts *parts = &forwarding->parts;
+    struct node *exchange = warren__node_find(work->vhost, false, forwarding->exchange, 0);
+    if (!exchange) {
+        return true;
+    }
+    struct property_summary summary = {0};
+    (void)warren__properties_summarize(parts->content.encoded_properties, &summary, NULL);
+    struct routing routing = {
+        .query = {parts->content.routing_key, parts->content.encoded_properties, summary.headers}};
+    if (!forwarding->by_key_alone) {
+        routing.cc = summary.cc;
+        routing.bcc.encoded = parts->bcc;
+    }
+    bool done = warren__reach_compute(&space->reach, warren__as_exchange(exchange), &routing, 0);
+    struct destinations to = warren__reach_destinations(&space->reach);
+    forwarding->cut = forwarding->is_dead_letter && departure_cut_cycles(&to, summary.headers);
+    if (done && to.count) {
+        struct arrival arrival = {.message = warren__message_compose(&space->carver, parts),
+                                  .ttl_ms = parts->ttl_ms};
+        if (!forwarding->is_dead_letter) {
+            arrival.id = summary.message_id;
+        }
+        struct sent sent =
+            arrival.message ? warren__forward(work, to, &arrival) : (struct sent){.failed = 1};
+        forwarding->routed = sent.accepted || sent.refused;
+        done = !sent.failed;
+    }
+    warren__reach_clear(&space->reach);
+    warren__release(&exchange->counted);
+    return done;
+}
+
+struct dead_letter_route {
+    bool queue_deleted;
+    warren_bytes exchange;
+    warren_bytes key;
+    uint8_t text[2 * WARREN_NAME_MAX];
+};
+
+/* A policy may change these at any time, so they are copied. */
+static void dead_letter_route_of(struct queue *queue, struct dead_letter_route *route)
+{
+    uint8_t *at = route->text;
+    warren__lock(&queue->head_lock);
+    route->queue_deleted = queue->deleted;
+    route->exchange = warren__settings_copy_string(&at, queue->settings.dead_letter_exchange);
+    route->key = warren__settings_copy_string(&at, queue->settings.dead_letter_key);
+    warren__unlock(&queue->head_lock);
+}
+
+static bool dead_letter_prepare(struct work *work, struct queue *queue,
+                                const struct loose_entry *loose,
+                                const struct dead_letter_route *route,
+                                struct forwarding *forwarding)
+{
+    const warren_host *host = queue->services->host;
+    struct workspace *space = warren__work_space(work);
+    if (!space) {
+        return false;
+    }
+    struct message_parts parts = warren__message_parts(loose->entry.message);
+    struct death death = {.queue = warren__host_of(queue)->node.name,
+                          .reason = warren_reason_text((warren_reason)loose->reason),
+                          .exchange = parts.content.exchange,
+                          .routing_key = parts.content.routing_key,
+                          .time_s = warren__wall_ms(host) / 1000,
+                          .from_client = !parts.has_died};
+    warren__buffer_clear(&space->properties);
+    if (!warren__death_record(host, &space->properties, parts.content.encoded_properties, &death)) {
+        return false;
+    }
+    parts.content.encoded_properties = warren__buffer_bytes(&space->properties);
+    parts.content.exchange = route->exchange;
+    parts.ttl_ms = NEVER;
+    parts.has_died = true;
+    if (route->key.data) {
+        parts.content.routing_key = route->key;
+        parts.bcc = (warren_bytes){0};
+    }
+    *forwarding = (struct forwarding){.exchange = route->exchange,
+                                      .parts = parts,
+                                      .is_dead_letter = true,
+                                      .by_key_alone = route->key.data != NULL};
+    return true;
+}
+
+bool warren__dead_letter(struct work *work, struct queue *queue, struct loose_entry loose)
+{
+    struct dead_letter_route route;
+    dead_letter_route_of(queue, &route);
+    warren_reason reason = (warren_reason)loose.reason;
+    struct forwarding forwarding = {0};
+    if (route.queue_deleted && reason == WARREN_REASON_REJECTED) {
+        reason = WARREN_REASON_QUEUE_DELETED;
+    } else if (route.exchange.data &&
+               !(dead_letter_prepare(work, queue, &loose, &route, &forwarding) &&
+                 departure_forward(work, &forwarding))) {
+        return false;
+    }
+    if (forwarding.routed) {
+        departure_count(work, queue, &loose, WARREN_EVENT_DEAD_LETTERED, reason);
+    }
+    if (forwarding.cut || !forwarding.routed) {
+        departure_count(work, queue, &loose, WARREN_EVENT_DROPPED,
+                        forwarding.cut ? WARREN_REASON_CYCLE : reason);
+    }
+    departure_complete(work, queue, &loose);
+    return true;
+}
+
+/* Sends an entry back into its own queue, as `message`, whose reference this takes over. */
+static bool departure_reenter(struct work *work, struct queue *queue,
+                              const struct loose_entry *loose, struct message *message,
+                              uint64_t delay_ms)
+{
+    struct hosted_queue *hosted = warren__host_of(queue);
+    struct arrival arrival = {.message = message,
+                              .ttl_ms = warren__message_parts(message).ttl_ms,
+                              .delay_ms = delay_ms,
+                              .deliveries = warren__entry_deliveries(&loose->entry),
+                              .flags = loose->entry.state & ENTRY_REDELIVERED,
+                              .again = true};
+    struct sent sent = warren__forward(work, (struct destinations){&hosted, 1, 0}, &arrival);
+    if (sent.failed) {
+        return false;
+    }
+    if (!sent.accepted) {
+        departure_count(work, queue, loose, WARREN_EVENT_DROPPED, WARREN_REASON_QUEUE_DELETED);
+    }
+    departure_complete(work, queue, loose);
+    return true;
+}
+
+bool warren__retry_later(struct work *work, struct queue *queue, const struct entry *entry,
+                         uint64_t delay_ms)
+{
+    struct loose_entry loose = {*entry, (uint16_t)warren__queue_lane_of(queue, entry->message), 0};
+    uint64_t expiry_ms = warren__entry_deadline(entry);
+    if (expiry_ms == NO_DEADLINE) {
+        warren__message_retain(entry->message);
+        return departure_reenter(work, queue, &loose, entry->message, delay_ms);
+    }
+    /* The wait counts against its time to live, so a copy carries what will be left of that. */
+    uint64_t now_ms = warren__start_ms(queue->services->timers);
+    uint64_t life_ms = expiry_ms > now_ms ? expiry_ms - now_ms : 0;
+    struct message_parts parts = warren__message_parts(entry->message);
+    delay_ms = MIN_OF(delay_ms, life_ms);
+    parts.ttl_ms = life_ms - delay_ms;
+    struct workspace *space = warren__work_space(work);
+    struct message *copy = space ? warren__message_compose(&space->carver, &parts) : NULL;
+    return copy && departure_reenter(work, queue, &loose, copy, delay_ms);
+}
+
+/* As the RabbitMQ plugin does, this negates "x-delay", which also keeps it from waiting again. */
+static bool departure_release_held(struct work *work, struct queue *queue,
+                                   const struct loose_entry *loose)
+{
+    struct workspace *space = warren__work_space(work);
+    if (!space) {
+        return false;
+    }
+    struct forwarding forwarding = {.exchange = warren__host_of(queue)->node.name,
+                                    .parts = warren__message_parts(loose->entry.message)};
+    warren_bytes *properties = &forwarding.parts.content.encoded_properties;
+    struct property_summary summary = {0};
+    (void)warren__properties_summarize(*properties, &summary, NULL);
+    warren_field negated =
+        warren_field_integer("x-delay", -(int64_t)warren__header_delay(summary.headers));
+    warren__buffer_clear(&space->properties);
+    if (!warren__properties_set_header(queue->services->host, &space->properties, *properties,
+                                       negated)) {
+        return false;
+    }
+    *properties = warren__buffer_bytes(&space->properties);
+    if (!departure_forward(work, &forwarding)) {
+        return false;
+    }
+    if (!forwarding.routed) {
+        departure_count(work, queue, loose, WARREN_EVENT_DROPPED, WARREN_REASON_UNROUTABLE);
+    }
+    departure_complete(work, queue, loose);
+    return true;
+}
+
+static bool departure_handle(struct work *work, struct queue *queue,
+                             const struct loose_entry *loose)
+{
+    struct hosted_queue *hosted = warren__host_of(queue);
+    if (!loose->entry.message) {
+        warren__work_lose(work, (struct happening){WARREN_EVENT_DROPPED, WARREN_REASON_CORRUPT,
+                                                   hosted, NULL, loose->entry.sequence});
+        return true;
+    }
+    if (loose->reason != WARREN_REASON_NONE) {
+        return warren__dead_letter(work, queue, *loose);
+    }
+    if (hosted->role == ROLE_HOLDING) {
+        return departure_release_held(work, queue, loose);
+    }
+    warren__message_retain(loose->entry.message);
+    return departure_reenter(work, queue, loose, loose->entry.message, 0);
+}
+
+static void leaving_forget(struct queue *queue, size_t count)
+{
+    struct loose_entry *leaving = (void *)queue->leaving.data;
+    for (; count; count--) {
+        leaving[queue->left_count++].entry.message = NULL;
+    }
+    size_t rest = warren__loose_count(&queue->leaving) - queue->left_count;
+    if (queue->left_count && rest <= queue->left_count) {
+        memmove(leaving, leaving + queue->left_count, rest * sizeof *leaving);
+        queue->leaving.size = rest * sizeof *leaving;
+        queue->left_count = 0;
+    }
+    if (!rest && queue->leaving.capacity > LEAVING_KEPT_BYTES) {
+        warren__buffer_free(queue->services->host, &queue->leaving);
+    }
+}
+
+/* One thread at a time tends a queue, which keeps its dead letters in order. */
+void warren__tend(struct work *work, struct queue *queue)
+{
+    struct loose_entry batch[TEND_AT_ONCE];
+    warren__lock(&queue->head_lock);
+    size_t count =
+        MIN_OF(warren__loose_count(&queue->leaving) - queue->left_count, COUNT_OF(batch));
+    if (count) {
+        memcpy(batch, queue->leaving.data + queue->left_count * sizeof *batch,
+               count * sizeof *batch);
+    }
+    bool must_page = queue->page_down_to != NEVER;
+    bool abandoned = warren__queue_is_abandoned(queue);
+    warren__unlock(&queue->head_lock);
+
+    size_t done = 0;
+    while (done < count && departure_handle(work, queue, &batch[done])) {
+        done++;
+    }
+    warren__work_commit(work);
+    if (abandoned) {
+        warren__hosted_delete_if(work, warren__host_of(queue), QUEUE_IF_ABANDONED);
+    } else if (must_page && !count) {
+        warren__queue_page_out(queue);
+    }
+
+    warren__lock(&queue->head_lock);
+    leaving_forget(queue, done);
+    queue->tending = false;
+    if (done < count) {
+        warren__queue_stall(queue);
+    } else if (queue->leaving.size || queue->page_down_to != NEVER ||
+               warren__queue_is_abandoned(queue)) {
+        warren__queue_needs_tending(queue, &work->after);
+    }
+    warren__unlock(&queue->head_lock);
+}

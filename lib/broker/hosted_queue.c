@@ -1,0 +1,473 @@
+/* Declaring, purging and deleting queues. What happens inside one is in lib/queue. */
+#include "broker/channel.h"
+#include "broker/policy.h"
+
+static void hosted_destroy(struct counted *counted)
+{
+    struct node *node = CONTAINER_OF(counted, struct node, counted);
+    warren__queue_destroy(&warren__as_queue(node)->queue);
+    warren__node_free(node);
+}
+
+static warren_status hosted_read_settings(const struct hosted_queue *queue,
+                                          struct settings *settings, warren_error *error)
+{
+    const struct node *node = &queue->node;
+    warren_broker *broker = node->vhost->broker;
+    const warren_policy *policy = warren__hosted_policy(queue);
+    struct traits traits;
+    warren__settings_read(node->arguments, policy ? policy->definition : (warren_table){0},
+                          settings, &traits);
+    bool is_timed = (settings->message_ttl_ms & settings->expires_ms & settings->retry_delay_ms &
+                     settings->ack_timeout_ms & node->vhost->services.ack_timeout_ms) != NEVER;
+    if (is_timed && !warren__timers_start(&broker->timers)) {
+        return FAIL(error, WARREN_ERR_SYSTEM, "cannot start the timer thread for queue '%s'",
+                    warren__node_name(node));
+    }
+    return WARREN_OK;
+}
+
+const warren_policy *warren__hosted_policy(const struct hosted_queue *queue)
+{
+    if (queue->role != ROLE_ORDINARY) {
+        return NULL;
+    }
+    return warren__policy_for(queue->node.vhost,
+                              queue->queue.traits.quorum ? POLICY_FOR_QUORUM_QUEUE
+                                                         : POLICY_FOR_CLASSIC_QUEUE,
+                              warren__node_name(&queue->node));
+}
+
+warren_status warren__hosted_apply_policy(struct work *work, struct hosted_queue *queue,
+                                          warren_error *error)
+{
+    const warren_broker *broker = work->vhost->broker;
+    bool wanted_replication = queue->queue.settings.wants_replication;
+    struct settings settings;
+    warren_status status = hosted_read_settings(queue, &settings, error);
+    if (status == WARREN_OK && !warren__queue_configure(&queue->queue, &settings, &work->after)) {
+        status = FAIL_NO_MEMORY(error);
+    }
+    if (status == WARREN_OK && settings.wants_replication && !wanted_replication &&
+        !(broker->replicated && queue->node.stored)) {
+        warren__log(&broker->host, WARREN_LOG_WARNING,
+                    "queue '%s' in vhost '%s' asks for replication, but %s",
+                    warren__node_name(&queue->node), work->vhost->name,
+                    broker->replicated ? "is not durable"
+                                       : "the broker's storage is not replicated");
+    }
+    return status;
+}
+
+void warren__hosted_abandon(struct hosted_queue *queue)
+{
+    struct aftermath after;
+    struct remains remains;
+    warren__aftermath_init(&after);
+    warren__queue_retire(&queue->queue, 0, &remains, &after);
+    warren__release(&queue->node.counted);
+}
+
+warren_status warren__hosted_create(const struct node *model, enum queue_role role, uint64_t id,
+                                    struct hosted_queue **out_queue, warren_error *error)
+{
+    warren_broker *broker = model->vhost->broker;
+    struct node *node = warren__node_create(model, sizeof(struct hosted_queue), hosted_destroy);
+    if (!node) {
+        return FAIL_NO_MEMORY(error);
+    }
+    struct hosted_queue *queue = warren__as_queue(node);
+    struct settings unused;
+    queue->role = (uint8_t)role;
+    warren__list_init(&queue->owner_link);
+    queue->queue.services = &model->vhost->services;
+    queue->queue.owner = &node->counted;
+    queue->queue.id = id ? id : atomic_fetch_add(&broker->next_queue_id, 1);
+    queue->queue.stored = node->stored;
+    warren__settings_read(node->arguments, (warren_table){0}, &unused, &queue->queue.traits);
+    warren__queue_init(&queue->queue, broker->first_sequence);
+
+    /* An empty queue leaves no aftermath, unless its x-expires has run out already. Then its
+     * timer stands in, as whoever tends it would need the topology mutex. */
+    struct work work;
+    warren__work_init(&work, model->vhost);
+    queue->queue.tending = true;
+    warren_status status = warren__hosted_apply_policy(&work, queue, error);
+    warren__lock(&queue->queue.head_lock);
+    queue->queue.tending = false;
+    if (status == WARREN_OK && warren__queue_is_abandoned(&queue->queue)) {
+        warren__queue_stall(&queue->queue);
+    }
+    warren__unlock(&queue->queue.head_lock);
+    if (status == WARREN_OK) {
+        *out_queue = queue;
+    } else {
+        warren__hosted_abandon(queue);
+    }
+    return status;
+}
+
+warren_status warren__hosted_restore(struct vhost *vhost, const struct definition_key *key,
+                                     warren_table value, warren_error *error)
+{
+    struct node model = warren__node_model(vhost, key, value);
+    struct hosted_queue *queue;
+    warren_status status = warren__hosted_create(
+        &model, ROLE_ORDINARY, (uint64_t)warren__stored_value(value, "id").integer, &queue, error);
+    if (status == WARREN_OK) {
+        warren__node_link(&queue->node);
+    }
+    return status;
+}
+
+void warren__hosted_inspect(struct hosted_queue *queue, bool counts_as_use,
+                            warren_queue_report *report)
+{
+    struct work work;
+    warren__work_init(&work, queue->node.vhost);
+    warren__queue_inspect(&queue->queue, counts_as_use, report, &work.after);
+    warren__work_finish(&work);
+}
+
+static void remains_note(struct work *work, struct happening loss, struct message *message,
+                         uint64_t count)
+{
+    if (warren__wants_events(work->vhost)) {
+        loss.message = message;
+        loss.count = count;
+        warren__work_record(work, loss);
+    }
+}
+
+/* Counts and frees what was taken out of a queue. With no reason, it is no loss. */
+static void remains_discard(struct work *work, struct hosted_queue *queue, struct remains *remains,
+                            warren_reason reason)
+{
+    struct happening loss = {WARREN_EVENT_DROPPED, reason, queue, NULL, 0};
+    if (reason != WARREN_REASON_NONE) {
+        const struct loose_entry *returned = (void *)remains->returned.data;
+        for (; loss.count < warren__loose_count(&remains->returned); loss.count++) {
+            remains_note(work, loss, returned[loss.count].entry.message, 1);
+        }
+        LIST_EACH (link, &remains->blocks) {
+            struct block *block = warren__block_at(link);
+            for (size_t at = block->first; at < block->end; at++, loss.count++) {
+                remains_note(work, loss, block->entries[at].message, 1);
+            }
+            if (!block->capacity) {
+                remains_note(work, loss, NULL, warren__block_run(block)->count);
+                loss.count += warren__block_run(block)->count;
+            }
+        }
+    }
+    if (loss.count) {
+        warren__count_loss(loss);
+    }
+    warren__loose_discard(work->vhost->services.host, &remains->returned);
+    warren__blocks_discard(work->vhost->services.account, &remains->blocks);
+}
+
+unsigned warren__hosted_retire(struct work *work, struct hosted_queue *queue, unsigned conditions,
+                               bool erase, uint64_t *out_ready)
+{
+    struct remains remains;
+    unsigned failed = warren__queue_retire(&queue->queue, conditions, &remains, &work->after);
+    if (failed) {
+        return failed;
+    }
+    if (out_ready) {
+        *out_ready = remains.ready;
+    }
+    remains_discard(work, queue, &remains,
+                    erase ? WARREN_REASON_QUEUE_DELETED : WARREN_REASON_NONE);
+    warren__list_remove(&queue->owner_link);
+    return 0;
+}
+
+unsigned warren__hosted_delete(struct work *work, struct hosted_queue *queue, unsigned conditions,
+                               bool erase, uint64_t *out_ready)
+{
+    unsigned failed = warren__hosted_retire(work, queue, conditions, erase, out_ready);
+    if (!failed) {
+        warren__node_remove(work, &queue->node, erase);
+    }
+    return failed;
+}
+
+void warren__hosted_delete_if(struct work *work, struct hosted_queue *queue, unsigned conditions)
+{
+    pthread_mutex_lock(&work->vhost->topology);
+    if (!queue->node.deleted && !warren__list_is_empty(&queue->node.link)) {
+        warren__hosted_delete(work, queue, conditions, true, NULL);
+    }
+    pthread_mutex_unlock(&work->vhost->topology);
+}
+
+struct queue_request {
+    warren_queue_options options;
+    struct node model;
+    struct buffer arguments;
+    char generated[WARREN_NAME_MAX + 1];
+    bool server_named;
+};
+
+static warren_status request_check_rights(warren_channel *channel,
+                                          const struct queue_request *request)
+{
+    const char *name = request->options.name;
+    warren_status status = warren__channel_permit(channel, WARREN_RIGHT_CONFIGURE, true, name);
+    if (status == WARREN_OK) {
+        status =
+            warren__channel_permit_forwarding(channel, &request->model, "x-dead-letter-exchange");
+    }
+    return status;
+}
+
+static warren_status request_check_type(warren_channel *channel,
+                                        const struct queue_request *request)
+{
+    const warren_queue_options *options = &request->options;
+    warren_value type;
+    if (!warren_table_find(request->model.arguments, "x-queue-type", &type) ||
+        !warren__bytes_are(type.bytes, "quorum") ||
+        (options->durable && !options->exclusive && !options->auto_delete &&
+         !request->server_named)) {
+        return WARREN_OK;
+    }
+    return FAIL(&channel->error, WARREN_ERR_INVALID,
+                "invalid arg 'x-queue-type' for queue '%s': a quorum queue must be durable and "
+                "named, and neither exclusive nor auto-delete",
+                options->name);
+}
+
+static warren_status request_redeclare(warren_channel *channel, const struct queue_request *request,
+                                       const struct hosted_queue *queue)
+{
+    const char *name = request->options.name;
+    warren_status status = warren__channel_check_owner(channel, queue);
+    if (status == WARREN_OK && request->options.exclusive != (queue->owner_id != 0)) {
+        status = FAIL(&channel->error, WARREN_ERR_LOCKED, "queue '%s' exists with exclusive=%s",
+                      name, queue->owner_id ? "true" : "false");
+    }
+    if (status == WARREN_OK) {
+        status = warren__node_compare(&queue->node, &request->model, &channel->error);
+    }
+    return status != WARREN_OK
+               ? status
+               : warren__settings_compare(name, queue->node.arguments, request->model.arguments,
+                                          &channel->error);
+}
+
+static warren_status request_create(warren_channel *channel, const struct queue_request *request,
+                                    struct hosted_queue **out_queue)
+{
+    struct hosted_queue *queue;
+    warren_status status = request_check_type(channel, request);
+    if (status == WARREN_OK) {
+        status = warren__check_durable(&request->model, &channel->error);
+    }
+    if (status == WARREN_OK) {
+        status = warren__hosted_create(&request->model, ROLE_ORDINARY, 0, &queue, &channel->error);
+    }
+    if (status != WARREN_OK) {
+        return status;
+    }
+    status = warren__node_store(&queue->node,
+                                WARREN_TABLE(warren_field_integer("id", (int64_t)queue->queue.id)),
+                                &channel->error);
+    if (status != WARREN_OK) {
+        warren__hosted_abandon(queue);
+        return status;
+    }
+    if (request->options.exclusive) {
+        queue->owner_id = channel->connection->id;
+        warren__list_append(&channel->connection->exclusive_queues, &queue->owner_link);
+    }
+    warren__node_link(&queue->node);
+    *out_queue = queue;
+    return WARREN_OK;
+}
+
+/* The topology mutex is held. */
+static warren_status request_find_or_create(warren_channel *channel, struct queue_request *request,
+                                            struct hosted_queue **out_queue)
+{
+    warren_queue_options *options = &request->options;
+    struct node *node = warren__node_lookup(channel->vhost, true, warren_text(options->name));
+    warren_value type;
+    if (channel->vhost->quorum_by_default && options->durable && !options->exclusive &&
+        !options->auto_delete && !request->server_named &&
+        !warren_table_find(options->arguments, "x-queue-type", &type)) {
+        options->quorum |= !node || warren__as_queue(node)->queue.traits.quorum;
+    }
+    warren_status status = warren__settings_encode(&channel->broker->host, options,
+                                                   &request->arguments, &channel->error);
+    request->model =
+        (struct node){.vhost = channel->vhost,
+                      .name = warren_text(options->name),
+                      .arguments = warren__table_view(warren__buffer_bytes(&request->arguments)),
+                      .is_queue = true,
+                      .durable = options->durable && !options->exclusive,
+                      .auto_delete = options->auto_delete};
+    if (status == WARREN_OK) {
+        status = request_check_rights(channel, request);
+    }
+    if (status != WARREN_OK || !node) {
+        return status != WARREN_OK ? status : request_create(channel, request, out_queue);
+    }
+    *out_queue = warren__as_queue(node);
+    return request_redeclare(channel, request, *out_queue);
+}
+
+static warren_status queue_declare_actively(warren_channel *channel,
+                                            const warren_queue_options *options,
+                                            struct hosted_queue **out_queue)
+{
+    struct queue_request request = {.options = *options,
+                                    .server_named = !options->name || !*options->name};
+    warren_status status;
+    if (request.server_named) {
+        request.options.name = request.generated;
+        status = warren__random_name("amq.gen-", request.generated, &channel->error);
+    } else {
+        status = warren__check_name(options->name, "queue", &channel->error);
+        if (status == WARREN_OK) {
+            status = warren__check_unreserved(true, options->name, &channel->error);
+        }
+    }
+    if (status == WARREN_OK) {
+        status = warren__channel_lock_topology(channel);
+    }
+    if (status != WARREN_OK) {
+        return status;
+    }
+    status = request_find_or_create(channel, &request, out_queue);
+    if (status == WARREN_OK) {
+        warren__retain(&(*out_queue)->node.counted);
+    }
+    pthread_mutex_unlock(&channel->vhost->topology);
+    warren__buffer_free(&channel->broker->host, &request.arguments);
+    return status;
+}
+
+static warren_status queue_declare_passively(warren_channel *channel, const char *name,
+                                             struct hosted_queue **out_queue)
+{
+    warren_status status = warren__check_name(name, "queue", &channel->error);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    struct node *node = warren__node_find(channel->vhost, true, warren_text(name), channel->slot);
+    if (!node) {
+        return warren__channel_not_found(channel, true, warren_text(name));
+    }
+    *out_queue = warren__as_queue(node);
+    if ((*out_queue)->role != ROLE_REPLY) {
+        status = warren__channel_check_owner(channel, *out_queue);
+    }
+    if (status != WARREN_OK) {
+        warren__release(&node->counted);
+    }
+    return status;
+}
+
+warren_status warren_queue_declare(warren_channel *channel, const warren_queue_options *options,
+                                   warren_queue_info *out_info)
+{
+    static const warren_queue_options defaults;
+    options = options ? options : &defaults;
+    warren_status status = warren__channel_enter(channel);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    warren_queue_info info = {.name = WARREN_REPLY_TO, .consumers = 1};
+    warren_bytes name = warren_text(options->name);
+    bool must_sync = false;
+    if (!warren__bytes_are(name, WARREN_REPLY_TO)) {
+        struct hosted_queue *queue = NULL;
+        bool passive = options->passive || warren__bytes_start_with(name, WARREN_REPLY_TO ".");
+        status = passive ? queue_declare_passively(channel, options->name, &queue)
+                         : queue_declare_actively(channel, options, &queue);
+        if (status != WARREN_OK || !queue) {
+            return status;
+        }
+        warren_queue_report report;
+        warren__hosted_inspect(queue, true, &report);
+        info = (warren_queue_info){.ready = queue->role == ROLE_REPLY ? 0 : report.ready,
+                                   .unacknowledged = report.unacknowledged,
+                                   .delayed = report.delayed,
+                                   .consumers = report.consumers};
+        warren__store_bytes((uint8_t *)info.name, queue->node.name);
+        must_sync = !passive && queue->node.stored;
+        warren__release(&queue->node.counted);
+    }
+    if (out_info) {
+        *out_info = info;
+    }
+    return must_sync ? warren__store_finish(channel, WARREN_OK) : WARREN_OK;
+}
+
+warren_status warren_queue_purge(warren_channel *channel, const char *name, uint64_t *out_count)
+{
+    struct hosted_queue *queue;
+    warren_status status = warren__channel_find_queue(channel, name, &queue);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    struct work work;
+    struct remains remains;
+    warren__work_init(&work, channel->vhost);
+    if (channel->broker->journal) {
+        warren__work_journal(&work);
+        work.needs_sync = queue->node.stored;
+    }
+    if (!warren__queue_purge(&queue->queue, &remains, &work.after)) {
+        status = FAIL_NO_MEMORY(&channel->error);
+    }
+    uint64_t ticket = warren__work_commit(&work);
+    if (out_count) {
+        *out_count = remains.ready;
+    }
+    remains_discard(&work, queue, &remains, WARREN_REASON_PURGED);
+    warren__work_finish(&work);
+    warren__release(&queue->node.counted);
+    return status == WARREN_OK && ticket ? warren__channel_complete(channel, ticket) : status;
+}
+
+warren_status warren_queue_delete(warren_channel *channel, const char *name, unsigned conditions,
+                                  uint64_t *out_count)
+{
+    if (out_count) {
+        *out_count = 0;
+    }
+    warren_status status = warren__channel_enter_named(channel, true, name);
+    if (status == WARREN_OK) {
+        status = warren__channel_permit(channel, WARREN_RIGHT_CONFIGURE, true, name);
+    }
+    if (status == WARREN_OK) {
+        status = warren__channel_lock_topology(channel);
+    }
+    if (status != WARREN_OK) {
+        return status;
+    }
+    struct work work;
+    warren__work_init(&work, channel->vhost);
+    struct node *node = warren__node_lookup(channel->vhost, true, warren_text(name));
+    bool stored = node && node->stored;
+    unsigned failed = 0;
+    if (node && warren__as_queue(node)->role == ROLE_ORDINARY) {
+        status = warren__channel_check_owner(channel, warren__as_queue(node));
+        if (status == WARREN_OK) {
+            failed = warren__hosted_delete(&work, warren__as_queue(node),
+                                           conditions & (WARREN_IF_UNUSED | WARREN_IF_EMPTY), true,
+                                           out_count);
+        }
+    }
+    pthread_mutex_unlock(&channel->vhost->topology);
+    warren__work_finish(&work);
+    if (failed) {
+        return FAIL(&channel->error, WARREN_ERR_IN_USE, "queue '%s' is %s", name,
+                    failed == WARREN_IF_UNUSED ? "in use" : "not empty");
+    }
+    return stored ? warren__store_finish(channel, status) : status;
+}

@@ -1,0 +1,220 @@
+/*
+ * A vhost's named objects, exchanges and queues, and the bindings between them.
+ *
+ * The name table holds one reference to a node. Others, such as a channel's remembered routes, may
+ * keep a deleted one in memory, where it takes no messages.
+ */
+#ifndef WARREN_BROKER_NODE_H
+#define WARREN_BROKER_NODE_H
+
+#include "broker/store.h"
+#include "route/router.h"
+
+struct work;
+
+struct node {
+    struct counted counted;
+
+    /* Constant. */
+    struct vhost *vhost;    /* Retained. */
+    warren_bytes name;      /* With a terminator. */
+    warren_table arguments; /* Encoded. */
+    bool is_queue;
+    bool durable;
+    bool auto_delete;
+    bool stored; /* Its definition is in the journal, or comes with every vhost. */
+
+    /* Guarded by the vhost's topology mutex. */
+    bool deleted;
+    struct map_node name_node;
+    struct list link;
+    struct list inbound; /* Bindings of which it is the destination. */
+};
+
+enum queue_role {
+    ROLE_ORDINARY,
+    ROLE_REPLY,  /* Behind a direct reply-to address. */
+    ROLE_HOLDING /* Keeps a delayed exchange's messages, has its name, and is in no table. */
+};
+
+struct hosted_queue {
+    struct node node;
+    uint8_t role;
+    uint64_t owner_id;      /* The connection that it is exclusive to, or 0. */
+    struct list owner_link; /* Guarded by the vhost's topology mutex. */
+    struct queue queue;
+};
+
+struct exchange {
+    struct node node;
+
+    /* Constant. */
+    warren_exchange_type type;
+    bool internal;
+    struct router *router;        /* Guarded by its stripe. NULL for the default exchange. */
+    struct hosted_queue *holding; /* Retained. NULL unless it is a delayed exchange. */
+
+    /* Changed under topology and its stripe's write lock. */
+    char *alternate;
+
+    /* Guarded by the vhost's topology mutex. */
+    struct list outbound;
+    size_t binding_count;
+
+    /* Guarded by uses_lock. Each channel counts its own publishes, so that none is shared. */
+    struct lock uses_lock;
+    struct list uses;
+    uint64_t published_in;
+    uint64_t published_out;
+};
+
+/* Guarded by the vhost's topology mutex. The route's destination is a `struct node`. */
+struct binding {
+    struct map_node identity;
+    struct route route;
+    struct exchange *source;
+    struct list source_link;
+    struct list destination_link;
+};
+
+static inline struct hosted_queue *warren__as_queue(struct node *node)
+{
+    return CONTAINER_OF(node, struct hosted_queue, node);
+}
+
+static inline struct exchange *warren__as_exchange(struct node *node)
+{
+    return CONTAINER_OF(node, struct exchange, node);
+}
+
+static inline struct hosted_queue *warren__host_of(const struct queue *queue)
+{
+    return CONTAINER_OF(queue, struct hosted_queue, queue);
+}
+
+static inline const char *warren__node_name(const struct node *node)
+{
+    return node->name.data;
+}
+
+static inline const char *warren__node_kind(bool is_queue)
+{
+    return is_queue ? "queue" : "exchange";
+}
+
+static inline struct stripe *warren__stripe_for(struct vhost *vhost, uint64_t hash)
+{
+    return &vhost->stripes[(hash >> 56) % VHOST_STRIPES];
+}
+
+static inline struct stripe *warren__node_stripe(const struct node *node)
+{
+    return warren__stripe_for(node->vhost, node->name_node.hash);
+}
+
+/* Makes every channel look its routes up again. */
+static inline void warren__vhost_changed(struct vhost *vhost)
+{
+    atomic_fetch_add(&vhost->generation, 1);
+}
+
+/* ---- Nodes --------------------------------------------------------------------------------- */
+
+/*
+ * Makes a zeroed object of `size` bytes that starts with a node. It copies what `model` has of the
+ * node's constant fields.
+ */
+struct node *warren__node_create(const struct node *model, size_t size,
+                                 void (*destroy)(struct counted *));
+
+/* The last step of destroying one. */
+void warren__node_free(struct node *node);
+
+/* Returns it retained, or NULL. `slot` is the caller's among the stripe's readers. */
+struct node *warren__node_find(struct vhost *vhost, bool is_queue, warren_bytes name,
+                               unsigned slot);
+
+/*
+ * Fills an empty buffer with retained `struct node *`: all of one kind, or the one called `name`.
+ * Pass it to warren__nodes_release afterwards, even if this fails.
+ */
+bool warren__nodes_snapshot(struct vhost *vhost, bool is_queue, const char *name,
+                            struct buffer *nodes);
+void warren__nodes_release(const warren_host *host, struct buffer *nodes);
+
+/* Refuses a name that starts with "amq.". */
+warren_status warren__check_unreserved(bool is_queue, const char *name, warren_error *error);
+
+/* Refuses a durable object in a broker that could not keep it. */
+warren_status warren__check_durable(const struct node *model, warren_error *error);
+
+/* Compares the flags that queues and exchanges share. */
+warren_status warren__node_compare(const struct node *node, const struct node *model,
+                                   warren_error *error);
+warren_status warren__compare_flag(const struct node *node, const char *name, bool current,
+                                   bool received, warren_error *error);
+
+/* ---- With the topology mutex held ---------------------------------------------------------- */
+
+/* As warren__node_find, and not retained. */
+struct node *warren__node_lookup(struct vhost *vhost, bool is_queue, warren_bytes name);
+
+/* Stores the definition of a node that is `stored`, with these fields beside the common ones. */
+warren_status warren__node_store(const struct node *node, warren_table fields, warren_error *error);
+
+/* Reads the common fields back. */
+struct node warren__node_model(struct vhost *vhost, const struct definition_key *key,
+                               warren_table value);
+
+/* Enters it in the vhost, which takes over the caller's reference. */
+void warren__node_link(struct node *node);
+
+/*
+ * Takes a node out with its bindings, and then the auto-delete exchanges that this leaves unused.
+ * A queue must have been retired. Without `erase`, all stays in storage.
+ */
+void warren__node_remove(struct work *work, struct node *node, bool erase);
+
+/* Returns whether its source is an auto-delete exchange that now has no binding. */
+bool warren__binding_remove(struct binding *binding, bool erase);
+
+warren_status warren__binding_restore(struct vhost *vhost, const struct definition_key *key,
+                                      warren_error *error);
+
+warren_status warren__exchanges_predeclare(struct vhost *vhost, warren_error *error);
+warren_status warren__exchange_restore(struct vhost *vhost, const struct definition_key *key,
+                                       warren_table value, warren_error *error);
+warren_status warren__exchange_apply_policy(struct exchange *exchange, warren_error *error);
+const char *warren__exchange_type_name(const struct exchange *exchange);
+
+/* Makes a queue that is not yet linked. An `id` of 0 picks a new one. */
+warren_status warren__hosted_create(const struct node *model, enum queue_role role, uint64_t id,
+                                    struct hosted_queue **out_queue, warren_error *error);
+/* Frees a queue that was never linked. */
+void warren__hosted_abandon(struct hosted_queue *queue);
+
+/* The policy that applies, or NULL. */
+const warren_policy *warren__hosted_policy(const struct hosted_queue *queue);
+const warren_policy *warren__exchange_policy(const struct exchange *exchange);
+
+warren_status warren__hosted_restore(struct vhost *vhost, const struct definition_key *key,
+                                     warren_table value, warren_error *error);
+warren_status warren__hosted_apply_policy(struct work *work, struct hosted_queue *queue,
+                                          warren_error *error);
+
+/* Empties and ends a queue; deleting then removes it. Both return the failed condition, or 0. */
+unsigned warren__hosted_retire(struct work *work, struct hosted_queue *queue, unsigned conditions,
+                               bool erase, uint64_t *out_ready);
+unsigned warren__hosted_delete(struct work *work, struct hosted_queue *queue, unsigned conditions,
+                               bool erase, uint64_t *out_ready);
+
+/* ---- Without it ---------------------------------------------------------------------------- */
+
+/* Fills in a report's counts. With `counts_as_use`, also postpones x-expires. */
+void warren__hosted_inspect(struct hosted_queue *queue, bool counts_as_use,
+                            warren_queue_report *report);
+
+/* For the broker's own deletions: an unused auto-delete queue, or an abandoned one. */
+void warren__hosted_delete_if(struct work *work, struct hosted_queue *queue, unsigned conditions);
+
+#endif

@@ -1,0 +1,237 @@
+/*
+ * What a publisher does at the memory bound: it makes room if it can, by paging and by copying
+ * stragglers out of their chunks, and otherwise waits.
+ */
+#include <inttypes.h>
+
+#include "broker/channel.h"
+
+enum {
+    /* Room can become possible with nothing freed, as by a requeue, so waiters also poll. */
+    PRESSURE_POLL_MS = 50,
+    /* A search that found nothing is not repeated for this many times as long as it took. */
+    PRESSURE_REST_FACTOR = 20
+};
+
+static void pressure_on_timer(struct timer *timer)
+{
+    warren_broker *broker = CONTAINER_OF(timer, warren_broker, rouse_timer);
+    atomic_store(&broker->rouse_is_set, false);
+    warren__memory_rouse(&broker->memory);
+}
+
+void warren__pressure_init(warren_broker *broker)
+{
+    broker->rouse_timer.fire = pressure_on_timer;
+}
+
+/* The queues that share whichever bound the channel has reached. */
+static void pressure_find_queues(warren_channel *channel, size_t size, struct buffer *queues)
+{
+    warren_broker *broker = channel->broker;
+    bool is_broker_bound =
+        !warren__bound_admits(atomic_load(&broker->memory.used), broker->memory.limit, size, false);
+    struct buffer vhosts = {0};
+    warren__vhosts_snapshot(broker, is_broker_bound ? NULL : channel->vhost->name, &vhosts);
+    for (size_t at = 0; at < vhosts.size / sizeof(struct vhost *); at++) {
+        warren__nodes_snapshot(((struct vhost **)(void *)vhosts.data)[at], true, NULL, queues);
+    }
+    warren__vhosts_release(broker, &vhosts);
+}
+
+static struct queue *pressure_queue_at(const struct buffer *queues, size_t at)
+{
+    return &warren__as_queue(((struct node **)(void *)queues->data)[at])->queue;
+}
+
+static uint64_t pressure_page_down(struct queue *queue, uint64_t resident_bytes)
+{
+    struct aftermath after;
+    warren__aftermath_init(&after);
+    uint64_t before = warren__queue_page_down(queue, resident_bytes, &after);
+    queue->services->finish(queue->services, &after);
+    return before;
+}
+
+/* Halves each queue that holds at least its share. Returns about how much that will free. */
+static uint64_t pressure_page(const struct buffer *queues)
+{
+    size_t count = queues->size / sizeof(struct node *);
+    uint64_t total = 0;
+    for (size_t at = 0; at < count; at++) {
+        total += pressure_page_down(pressure_queue_at(queues, at), NEVER);
+    }
+    uint64_t freed = 0;
+    for (size_t at = 0; total && at < count; at++) {
+        struct queue *queue = pressure_queue_at(queues, at);
+        uint64_t resident = pressure_page_down(queue, NEVER);
+        if (resident && resident >= total / count / 2) {
+            pressure_page_down(queue, resident / 2);
+            freed += resident - MIN_OF(resident, pressure_page_down(queue, NEVER));
+        }
+    }
+    return freed;
+}
+
+static void pressure_compact(const struct buffer *queues)
+{
+    struct carver carver = {0};
+    for (size_t at = 0; at < queues->size / sizeof(struct node *); at++) {
+        struct queue *queue = pressure_queue_at(queues, at);
+        if (carver.account != queue->services->account) {
+            warren__carver_close(&carver);
+            carver.account = queue->services->account;
+        }
+        struct aftermath after;
+        warren__aftermath_init(&after);
+        warren__queue_compact(queue, &carver, &after);
+        queue->services->finish(queue->services, &after);
+    }
+    warren__carver_close(&carver);
+}
+
+static uint64_t pressure_rest_until(uint64_t started_ns)
+{
+    uint64_t now_ns = warren__real_ns();
+    return now_ns + PRESSURE_REST_FACTOR * (now_ns - started_ns);
+}
+
+/* Returns whether storage is taking messages, so that the wait will be short. */
+static bool pressure_relieve(warren_channel *channel, size_t size)
+{
+    warren_broker *broker = channel->broker;
+    bool can_page = broker->journal && warren__journal_health(broker->journal) == WARREN_OK;
+    if (atomic_exchange(&broker->relieving, true)) {
+        return can_page;
+    }
+    uint64_t now_ns = warren__real_ns();
+    bool may_page = can_page && now_ns >= broker->next_paging_ns;
+    bool may_compact = now_ns >= broker->next_compaction_ns;
+    uint64_t freed = 0;
+    struct buffer queues = {0};
+    if (may_page || may_compact) {
+        pressure_find_queues(channel, size, &queues);
+    }
+    if (may_page) {
+        freed = pressure_page(&queues);
+        broker->next_paging_ns = freed ? 0 : pressure_rest_until(now_ns);
+        broker->last_paged_ns = freed ? now_ns : broker->last_paged_ns;
+    }
+    if (may_compact && freed < atomic_load(&channel->carver.account->limit) / 16) {
+        pressure_compact(&queues);
+        broker->next_compaction_ns = pressure_rest_until(now_ns);
+    }
+    warren__nodes_release(&broker->host, &queues);
+    bool is_paging = can_page && now_ns - broker->last_paged_ns < 1000 * NS_PER_MS;
+    atomic_store(&broker->relieving, false);
+    return is_paging;
+}
+
+static bool ledger_holds_deliveries(struct ledger *ledger)
+{
+    warren__lock(&ledger->lock);
+    bool holds = ledger->unsettled > 0;
+    warren__unlock(&ledger->lock);
+    return holds;
+}
+
+/* A worker may have to publish before it can settle, perhaps on another of its channels. */
+static bool pressure_may_use_reserve(warren_channel *channel)
+{
+    bool holds = ledger_holds_deliveries(&channel->ledger);
+    if (!holds && !channel->owns_connection) {
+        pthread_mutex_lock(&channel->broker->registry);
+        LIST_EACH (link, &channel->connection->channels) {
+            holds = holds || ledger_holds_deliveries(
+                                 &CONTAINER_OF(link, warren_channel, connection_link)->ledger);
+        }
+        pthread_mutex_unlock(&channel->broker->registry);
+    }
+    return holds;
+}
+
+static warren_status pressure_explain(warren_channel *channel, size_t size)
+{
+    struct buffer queues = {0};
+    pressure_find_queues(channel, size, &queues);
+    const char *largest = NULL;
+    uint64_t largest_bytes = 0;
+    uint64_t largest_count = 0;
+    for (size_t at = 0; at < queues.size / sizeof(struct node *); at++) {
+        struct hosted_queue *queue = warren__host_of(pressure_queue_at(&queues, at));
+        warren_queue_report report;
+        warren__hosted_inspect(queue, false, &report);
+        uint64_t count = report.ready + report.unacknowledged + report.delayed;
+        uint64_t bytes =
+            pressure_page_down(&queue->queue, NEVER) + report.unacknowledged * ENTRY_OVERHEAD_BYTES;
+        if (bytes > largest_bytes) {
+            largest = warren__node_name(&queue->node);
+            largest_bytes = bytes;
+            largest_count = count;
+        }
+    }
+    size_t limit = atomic_load(&channel->carver.account->limit);
+    if (largest) {
+        warren__explain(&channel->error,
+                        "memory is at its bound of %zu bytes; the largest queue is '%s', with "
+                        "%" PRIu64 " messages",
+                        limit, largest, largest_count);
+    } else {
+        warren__explain(&channel->error,
+                        "memory is at its bound of %zu bytes, held by unreleased deliveries, open "
+                        "transactions or unfinished bodies",
+                        limit);
+    }
+    warren__nodes_release(&channel->broker->host, &queues);
+    return WARREN_ERR_FULL;
+}
+
+static warren_status pressure_defer(warren_channel *channel, bool is_paging)
+{
+    warren_broker *broker = channel->broker;
+    if (!atomic_exchange(&broker->rouse_is_set, true)) {
+        warren__timer_set(&broker->timers, &broker->rouse_timer,
+                          warren__now_ms(&broker->timers) + PRESSURE_POLL_MS);
+    }
+    atomic_store(&channel->blocked, !is_paging);
+    return FAIL(&channel->error, WARREN_ERR_WOULD_BLOCK, "memory is at its bound");
+}
+
+warren_status warren__channel_await_room(warren_channel *channel, size_t size,
+                                         bool (*may_pass)(warren_channel *))
+{
+    const struct account *account = channel->carver.account;
+    struct doorbell *bell = &channel->ledger.bell;
+    uint64_t deadline_ns = warren__deadline_after(channel->options.publish_timeout_ms);
+    warren_status status = WARREN_OK;
+    while (status == WARREN_OK) {
+        bool is_paging = pressure_relieve(channel, size);
+        warren__doorbell_take(bell, BELL_CALL);
+        if ((may_pass && may_pass(channel)) ||
+            !warren__memory_watch(&channel->memory_waiter, account, size,
+                                  pressure_may_use_reserve(channel))) {
+            break;
+        }
+        if (!warren__channel_waits(channel)) {
+            return pressure_defer(channel, is_paging);
+        }
+        uint64_t now_ns = warren__real_ns();
+        if (warren__channel_is_ended(channel)) {
+            status = warren__channel_refuse(channel);
+        } else if (now_ns >= deadline_ns) {
+            status = pressure_explain(channel, size);
+        } else {
+            atomic_store(&channel->blocked, !is_paging);
+            warren__doorbell_wait(bell, BELL_CALL | BELL_CLOSED,
+                                  MIN_OF(deadline_ns, now_ns + PRESSURE_POLL_MS * NS_PER_MS));
+        }
+    }
+    warren__memory_unwatch(account->memory, &channel->memory_waiter);
+    atomic_store(&channel->blocked, false);
+    return status;
+}
+
+bool warren_channel_is_blocked(const warren_channel *channel)
+{
+    return channel && atomic_load(&channel->blocked);
+}

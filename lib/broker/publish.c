@@ -1,0 +1,495 @@
+/* The publisher's path: check, route, wait for room, copy, send, confirm. */
+#include <inttypes.h>
+
+#include "broker/access.h"
+#include "broker/channel.h"
+#include "broker/send.h"
+#include "message/properties.h"
+
+/* One message on its way. */
+struct outgoing {
+    struct message_parts parts;
+    struct routing routing;
+    warren_bytes id;
+};
+
+/* What a caller adds to a plain publish, and learns from it. */
+struct publish_extras {
+    const struct lent_body *lent;
+    bool lent_taken;
+    uint64_t ticket;
+};
+
+static ALWAYS_INLINE warren_bytes publish_name(const char *name, size_t size)
+{
+    return (warren_bytes){name, size || !name ? size : strlen(name)};
+}
+
+static COLD warren_status publish_explain_limits(warren_channel *channel,
+                                                 const warren_message *message,
+                                                 const warren_content *content)
+{
+    warren_error *error = &channel->error;
+    if (content->exchange.size > WARREN_NAME_MAX || content->routing_key.size > WARREN_NAME_MAX) {
+        return FAIL(error, WARREN_ERR_INVALID, "the %s is longer than %d bytes",
+                    content->exchange.size > WARREN_NAME_MAX ? "exchange name" : "routing key",
+                    WARREN_NAME_MAX);
+    }
+    if (message->delay_ms > DELAY_MAX_MS) {
+        return FAIL(error, WARREN_ERR_INVALID, "a delay of %" PRIu64 " ms is over a hundred years",
+                    message->delay_ms);
+    }
+    if (content->body.size > channel->broker->options.max_message_bytes) {
+        return warren__refuse_body(channel, content->body.size);
+    }
+    return FAIL(error, WARREN_ERR_INVALID, "the body or a name has a size but no data");
+}
+
+warren_status warren__refuse_body(warren_channel *channel, uint64_t size)
+{
+    return FAIL(&channel->error, WARREN_ERR_TOO_LARGE,
+                "message size %" PRIu64 " is larger than the limit of %zu bytes", size,
+                channel->broker->options.max_message_bytes);
+}
+
+static warren_status publish_check_user(warren_channel *channel, warren_bytes user_id)
+{
+    const char *user = channel->connection->options.user;
+    if (user && user_id.data && !warren__bytes_are(user_id, user) &&
+        !warren__access_may_impersonate(channel->connection)) {
+        return FAIL(&channel->error, WARREN_ERR_INVALID,
+                    "the user_id property is '%.*s', but the connection's user is '%s'",
+                    BYTES_FORMAT(user_id), user);
+    }
+    return WARREN_OK;
+}
+
+/* Hides the BCC header, and puts the channel's address in place of WARREN_REPLY_TO. */
+static warren_status publish_rewrite(warren_channel *channel,
+                                     const struct property_summary *summary, warren_bytes *encoded)
+{
+    const warren_host *host = &channel->broker->host;
+    if (summary->bcc.encoded.data) {
+        struct buffer *edited = &channel->properties[1];
+        warren__buffer_clear(edited);
+        if (!warren__properties_remove_header(host, edited, *encoded, "BCC")) {
+            return FAIL_NO_MEMORY(&channel->error);
+        }
+        *encoded = warren__buffer_bytes(edited);
+    }
+    if (warren__bytes_are(summary->reply_to, WARREN_REPLY_TO)) {
+        if (!channel->replies) {
+            return FAIL(&channel->error, WARREN_ERR_STATE,
+                        "reply_to is '%s', but the channel has no consumer of it", WARREN_REPLY_TO);
+        }
+        struct buffer *edited = &channel->properties[2];
+        warren__buffer_clear(edited);
+        if (!warren__properties_set_reply_to(host, edited, *encoded,
+                                             warren__host_of(channel->replies->queue)->node.name)) {
+            return FAIL_NO_MEMORY(&channel->error);
+        }
+        *encoded = warren__buffer_bytes(edited);
+    }
+    return WARREN_OK;
+}
+
+static warren_status publish_encode(warren_channel *channel, const warren_message *message,
+                                    warren_bytes *out_encoded)
+{
+    *out_encoded = message->encoded_properties;
+    if (message->properties) {
+        if (out_encoded->size) {
+            return FAIL(&channel->error, WARREN_ERR_INVALID,
+                        "the message has both properties and encoded_properties");
+        }
+        struct buffer *buffer = &channel->properties[0];
+        warren__buffer_clear(buffer);
+        warren_status status = warren__properties_append(&channel->broker->host, buffer,
+                                                         message->properties, &channel->error);
+        if (status != WARREN_OK) {
+            return status;
+        }
+        *out_encoded = warren__buffer_bytes(buffer);
+    }
+    if (out_encoded->size > channel->broker->options.max_message_bytes) {
+        return FAIL(&channel->error, WARREN_ERR_TOO_LARGE,
+                    "properties of %zu bytes are larger than the limit on a message",
+                    out_encoded->size);
+    }
+    return WARREN_OK;
+}
+
+static NO_INLINE warren_status publish_read_properties(warren_channel *channel,
+                                                       const warren_message *message,
+                                                       struct outgoing *outgoing)
+{
+    warren_bytes encoded;
+    struct property_summary summary;
+    warren_status status = publish_encode(channel, message, &encoded);
+    if (status == WARREN_OK) {
+        status = warren__properties_summarize(encoded, &summary, &channel->error);
+    }
+    if (status == WARREN_OK) {
+        status = publish_check_user(channel, summary.user_id);
+    }
+    if (status == WARREN_OK) {
+        status = publish_rewrite(channel, &summary, &encoded);
+    }
+    if (status != WARREN_OK) {
+        return status;
+    }
+    /* Two bytes are only the flags, which say that there are no properties. */
+    outgoing->parts.content.encoded_properties = encoded.size > 2 ? encoded : (warren_bytes){0};
+    outgoing->parts.bcc = summary.bcc.encoded;
+    outgoing->parts.ttl_ms = summary.has_expiration ? summary.expiration_ms : NEVER;
+    outgoing->parts.priority = summary.priority;
+    outgoing->parts.persistent = summary.persistent;
+    outgoing->routing = (struct routing){
+        {outgoing->parts.content.routing_key, encoded, summary.headers}, summary.cc, summary.bcc};
+    outgoing->id = summary.message_id;
+    return WARREN_OK;
+}
+
+static ALWAYS_INLINE bool publish_has_properties(const warren_message *message)
+{
+    const uint8_t *flags = message->encoded_properties.data;
+    size_t size = message->encoded_properties.size;
+    return message->properties || (size && (size != 2 || !flags || flags[0] || flags[1]));
+}
+
+/* Checks a message and finds its queues. The cache's reach may hold them afterwards. */
+static ALWAYS_INLINE warren_status publish_route(warren_channel *channel,
+                                                 const warren_message *message, warren_bytes body,
+                                                 struct outgoing *outgoing,
+                                                 struct found_route *out_route)
+{
+    warren_content *content = &outgoing->parts.content;
+    outgoing->parts = (struct message_parts){
+        .content = {.exchange = publish_name(message->exchange, message->exchange_size),
+                    .routing_key = publish_name(message->routing_key, message->routing_key_size),
+                    .body = body},
+        .ttl_ms = NEVER};
+    outgoing->id = (warren_bytes){0};
+    if (UNLIKELY((content->exchange.size | content->routing_key.size) > WARREN_NAME_MAX ||
+                 body.size > channel->broker->options.max_message_bytes ||
+                 message->delay_ms > DELAY_MAX_MS || (body.size && !body.data) ||
+                 (message->exchange_size && !message->exchange) ||
+                 (message->routing_key_size && !message->routing_key))) {
+        return publish_explain_limits(channel, message, content);
+    }
+    bool has_properties = publish_has_properties(message);
+    if (has_properties) {
+        warren_status status = publish_read_properties(channel, message, outgoing);
+        if (status != WARREN_OK) {
+            return status;
+        }
+    }
+    struct known_route *last = channel->routes.last_route;
+    uint64_t generation = atomic_load_explicit(&channel->vhost->generation, memory_order_acquire);
+    if (LIKELY(warren__route_is(last, generation, content->exchange, content->routing_key) &&
+               !(has_properties &&
+                 (outgoing->routing.cc.encoded.size || outgoing->routing.bcc.encoded.size)))) {
+        *out_route = warren__route_found(last);
+        return WARREN_OK;
+    }
+    static const struct routing bare;
+    if (!has_properties) {
+        outgoing->routing = bare;
+        outgoing->routing.query.key = content->routing_key;
+    }
+    return warren__route_look_up(channel, content->exchange, &outgoing->routing, out_route);
+}
+
+static void publish_report(const warren_channel *channel, warren_event_kind kind,
+                           warren_reason reason, const warren_content *content)
+{
+    const warren_broker_options *options = &channel->broker->options;
+    if (options->on_event) {
+        options->on_event(options->context,
+                          &(warren_event){kind, reason, channel->vhost->name, NULL, *content, 1});
+    }
+}
+
+warren_status warren__publish_unroutable(warren_channel *channel, const warren_content *content,
+                                         bool mandatory)
+{
+    warren__count_up(mandatory ? &channel->returned : &channel->unroutable, 1);
+    publish_report(channel, mandatory ? WARREN_EVENT_RETURNED : WARREN_EVENT_DROPPED,
+                   mandatory ? WARREN_REASON_NONE : WARREN_REASON_UNROUTABLE, content);
+    if (mandatory && channel->options.on_return) {
+        channel->options.on_return(channel->options.context, content);
+    }
+    /* Publishing to nobody is routine, so this sentence is put together without printf. */
+    uint8_t *at = (uint8_t *)channel->error.text;
+    at = warren__store_bytes(at, (warren_bytes)WARREN_TEXT("exchange '"));
+    at = warren__store_bytes(at, content->exchange);
+    at = warren__store_bytes(at, (warren_bytes)WARREN_TEXT("' has no queue for routing key '"));
+    at = warren__store_bytes(at, content->routing_key);
+    memcpy(at, "'", 2);
+    return WARREN_ERR_UNROUTABLE;
+}
+
+warren_status warren__publish_await_storage(warren_channel *channel, struct destinations to,
+                                            bool persistent)
+{
+    bool stored = false;
+    bool lazy = false;
+    for (size_t at = 0; at < to.count; at++) {
+        stored |= warren__is_stored_in(to.queues[at], persistent);
+        lazy |= atomic_load_explicit(&to.queues[at]->queue.lazy, memory_order_relaxed);
+    }
+    return stored || lazy ? warren__channel_await_storage(channel, stored) : WARREN_OK;
+}
+
+static ALWAYS_INLINE warren_status publish_await_turn(warren_channel *channel,
+                                                      const warren_message *message,
+                                                      const struct message_parts *parts,
+                                                      struct destinations to)
+{
+    warren_broker *broker = channel->broker;
+    size_t size = parts->content.encoded_properties.size + parts->content.body.size;
+    warren_status status = WARREN_OK;
+    if (UNLIKELY(parts->ttl_ms != NEVER || message->delay_ms || to.header_delay_ms) &&
+        !warren__timers_start(&broker->timers)) {
+        return FAIL(&channel->error, WARREN_ERR_SYSTEM, "cannot start the timer thread");
+    }
+    if (UNLIKELY(channel->transactional)) {
+        status = warren__transaction_admit(channel, size);
+    } else if (broker->journal) {
+        status = warren__publish_await_storage(channel, to, parts->persistent);
+    }
+    if (UNLIKELY(!warren__account_has_room(channel->carver.account, size, false)) &&
+        status == WARREN_OK && !message->body_appended) {
+        status = warren__channel_await_room(channel, size, NULL);
+    }
+    return status;
+}
+
+static COLD warren_status publish_explain_refusal(warren_channel *channel, struct sent sent,
+                                                  const struct hosted_queue *first)
+{
+    if (!sent.accepted && !sent.refused) {
+        return FAIL_NO_MEMORY(&channel->error);
+    }
+    size_t refusals = sent.refused + sent.failed;
+    if (sent.accepted + refusals == 1) {
+        return FAIL(&channel->error, WARREN_ERR_REFUSED,
+                    "queue '%s' is at its length limit, and refused the message",
+                    warren__node_name(&first->node));
+    }
+    return FAIL(&channel->error, WARREN_ERR_REFUSED,
+                "%zu of %zu queues refused the message, %s; the first is '%s'", refusals,
+                sent.accepted + refusals, sent.refused ? "being full" : "for want of memory",
+                warren__node_name(&first->node));
+}
+
+static ALWAYS_INLINE warren_status publish_send(warren_channel *channel,
+                                                const warren_message *message,
+                                                const struct outgoing *outgoing,
+                                                struct destinations to,
+                                                struct publish_extras *extras)
+{
+    struct arrival arrival;
+    arrival.message = warren__message_create(&channel->carver, &outgoing->parts, extras->lent);
+    if (UNLIKELY(!arrival.message)) {
+        return FAIL_NO_MEMORY(&channel->error);
+    }
+    extras->lent_taken = true;
+    arrival.ttl_ms = outgoing->parts.ttl_ms;
+    arrival.delay_ms = message->delay_ms;
+    arrival.start_ms = 0;
+    arrival.deliveries = arrival.flags = 0;
+    arrival.id = outgoing->id;
+    arrival.again = arrival.keeps_refusal = false;
+    if (UNLIKELY(channel->transactional)) {
+        return warren__transaction_hold(channel, to, &arrival, message->mandatory);
+    }
+    if (UNLIKELY(extras->lent)) {
+        warren__message_retain(arrival.message); /* The body may still have to be returned. */
+    }
+    struct work work;
+    warren__work_init(&work, channel->vhost);
+    warren__work_note(&work, WARREN_EVENT_PUBLISHED, NULL, arrival.message);
+    struct sent sent = warren__send(&work, to, &arrival);
+    work.needs_sync = sent.stored;
+    extras->ticket = warren__work_finish(&work);
+
+    warren_status status = WARREN_OK;
+    if (UNLIKELY(sent.refused || sent.failed)) {
+        status = publish_explain_refusal(channel, sent, sent.first_refusal);
+    } else if (UNLIKELY(!sent.accepted)) {
+        status = warren__publish_unroutable(channel, &outgoing->parts.content, message->mandatory);
+    }
+    if (UNLIKELY(extras->lent)) {
+        warren__message_release(arrival.message);
+    }
+    return status;
+}
+
+/* All of a publish but the wait for its ticket. */
+static warren_status publish_one(warren_channel *channel, const warren_message *message,
+                                 warren_bytes body, struct publish_extras *extras)
+{
+    struct outgoing outgoing;
+    struct found_route route;
+    warren_status status = publish_route(channel, message, body, &outgoing, &route);
+    bool is_sent = status == WARREN_OK && (route.to.count || channel->transactional);
+    if (LIKELY(is_sent)) {
+        status = publish_await_turn(channel, message, &outgoing.parts, route.to);
+    }
+    if (LIKELY(status == WARREN_OK)) {
+        warren__count_up(&channel->published, 1);
+        warren__count_up(&route.use->published_in, 1);
+        warren__count_up(&route.use->published_out, route.to.count);
+        if (message->confirm_id) {
+            atomic_store_explicit(&channel->confirming, true, memory_order_relaxed);
+        }
+        if (LIKELY(is_sent)) {
+            status = publish_send(channel, message, &outgoing, route.to, extras);
+        } else {
+            const warren_content *content = &outgoing.parts.content;
+            publish_report(channel, WARREN_EVENT_PUBLISHED, WARREN_REASON_NONE, content);
+            status = warren__publish_unroutable(channel, content, message->mandatory);
+        }
+    }
+    struct reach *reach = &channel->routes.reach;
+    if (reach->queues.size || reach->exchanges.size || UNLIKELY(status != WARREN_OK)) {
+        warren__reach_clear(reach);
+    }
+    return status;
+}
+
+static NO_INLINE warren_status publish_draft(warren_channel *channel, const warren_message *message,
+                                             struct publish_extras *extras)
+{
+    warren_bytes body;
+    struct lent_body lent;
+    warren_status status = warren__draft_peek(channel, &body, &lent);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    struct publish_extras own = {.lent = &lent};
+    status = publish_one(channel, message, body, &own);
+    if (status != WARREN_ERR_WOULD_BLOCK) {
+        warren__draft_end(channel, own.lent_taken);
+    }
+    extras->ticket = own.ticket;
+    return status;
+}
+
+static ALWAYS_INLINE warren_status publish_start(warren_channel *channel,
+                                                 const warren_message *message,
+                                                 struct publish_extras *extras)
+{
+    warren_status status = warren__channel_enter(channel);
+    if (UNLIKELY(status != WARREN_OK)) {
+        return status;
+    }
+    if (UNLIKELY(!message)) {
+        return FAIL(&channel->error, WARREN_ERR_INVALID, "there is no message to publish");
+    }
+    return UNLIKELY(message->body_appended) ? publish_draft(channel, message, extras)
+                                            : publish_one(channel, message, message->body, extras);
+}
+
+static ALWAYS_INLINE warren_status publish_whole(warren_channel *channel,
+                                                 const warren_message *message,
+                                                 struct publish_extras *extras)
+{
+    warren_status status = publish_start(channel, message, extras);
+    return extras->ticket && status == WARREN_OK
+               ? warren__channel_confirm(channel, extras->ticket, message->confirm_id)
+               : status;
+}
+
+warren_status warren_publish(warren_channel *channel, const warren_message *message)
+{
+    return publish_whole(channel, message, &(struct publish_extras){0});
+}
+
+warren_status warren_publish_owned(warren_channel *channel, const warren_message *message,
+                                   void (*release)(void *context), void *context)
+{
+    struct lent_body lent = {message ? message->body.data : NULL, release, context};
+    struct publish_extras extras = {.lent = &lent};
+    warren_status status = publish_whole(channel, message, &extras);
+    if (!extras.lent_taken && release) {
+        release(context);
+    }
+    return status;
+}
+
+warren_status warren_publish_batch(warren_channel *channel, const warren_message *messages,
+                                   size_t count, warren_status *out_statuses)
+{
+    if (!channel || (count && !messages)) {
+        return publish_start(channel, NULL, NULL);
+    }
+    bool waits = warren__channel_waits(channel) && !channel->options.on_confirm;
+    warren_status first = WARREN_OK;
+    warren_status status = WARREN_OK;
+    warren_error sentence;
+    uint64_t ticket = 0;
+    for (size_t at = 0; at < count; at++) {
+        struct publish_extras extras = {0};
+        if (status != WARREN_ERR_FULL && status != WARREN_ERR_WOULD_BLOCK &&
+            status != WARREN_ERR_CLOSED) {
+            status = (waits ? publish_start : publish_whole)(channel, &messages[at], &extras);
+        }
+        if (status != WARREN_OK && (first == WARREN_OK || first == WARREN_PENDING)) {
+            first = status;
+            sentence = channel->error;
+        }
+        if (waits && extras.ticket && status == WARREN_OK) {
+            ticket = extras.ticket;
+            status = WARREN_PENDING;
+        }
+        if (out_statuses) {
+            out_statuses[at] = status;
+        }
+    }
+    warren_status synced = ticket ? warren__channel_complete(channel, ticket) : WARREN_OK;
+    for (size_t at = 0; ticket && out_statuses && at < count; at++) {
+        out_statuses[at] = out_statuses[at] == WARREN_PENDING ? synced : out_statuses[at];
+    }
+    if (first == WARREN_OK) {
+        return synced;
+    }
+    channel->error = sentence;
+    return first;
+}
+
+warren_status warren_route_trace(warren_channel *channel, const warren_message *message,
+                                 void (*visit)(void *, const char *name, bool is_queue),
+                                 void *context)
+{
+    warren_status status = warren__channel_enter(channel);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    if (!message || !visit) {
+        return FAIL(&channel->error, WARREN_ERR_INVALID, "a trace needs a message and a callback");
+    }
+    const warren_host *host = &channel->broker->host;
+    struct outgoing outgoing;
+    struct found_route route;
+    warren__route_cache_free(host, &channel->routes); /* A remembered route has no path. */
+    status = publish_route(channel, message, (warren_bytes){0}, &outgoing, &route);
+    struct route_cache traced = channel->routes;
+    channel->routes = (struct route_cache){0};
+    if (status == WARREN_OK) {
+        visit(context, warren__node_name(&route.use->exchange->node), false);
+        struct node **exchanges = (void *)traced.reach.exchanges.data;
+        for (size_t at = 0; at < traced.reach.exchanges.size / sizeof(struct node *); at++) {
+            visit(context, warren__node_name(exchanges[at]), false);
+        }
+        for (size_t at = 0; at < route.to.count; at++) {
+            if (route.to.queues[at]->role == ROLE_ORDINARY) {
+                visit(context, warren__node_name(&route.to.queues[at]->node), true);
+            }
+        }
+    }
+    warren__reach_clear(&traced.reach);
+    warren__route_cache_free(host, &traced);
+    return status;
+}

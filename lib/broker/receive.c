@@ -1,0 +1,352 @@
+/* Calls that return a delivery, and what a delivery shows. */
+#include <sched.h>
+
+#include "broker/channel.h"
+#include "message/properties.h"
+
+enum {
+    /* Longer than a sleeping peer takes to wake, so that two threads can both come to spin. */
+    SPIN_NS = 50000,
+    SPIN_WITHOUT_YIELDING_NS = 4000,
+    SPIN_MAX_FAILURES = 8,
+    SPIN_TURNS_PER_CLOCK_READ = 16,
+    LINGER_NS = 2000
+};
+
+bool warren__spin_until(struct patience *patience, bool (*ready)(const void *), const void *context)
+{
+    if (patience->skip) {
+        patience->skip--;
+        return false;
+    }
+    uint64_t started_ns = 0;
+    for (unsigned turn = 1; !ready(context); turn++) {
+        warren__relax();
+        if (turn % SPIN_TURNS_PER_CLOCK_READ) {
+            continue;
+        }
+        uint64_t now_ns = warren__real_ns();
+        started_ns = started_ns ? started_ns : now_ns;
+        if (now_ns - started_ns > SPIN_NS) {
+            patience->failures = (uint16_t)MIN_OF(patience->failures + 1, SPIN_MAX_FAILURES);
+            patience->skip = (uint16_t)((1U << patience->failures) - 1);
+            return false;
+        }
+        if (now_ns - started_ns > SPIN_WITHOUT_YIELDING_NS) {
+            sched_yield();
+        }
+    }
+    patience->failures = 0;
+    return true;
+}
+
+void warren__linger(void)
+{
+    for (uint64_t until_ns = warren__real_ns() + LINGER_NS; warren__real_ns() < until_ns;) {
+        warren__relax();
+    }
+}
+
+struct bell_watch {
+    const struct doorbell *bell;
+    unsigned bits;
+};
+
+static bool bell_has_rung(const void *context)
+{
+    const struct bell_watch *watch = context;
+    return warren__doorbell_bits(watch->bell) & watch->bits;
+}
+
+bool warren__channel_wait(warren_channel *channel, unsigned bits, struct patience *patience,
+                          uint64_t deadline_ns)
+{
+    struct bell_watch watch = {&channel->ledger.bell, bits};
+    return (patience && warren__spin_until(patience, bell_has_rung, &watch)) ||
+           warren__doorbell_wait(&channel->ledger.bell, bits, deadline_ns);
+}
+
+/* A copy of the message with its delivery count as a header, or NULL. */
+static struct message *delivery_counted_copy(warren_channel *channel,
+                                             const warren_delivery *delivery)
+{
+    const warren_host *host = &channel->broker->host;
+    struct message_parts parts = warren__message_parts(delivery->shown);
+    struct buffer properties = {0};
+    struct message *copy = NULL;
+    if (warren__properties_set_header(
+            host, &properties, parts.content.encoded_properties,
+            warren_field_integer("x-delivery-count", warren_delivery_count(delivery)))) {
+        parts.content.encoded_properties = warren__buffer_bytes(&properties);
+        copy = warren__message_compose(&channel->carver, &parts);
+    }
+    warren__buffer_free(host, &properties);
+    return copy;
+}
+
+void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *queue)
+{
+    struct ledger *ledger = delivery->ledger;
+    warren_channel *channel = warren__channel_of(ledger);
+    struct message *copy = warren_delivery_count(delivery) && atomic_load(&queue->counts_deliveries)
+                               ? delivery_counted_copy(channel, delivery)
+                               : NULL;
+    struct message *replaced = NULL;
+    uint64_t timeout_ms = delivery->auto_ack ? NEVER : atomic_load(&queue->ack_timeout_ms);
+    struct work work;
+    warren__work_init(&work, channel->vhost);
+    warren__work_note(&work, WARREN_EVENT_DELIVERED, warren__host_of(queue), delivery->shown);
+    if (delivery->auto_ack) {
+        warren__work_note(&work, WARREN_EVENT_ACKNOWLEDGED, warren__host_of(queue),
+                          delivery->shown);
+        warren__work_unstore(&work, queue, &delivery->entry,
+                             warren__queue_lane_of(queue, delivery->shown));
+    }
+    warren__lock(&ledger->lock);
+    if (copy) {
+        replaced = delivery->owns_shown ? delivery->shown : NULL;
+        delivery->shown = copy;
+        delivery->owns_shown = true;
+    }
+    if (timeout_ms != NEVER && delivery->stage == DELIVERY_UNSETTLED) {
+        delivery->due_ms = warren__start_ms(ledger->timers) + timeout_ms;
+        warren__delivery_watch(delivery);
+    }
+    if (delivery->auto_ack && delivery->stage == DELIVERY_CLAIMED) {
+        warren__delivery_retire(delivery);
+    }
+    warren__unlock(&ledger->lock);
+    if (replaced) {
+        warren__message_release(replaced);
+    }
+    warren__work_finish(&work);
+}
+
+warren_status warren__channel_take(warren_channel *channel, warren_consumer *consumer,
+                                   enum take_mode mode, struct taken *taken)
+{
+    struct aftermath after;
+    warren__aftermath_init(&after);
+    warren_status status = warren__consumer_take(consumer, mode, taken, &after);
+    warren__channel_follow_up(channel, &after);
+    if (LIKELY(status == WARREN_OK)) {
+        warren__delivery_prepare(channel, taken->delivery, consumer->queue);
+    }
+    consumer->caught_up = status == WARREN_OK && taken->streaming && !taken->remaining;
+    return status;
+}
+
+warren_status warren__channel_take_now(warren_channel *channel, warren_consumer *consumer,
+                                       struct taken *taken)
+{
+    for (;;) {
+        warren_status status = warren__channel_take(channel, consumer, TAKE_LEAVE, taken);
+        bool may_load = consumer->is_getter || (warren__channel_waits(channel) &&
+                                                !channel->ledger.has_descriptor && !taken->stalled);
+        if (status != WARREN_ERR_WOULD_BLOCK || !may_load) {
+            return status;
+        }
+        struct load_waiter *waiter = warren__channel_load_waiter(channel, consumer->queue);
+        status =
+            warren__channel_await_load(channel, warren__queue_await_front(consumer->queue, waiter));
+        if (status != WARREN_OK) {
+            return status;
+        }
+    }
+}
+
+static bool queue_is_stirred(const void *queue)
+{
+    return atomic_load_explicit(&((const struct queue *)queue)->stirred, memory_order_relaxed);
+}
+
+static bool status_is_nothing_yet(warren_status status)
+{
+    return status == WARREN_ERR_EMPTY || status == WARREN_ERR_WOULD_BLOCK;
+}
+
+/*
+ * First it watches the queue without asking to be served, which leaves the gate open and costs the
+ * publisher nothing. To everyone else, the call has simply not begun yet.
+ */
+static NO_INLINE warren_status consumer_await(warren_channel *channel, warren_consumer *consumer,
+                                              int timeout_ms, struct taken *taken)
+{
+    struct patience *patience = taken->may_spin ? NULL : &consumer->patience;
+    warren_status status = WARREN_ERR_EMPTY;
+    if (taken->may_spin &&
+        warren__spin_until(&consumer->patience, queue_is_stirred, consumer->queue)) {
+        status = warren__channel_take(channel, consumer, TAKE_LOOK, taken);
+    }
+    uint64_t deadline_ns = status_is_nothing_yet(status) ? warren__deadline_after(timeout_ms) : 0;
+    while (status_is_nothing_yet(status)) {
+        warren__doorbell_take(&channel->ledger.bell, BELL_CALL);
+        status = warren__channel_take(channel, consumer, TAKE_WAIT, taken);
+        if (status_is_nothing_yet(status)) {
+            bool rung =
+                warren__channel_wait(channel, BELL_CALL | BELL_CLOSED, patience, deadline_ns);
+            if (!rung || warren__channel_is_ended(channel)) {
+                return warren__channel_take(channel, consumer, TAKE_LEAVE, taken);
+            }
+        }
+    }
+    return status;
+}
+
+static COLD warren_status consumer_explain(warren_channel *channel, const warren_consumer *consumer,
+                                           warren_status status)
+{
+    const char *queue = warren__node_name(&warren__host_of(consumer->queue)->node);
+    if (warren__channel_is_ended(channel)) {
+        return warren__channel_refuse(channel);
+    }
+    switch (status) {
+    case WARREN_ERR_CANCELLED:
+        return FAIL(&channel->error, status, "queue '%s' was deleted", queue);
+    case WARREN_ERR_ACK_TIMEOUT:
+        return FAIL(&channel->error, status, "a delivery from queue '%s' was not settled in time",
+                    queue);
+    default:
+        return FAIL(&channel->error, status, "cannot take from queue '%s': %s", queue,
+                    warren_status_text(status));
+    }
+}
+
+static warren_status channel_say(warren_channel *channel, warren_status status, const char *before,
+                                 const struct queue *queue)
+{
+    /* Finding nothing is routine, so this sentence is put together without printf. */
+    uint8_t *at = warren__store_bytes((uint8_t *)channel->error.text, warren_text(before));
+    memcpy(warren__store_bytes(at, warren__host_of(queue)->node.name), "'", 2);
+    return status;
+}
+
+warren_status warren_consumer_next(warren_consumer *consumer, int timeout_ms,
+                                   warren_delivery **out_delivery)
+{
+    if (UNLIKELY(!consumer || !out_delivery)) {
+        return WARREN_ERR_INVALID;
+    }
+    warren_channel *channel = warren__channel_of(consumer->ledger);
+    *out_delivery = NULL;
+    if (UNLIKELY(warren__channel_is_ended(channel))) {
+        return warren__channel_refuse(channel);
+    }
+    if (UNLIKELY(consumer->options.on_delivery)) {
+        return FAIL(&channel->error, WARREN_ERR_STATE,
+                    "consumer '%s' has a callback: use warren_channel_dispatch",
+                    consumer->options.tag);
+    }
+    struct taken taken;
+    warren_status status;
+    if (timeout_ms == 0) {
+        status = warren__channel_take_now(channel, consumer, &taken);
+    } else {
+        if (UNLIKELY(consumer->caught_up)) {
+            warren__linger();
+        }
+        status = warren__channel_take(channel, consumer, TAKE_LOOK, &taken);
+        if (UNLIKELY(status_is_nothing_yet(status))) {
+            status = consumer_await(channel, consumer, timeout_ms, &taken);
+        }
+    }
+    if (LIKELY(status == WARREN_OK)) {
+        *out_delivery = taken.delivery;
+        return WARREN_OK;
+    }
+    return status_is_nothing_yet(status) && !warren__channel_is_ended(channel)
+               ? channel_say(channel, WARREN_ERR_TIMEOUT, "no message came from queue '",
+                             consumer->queue)
+               : consumer_explain(channel, consumer, status);
+}
+
+warren_status warren_consumer_next_batch(warren_consumer *consumer, int timeout_ms,
+                                         warren_delivery **out_deliveries, size_t capacity,
+                                         size_t *out_count)
+{
+    if (!consumer || !out_count) {
+        return WARREN_ERR_INVALID;
+    }
+    warren_channel *channel = warren__channel_of(consumer->ledger);
+    *out_count = 0;
+    if (!capacity || !out_deliveries) {
+        return FAIL(&channel->error, WARREN_ERR_INVALID, "a batch needs room for a delivery");
+    }
+    warren_status status = warren_consumer_next(consumer, timeout_ms, out_deliveries);
+    size_t count = status == WARREN_OK;
+    for (struct taken taken;
+         count && count < capacity &&
+         warren__channel_take(channel, consumer, TAKE_LOOK, &taken) == WARREN_OK;) {
+        out_deliveries[count++] = taken.delivery;
+    }
+    consumer->caught_up = count > 1 && count < capacity;
+    *out_count = count;
+    return status;
+}
+
+warren_status warren_queue_get(warren_channel *channel, const char *name, bool auto_ack,
+                               warren_delivery **out_delivery, uint64_t *out_remaining)
+{
+    if (!out_delivery) {
+        return WARREN_ERR_INVALID;
+    }
+    *out_delivery = NULL;
+    struct hosted_queue *queue;
+    warren_status status = warren__channel_find_queue(channel, name, &queue);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    warren_consumer *getter;
+    struct taken taken = {0};
+    status = warren__channel_getter(channel, queue, auto_ack, &getter);
+    if (status == WARREN_OK) {
+        status = warren__channel_take_now(channel, getter, &taken);
+    }
+    if (status == WARREN_ERR_EMPTY) {
+        channel_say(channel, status, "no message is ready in queue '", &queue->queue);
+    } else if (status == WARREN_ERR_CANCELLED) {
+        status = warren__channel_not_found(channel, true, queue->node.name);
+    } else if (status == WARREN_ERR_NO_MEMORY) {
+        status = FAIL_NO_MEMORY(&channel->error);
+    }
+    *out_delivery = taken.delivery;
+    if (out_remaining) {
+        *out_remaining = taken.remaining;
+    }
+    warren__release(&queue->node.counted);
+    return status;
+}
+
+warren_bytes warren_delivery_body(const warren_delivery *delivery)
+{
+    return warren__message_body(delivery->shown);
+}
+
+warren_content warren_delivery_content(const warren_delivery *delivery)
+{
+    return warren__message_parts(delivery->shown).content;
+}
+
+warren_properties warren_delivery_properties(const warren_delivery *delivery)
+{
+    warren_properties properties = {0};
+    /* They were checked when the message was published. */
+    (void)warren_properties_decode(warren_delivery_content(delivery).encoded_properties,
+                                   &properties);
+    return properties;
+}
+
+uint64_t warren_delivery_tag(const warren_delivery *delivery)
+{
+    return delivery->tag;
+}
+
+bool warren_delivery_redelivered(const warren_delivery *delivery)
+{
+    return delivery->entry.state & ENTRY_REDELIVERED;
+}
+
+uint32_t warren_delivery_count(const warren_delivery *delivery)
+{
+    return warren__entry_deliveries(&delivery->entry);
+}

@@ -1,0 +1,269 @@
+/* Rebuilding a broker from its journal. */
+#include <stdlib.h>
+
+#include "broker/access.h"
+#include "broker/parameter.h"
+#include "broker/policy.h"
+#include "broker/work.h"
+#include "queue/seen.h"
+
+/* The journal reports before it can be used, so what it says is kept until it is open. */
+struct recovery {
+    warren_broker *broker;
+    struct buffer definitions; /* Two sizes of four bytes, the key, the value, and again. */
+    struct buffer runs;
+    struct buffer parts;
+    struct buffer queues; /* `struct node *`, retained, by id. */
+    bool is_new;
+};
+
+static warren_status recovery_on_definition(void *context, warren_bytes key, warren_bytes value)
+{
+    struct recovery *recovery = context;
+    uint8_t *at = warren__buffer_extend(&recovery->broker->host, &recovery->definitions,
+                                        8 + key.size + value.size);
+    if (!at) {
+        return WARREN_ERR_NO_MEMORY;
+    }
+    at = warren__store32(warren__store32(at, (uint32_t)key.size), (uint32_t)value.size);
+    warren__store_bytes(warren__store_bytes(at, key), value);
+    return WARREN_OK;
+}
+
+static warren_status recovery_on_run(void *context, const struct run *run)
+{
+    struct recovery *recovery = context;
+    return warren__buffer_append(&recovery->broker->host, &recovery->runs, run, sizeof *run)
+               ? WARREN_OK
+               : WARREN_ERR_NO_MEMORY;
+}
+
+static struct payload recovery_payload(const void *context)
+{
+    const struct message *message = context;
+    return (struct payload){{message->head, message->head_size}, warren__message_body(message)};
+}
+
+static void recovery_release(void *message)
+{
+    warren__message_release(message);
+}
+
+static warren_status recovery_read_key(struct recovery *recovery, warren_bytes encoded,
+                                       struct definition_key *key, warren_error *error)
+{
+    const uint8_t *at = encoded.data;
+    const uint8_t *end = at + encoded.size;
+    warren__buffer_clear(&recovery->parts);
+    uint8_t *copy = warren__buffer_extend(&recovery->broker->host, &recovery->parts, encoded.size);
+    if (!copy) {
+        return FAIL_NO_MEMORY(error);
+    }
+    *key = (struct definition_key){.kind = at < end ? (enum definition_kind)(*at++) : 0};
+    while (end - at >= 4 && key->count < DEFINITION_MAX_PARTS &&
+           warren__load32(at) <= (size_t)(end - at - 4)) {
+        warren_bytes part = {at + 4, warren__load32(at)};
+        key->parts[key->count++] = (warren_bytes){copy, part.size};
+        copy = warren__store_bytes(copy, part);
+        *copy++ = '\0';
+        at += 4 + part.size;
+    }
+    size_t least = key->kind == DEFINITION_BINDING ? 6 : key->kind >= DEFINITION_PERMISSION ? 2 : 1;
+    return at == end && (key->count >= least || key->kind == DEFINITION_CLOCK)
+               ? WARREN_OK
+               : FAIL(error, WARREN_ERR_CORRUPT, "a stored definition has a malformed key");
+}
+
+static warren_status recovery_restore_node(warren_broker *broker, const struct definition_key *key,
+                                           warren_table value, warren_error *error)
+{
+    struct vhost *vhost = warren__vhost_find(broker, key->parts[0].data);
+    if (!vhost) {
+        return WARREN_ERR_NOT_FOUND;
+    }
+    uint64_t id = (uint64_t)warren__stored_value(value, "id").integer;
+    atomic_store(&broker->next_queue_id, MAX_OF(atomic_load(&broker->next_queue_id), id + 1));
+    pthread_mutex_lock(&vhost->topology);
+    warren_status status =
+        key->kind == DEFINITION_BINDING
+            ? warren__binding_restore(vhost, key, error)
+            : (key->kind == DEFINITION_QUEUE ? warren__hosted_restore
+                                             : warren__exchange_restore)(vhost, key, value, error);
+    pthread_mutex_unlock(&vhost->topology);
+    warren__release(&vhost->counted);
+    return status;
+}
+
+static warren_status recovery_restore(struct recovery *recovery, const struct definition_key *key,
+                                      warren_table value, warren_error *error)
+{
+    warren_broker *broker = recovery->broker;
+    switch (key->kind) {
+    case DEFINITION_CLOCK:
+        recovery->is_new = false;
+        broker->clock_skew_ms = warren__stored_value(value, "skew").integer;
+        warren__broker_set_time(broker);
+        return WARREN_OK;
+    case DEFINITION_VHOST:
+        return warren__vhost_restore(broker, key->parts[0].data, value, error);
+    case DEFINITION_USER:
+    case DEFINITION_PERMISSION:
+        return warren__access_restore(broker, key, value, error);
+    case DEFINITION_POLICY:
+        return warren__policy_restore(broker, key, value, error);
+    case DEFINITION_PARAMETER:
+        return warren__parameter_restore(broker, key, value, error);
+    case DEFINITION_EXCHANGE:
+    case DEFINITION_QUEUE:
+    case DEFINITION_BINDING:
+        return recovery_restore_node(broker, key, value, error);
+    default:
+        return FAIL(error, WARREN_ERR_CORRUPT, "a stored definition is of an unknown kind");
+    }
+}
+
+static warren_status recovery_restore_definitions(struct recovery *recovery, warren_error *error)
+{
+    warren_status status = WARREN_OK;
+    for (size_t offset = 0; offset < recovery->definitions.size && status == WARREN_OK;) {
+        const uint8_t *at = recovery->definitions.data + offset;
+        warren_bytes encoded = {at + 8, warren__load32(at)};
+        warren_bytes value = {at + 8 + encoded.size, warren__load32(at + 4)};
+        offset += 8 + encoded.size + value.size;
+        struct definition_key key;
+        status = recovery_read_key(recovery, encoded, &key, error);
+        if (status == WARREN_OK) {
+            status = recovery_restore(recovery, &key, warren__table_view(value), error);
+        }
+        if (status == WARREN_ERR_NOT_FOUND) {
+            /* A crash came in the middle of deleting what it belonged to. */
+            warren__unstore(recovery->broker, &key);
+            status = WARREN_OK;
+        }
+    }
+    return status;
+}
+
+static struct queue *recovery_queue_of(const void *element)
+{
+    return &warren__as_queue(*(struct node *const *)element)->queue;
+}
+
+static int recovery_compare_id(const void *id, const void *element)
+{
+    uint64_t other = recovery_queue_of(element)->id;
+    return (*(const uint64_t *)id > other) - (*(const uint64_t *)id < other);
+}
+
+static int recovery_compare_queues(const void *a, const void *b)
+{
+    return recovery_compare_id(&recovery_queue_of(a)->id, b);
+}
+
+static bool recovery_index_queues(struct recovery *recovery)
+{
+    struct buffer vhosts = {0};
+    bool complete = warren__vhosts_snapshot(recovery->broker, NULL, &vhosts);
+    for (size_t at = 0; complete && at < vhosts.size / sizeof(struct vhost *); at++) {
+        complete = warren__nodes_snapshot(((struct vhost **)(void *)vhosts.data)[at], true, NULL,
+                                          &recovery->queues);
+    }
+    warren__vhosts_release(recovery->broker, &vhosts);
+    if (recovery->queues.size) {
+        qsort(recovery->queues.data, recovery->queues.size / sizeof(struct node *),
+              sizeof(struct node *), recovery_compare_queues);
+    }
+    return complete;
+}
+
+static warren_status recovery_restore_runs(struct recovery *recovery, warren_error *error)
+{
+    warren_status status = recovery_index_queues(recovery) ? WARREN_OK : WARREN_ERR_NO_MEMORY;
+    size_t count = recovery->queues.size / sizeof(struct node *);
+    const struct run *runs = (void *)recovery->runs.data;
+    for (size_t at = 0; at < recovery->runs.size / sizeof *runs && status == WARREN_OK; at++) {
+        const void *found = count ? bsearch(&runs[at].queue, recovery->queues.data, count,
+                                            sizeof(struct node *), recovery_compare_id)
+                                  : NULL;
+        if (!found) {
+            warren__unstore_messages(recovery->broker, runs[at].queue);
+        } else if (runs[at].lane > LANE_WAITING) {
+            status = warren__seen_restore(recovery_queue_of(found), &runs[at]);
+        } else if (!warren__queue_restore_run(recovery_queue_of(found), &runs[at])) {
+            status = WARREN_ERR_NO_MEMORY;
+        }
+    }
+    return status == WARREN_OK
+               ? status
+               : FAIL(error, status, "cannot recover messages: %s", warren_status_text(status));
+}
+
+static warren_status recovery_begin_anew(warren_broker *broker, warren_error *error)
+{
+    struct definition_key key = {DEFINITION_VHOST, 1, {WARREN_TEXT("/")}};
+    struct vhost *existing = warren__vhost_find(broker, "/");
+    warren_status status = WARREN_OK;
+    if (existing) {
+        warren__release(&existing->counted);
+    } else {
+        status = warren__vhost_restore(broker, "/", (warren_table){0}, error);
+        if (status == WARREN_OK) {
+            status = warren__store(broker, &key, (warren_table){0}, error);
+        }
+    }
+    /* The clock comes last, as its presence says that the rest has been done. */
+    if (status == WARREN_OK && broker->journal) {
+        warren__journal_begin(broker->journal);
+        warren__store_clock(broker, true);
+        warren__journal_commit(broker->journal, false);
+    }
+    return status;
+}
+
+warren_status warren__recover(warren_broker *broker, const warren_storage *storage,
+                              warren_error *error)
+{
+    if (!storage) {
+        return recovery_begin_anew(broker, error);
+    }
+    struct recovery recovery = {.broker = broker, .is_new = true};
+    struct journal_options options = {.host = &broker->host,
+                                      .storage = *storage,
+                                      .run_bytes = warren__run_bytes(broker),
+                                      .on_definition = recovery_on_definition,
+                                      .on_run = recovery_on_run,
+                                      .payload = recovery_payload,
+                                      .release = recovery_release,
+                                      .context = &recovery,
+                                      .error = error};
+    warren_status status = warren__journal_open(&options, &broker->journal);
+    /* Nothing may expire into a broker that is only half there. */
+    broker->timers.manual = true;
+    if (status == WARREN_OK) {
+        broker->first_sequence = warren__journal_next_sequence(broker->journal);
+        atomic_store(&broker->next_queue_id,
+                     MAX_OF(warren__journal_next_queue(broker->journal), 1));
+        status = recovery_restore_definitions(&recovery, error);
+    }
+    if (status == WARREN_OK) {
+        status = recovery_restore_runs(&recovery, error);
+    }
+    if (status == WARREN_OK && recovery.is_new) {
+        status = recovery_begin_anew(broker, error);
+    }
+    broker->timers.manual = broker->options.manual_timers;
+    for (size_t at = 0; at < recovery.queues.size && status == WARREN_OK;
+         at += sizeof(struct node *)) {
+        warren_queue_report report;
+        warren__hosted_inspect(warren__host_of(recovery_queue_of(recovery.queues.data + at)), true,
+                               &report);
+    }
+    if (status == WARREN_OK && !warren__timers_resume(&broker->timers)) {
+        status = FAIL(error, WARREN_ERR_SYSTEM, "cannot start the timer thread");
+    }
+    warren__nodes_release(&broker->host, &recovery.queues);
+    warren__buffer_free(&broker->host, &recovery.definitions);
+    warren__buffer_free(&broker->host, &recovery.runs);
+    warren__buffer_free(&broker->host, &recovery.parts);
+    return status;
+}

@@ -1,0 +1,361 @@
+/* Settling deliveries: by handle from any thread, by tag, and when they are held too long. */
+#include "broker/channel.h"
+
+void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, const warren_consumer *consumer,
+                          warren_outcome outcome, struct chain *claimed)
+{
+    const struct ledger_slot *slots = warren__ledger_slots(ledger);
+    for (size_t at = ledger->first_slot;
+         at < warren__ledger_slot_count(ledger) && slots[at].tag <= last_tag; at++) {
+        warren_delivery *delivery = slots[at].delivery;
+        if (delivery && delivery->stage == DELIVERY_UNSETTLED &&
+            (!consumer || delivery->consumer == consumer)) {
+            delivery->outcome = (uint8_t)outcome;
+            if (claimed) {
+                warren__delivery_claim(delivery);
+            } else {
+                delivery->stage = DELIVERY_UNCOMMITTED;
+            }
+            warren__chain_append(claimed ? claimed : &ledger->uncommitted, delivery);
+        }
+    }
+}
+
+static struct loose_entry settle_loose(const struct queue *queue, struct entry entry,
+                                       warren_reason reason)
+{
+    return (struct loose_entry){entry, (uint16_t)warren__queue_lane_of(queue, entry.message),
+                                (uint8_t)reason};
+}
+
+/* A message that cannot go elsewhere for want of memory goes back to its place, which cannot fail.
+ */
+static void settle_requeue(struct work *work, warren_consumer *consumer, struct entry entry,
+                           unsigned outcome)
+{
+    struct queue *queue = consumer->queue;
+    struct hosted_queue *hosted = warren__host_of(queue);
+    struct place place =
+        warren__queue_place(queue, &entry, warren__queue_lane_of(queue, entry.message));
+    uint32_t deliveries = warren__entry_deliveries(&entry) + 1;
+    struct journal *journal = NULL;
+    if (outcome != OUTCOME_UNSEEN) {
+        entry.state = warren__entry_state(warren__entry_deadline(&entry), deliveries,
+                                          (entry.state & ENTRY_STORED) | ENTRY_REDELIVERED);
+        journal = entry.state & ENTRY_STORED ? warren__work_journal(work) : NULL;
+        warren__work_note(work, WARREN_EVENT_REQUEUED, hosted, entry.message);
+    }
+    uint64_t delay_ms = 0;
+    enum requeue_verdict verdict =
+        warren__consumer_requeue(consumer, entry, outcome == WARREN_REQUEUE ? &delay_ms : NULL);
+    if ((verdict == REQUEUE_LATER && !warren__retry_later(work, queue, &entry, delay_ms)) ||
+        (verdict == REQUEUE_OVER_LIMIT &&
+         !warren__dead_letter(work, queue,
+                              settle_loose(queue, entry, WARREN_REASON_DELIVERY_LIMIT)))) {
+        verdict = warren__consumer_requeue(consumer, entry, NULL);
+    }
+    if (verdict == REQUEUE_GONE) {
+        warren__work_lose(work,
+                          (struct happening){WARREN_EVENT_DROPPED, WARREN_REASON_QUEUE_DELETED,
+                                             hosted, entry.message, 1});
+        warren__message_release(entry.message);
+    } else if (verdict == REQUEUED && journal &&
+               !warren__journal_amend(journal, place, deliveries)) {
+        atomic_store(&work->vhost->broker->lost_track, true);
+    }
+}
+
+static void settle_act(struct work *work, const warren_delivery *delivery)
+{
+    struct queue *queue = delivery->consumer->queue;
+    struct entry entry = delivery->entry;
+    if (delivery->outcome == WARREN_ACK) {
+        warren__work_note(work, WARREN_EVENT_ACKNOWLEDGED, warren__host_of(queue), entry.message);
+        warren__work_unstore(work, queue, &entry, warren__queue_lane_of(queue, entry.message));
+        warren__message_release(entry.message);
+    } else if (delivery->outcome != WARREN_REJECT ||
+               !warren__dead_letter(work, queue,
+                                    settle_loose(queue, entry, WARREN_REASON_REJECTED))) {
+        settle_requeue(work, delivery->consumer, entry, delivery->outcome);
+    }
+}
+
+/* Whether the last delivery of a closed channel has just gone. Hold the lock. */
+static bool ledger_stops_lingering(struct ledger *ledger)
+{
+    bool stops = UNLIKELY(ledger->lingering) && !ledger->used_count;
+    if (stops) {
+        ledger->lingering = false;
+    }
+    return stops;
+}
+
+/* Passes on the room that retiring has made, and drops the hold that the caller took to do so. */
+static void settle_make_room(warren_consumer *consumer, bool visit, bool requeued,
+                             struct aftermath *after)
+{
+    struct ledger *ledger = consumer->ledger;
+    if (visit || requeued) {
+        warren__consumer_visit(consumer, requeued, after);
+    }
+    warren__consumer_let_go(consumer);
+    warren__ledger_revive(ledger, after);
+}
+
+static bool consumer_has_regained_room(const warren_consumer *consumer)
+{
+    return consumer->starved && warren__list_is_empty(&consumer->starved_link);
+}
+
+void warren__retire_claimed(struct work *work, struct chain claimed)
+{
+    while (claimed.first) {
+        warren_consumer *consumer = claimed.first->consumer;
+        struct ledger *ledger = consumer->ledger;
+        bool requeued = false;
+        warren__lock(&ledger->lock);
+        while (claimed.first && claimed.first->consumer == consumer) {
+            warren_delivery *delivery = warren__chain_pop(&claimed);
+            requeued |= delivery->outcome != WARREN_ACK;
+            warren__delivery_retire(delivery);
+        }
+        consumer->holds++;
+        bool visit = consumer_has_regained_room(consumer);
+        bool was_last = ledger_stops_lingering(ledger);
+        warren__unlock(&ledger->lock);
+        settle_make_room(consumer, visit, requeued, &work->after);
+        if (was_last) {
+            warren__release(ledger->owner);
+        }
+    }
+}
+
+void warren__settle_claimed(struct work *work, struct chain claimed)
+{
+    for (const warren_delivery *delivery = claimed.first; delivery; delivery = delivery->next) {
+        settle_act(work, delivery);
+    }
+    warren__retire_claimed(work, claimed);
+}
+
+/* Unlocks the ledger and settles. The channel may be closed by another thread meanwhile. */
+static NO_INLINE void settle_unlocking(struct ledger *ledger, struct chain claimed)
+{
+    struct work work;
+    warren__work_init(&work, warren__channel_of(ledger)->vhost);
+    warren__retain(ledger->owner);
+    warren__unlock(&ledger->lock);
+    warren__settle_claimed(&work, claimed);
+    warren__work_finish(&work);
+    warren__release(ledger->owner);
+}
+
+static NO_INLINE void settle_make_room_unlocking(warren_consumer *consumer)
+{
+    warren_channel *channel = warren__channel_of(consumer->ledger);
+    bool visit = consumer_has_regained_room(consumer);
+    struct aftermath after;
+    warren__aftermath_init(&after);
+    consumer->holds++;
+    warren__retain(&channel->counted);
+    warren__unlock(&channel->ledger.lock);
+    settle_make_room(consumer, visit, false, &after);
+    warren__channel_follow_up(channel, &after);
+    warren__release(&channel->counted);
+}
+
+/* Settles one unsettled delivery, and unlocks the ledger. */
+static ALWAYS_INLINE void settle_one_unlocking(warren_delivery *delivery, warren_outcome outcome)
+{
+    struct ledger *ledger = delivery->ledger;
+    delivery->outcome = (uint8_t)outcome;
+    if (UNLIKELY(ledger->transactional)) {
+        delivery->stage = DELIVERY_UNCOMMITTED;
+        warren__chain_append(&ledger->uncommitted, delivery);
+        warren__unlock(&ledger->lock);
+        return;
+    }
+    warren__delivery_claim(delivery);
+    if (UNLIKELY(outcome != WARREN_ACK || (delivery->entry.state & ENTRY_STORED) ||
+                 warren__channel_of(ledger)->broker->options.on_event)) {
+        delivery->next = NULL;
+        settle_unlocking(ledger, (struct chain){delivery, delivery});
+        return;
+    }
+    /* Nothing has to hear of this outcome, so the delivery retires without unlocking first. */
+    struct message *message = delivery->entry.message;
+    warren_consumer *consumer = delivery->consumer;
+    warren__delivery_retire(delivery);
+    if (UNLIKELY(consumer->starved || !consumer->holds ||
+                 !warren__list_is_empty(&ledger->starved))) {
+        settle_make_room_unlocking(consumer);
+    } else {
+        warren__unlock(&ledger->lock);
+    }
+    warren__message_release(message);
+}
+
+/* Frees the handle and, unless `outcome` is NULL, settles the delivery. */
+static ALWAYS_INLINE warren_status settle_handle(warren_delivery *delivery,
+                                                 const warren_outcome *outcome)
+{
+    if (UNLIKELY(!delivery)) {
+        return WARREN_ERR_INVALID;
+    }
+    struct ledger *ledger = delivery->ledger;
+    warren_status status = WARREN_OK;
+    bool was_last = false;
+    warren__lock(&ledger->lock);
+    struct message *shown = delivery->owns_shown ? delivery->shown : NULL;
+    delivery->held = delivery->owns_shown = false;
+    if (outcome && LIKELY(delivery->stage == DELIVERY_UNSETTLED)) {
+        settle_one_unlocking(delivery, *outcome);
+    } else {
+        status =
+            delivery->auto_ack && outcome && *outcome == WARREN_ACK ? WARREN_OK : WARREN_ERR_STALE;
+        if (delivery->stage == DELIVERY_RETIRED) {
+            warren__delivery_recycle(delivery);
+            was_last = ledger_stops_lingering(ledger);
+        }
+        warren__unlock(&ledger->lock);
+    }
+    if (shown) {
+        warren__message_release(shown);
+    }
+    if (UNLIKELY(was_last)) {
+        warren__release(ledger->owner);
+    }
+    return status;
+}
+
+warren_status warren_delivery_ack(warren_delivery *delivery)
+{
+    return settle_handle(delivery, &(warren_outcome){WARREN_ACK});
+}
+
+static NO_INLINE warren_status settle_otherwise(warren_delivery *delivery, warren_outcome outcome)
+{
+    return settle_handle(delivery, &outcome);
+}
+
+warren_status warren_delivery_reject(warren_delivery *delivery)
+{
+    return settle_otherwise(delivery, WARREN_REJECT);
+}
+
+warren_status warren_delivery_requeue(warren_delivery *delivery)
+{
+    return settle_otherwise(delivery, WARREN_REQUEUE);
+}
+
+void warren_delivery_release(warren_delivery *delivery)
+{
+    (void)settle_handle(delivery, NULL);
+}
+
+static ALWAYS_INLINE warren_status settle_tag(warren_channel *channel, uint64_t tag, bool up_to,
+                                              warren_outcome outcome)
+{
+    if (UNLIKELY(!channel || !channel->vhost)) {
+        return warren__channel_enter(channel);
+    }
+    if (UNLIKELY((unsigned)outcome > WARREN_REQUEUE)) {
+        return FAIL(&channel->error, WARREN_ERR_INVALID, "%d is not an outcome", (int)outcome);
+    }
+    struct ledger *ledger = &channel->ledger;
+    warren__lock(&ledger->lock);
+    warren_delivery *delivery = warren__ledger_find(ledger, tag);
+    if (UNLIKELY(!delivery) && (tag || !up_to)) {
+        warren__unlock(&ledger->lock);
+        return FAIL(&channel->error, WARREN_ERR_STALE, "unknown delivery tag %llu",
+                    (unsigned long long)tag);
+    }
+    if (up_to) {
+        struct chain claimed = {0};
+        warren__ledger_claim(ledger, tag ? tag : UINT64_MAX, NULL, outcome,
+                             ledger->transactional ? NULL : &claimed);
+        settle_unlocking(ledger, claimed);
+    } else {
+        settle_one_unlocking(delivery, outcome);
+    }
+    return WARREN_OK;
+}
+
+warren_status warren_channel_settle(warren_channel *channel, uint64_t tag, warren_outcome outcome)
+{
+    return settle_tag(channel, tag, false, outcome);
+}
+
+warren_status warren_channel_settle_up_to(warren_channel *channel, uint64_t tag,
+                                          warren_outcome outcome)
+{
+    return settle_tag(channel, tag, true, outcome);
+}
+
+warren_status warren_channel_recover(warren_channel *channel)
+{
+    warren_status status = warren__channel_enter(channel);
+    if (status == WARREN_OK) {
+        struct chain claimed = {0};
+        warren__lock(&channel->ledger.lock);
+        warren__ledger_claim(&channel->ledger, UINT64_MAX, NULL, WARREN_REQUEUE, &claimed);
+        settle_unlocking(&channel->ledger, claimed);
+    }
+    return status;
+}
+
+void warren__delivery_watch(const warren_delivery *delivery)
+{
+    struct ledger *ledger = delivery->ledger;
+    if (delivery->due_ms < ledger->timer_due_ms) {
+        ledger->timer_due_ms = delivery->due_ms;
+        warren__timer_set(ledger->timers, &ledger->timer, delivery->due_ms);
+    }
+}
+
+/* Returns, with a hold, a consumer that has an overdue delivery; or sets the timer for the next. */
+static warren_consumer *ledger_find_overdue(struct ledger *ledger)
+{
+    uint64_t now_ms = warren__now_ms(ledger->timers);
+    const warren_delivery *soonest = NULL;
+    warren__lock(&ledger->lock);
+    for (size_t at = ledger->first_slot; at < warren__ledger_slot_count(ledger); at++) {
+        const warren_delivery *delivery = warren__ledger_slots(ledger)[at].delivery;
+        if (delivery && delivery->stage == DELIVERY_UNSETTLED &&
+            (!soonest || delivery->due_ms < soonest->due_ms)) {
+            soonest = delivery;
+        }
+    }
+    warren_consumer *overdue = soonest && soonest->due_ms <= now_ms ? soonest->consumer : NULL;
+    ledger->timer_due_ms = NEVER;
+    if (overdue) {
+        overdue->holds++;
+    } else if (soonest) {
+        warren__delivery_watch(soonest);
+    }
+    warren__unlock(&ledger->lock);
+    return overdue;
+}
+
+void warren__on_ack_timeout(struct timer *timer)
+{
+    struct ledger *ledger = CONTAINER_OF(timer, struct ledger, timer);
+    for (warren_consumer *consumer; (consumer = ledger_find_overdue(ledger));) {
+        struct hosted_queue *queue = warren__host_of(consumer->queue);
+        warren__log(ledger->host, WARREN_LOG_WARNING,
+                    "a delivery from queue '%s' was not settled in time, so its consumer is ended",
+                    warren__node_name(&queue->node));
+        struct work work;
+        struct chain claimed = {0};
+        warren__work_init(&work, queue->node.vhost);
+        warren__consumer_detach(consumer, WARREN_ERR_ACK_TIMEOUT, &work.after);
+        warren__lock(&ledger->lock);
+        warren__ledger_claim(ledger, UINT64_MAX, consumer, WARREN_REQUEUE, &claimed);
+        warren__ledger_recall_mail(ledger, consumer, &claimed);
+        warren__consumer_refresh(consumer, &work.after);
+        warren__unlock(&ledger->lock);
+        warren__settle_claimed(&work, claimed);
+        settle_make_room(consumer, true, true, &work.after);
+        warren__work_finish(&work);
+    }
+}

@@ -1,0 +1,123 @@
+#include "broker/store.h"
+
+enum {
+    CLOCK_DRIFT_MAX_MS = 1000
+};
+
+warren_value warren__stored_value(warren_table value, const char *name)
+{
+    warren_value found;
+    if (!warren_table_find(value, name, &found)) {
+        memset(&found, 0, sizeof found);
+    }
+    return found;
+}
+
+static void store_encode_key(const warren_host *host, const struct definition_key *key,
+                             struct buffer *buffer)
+{
+    warren__buffer_append(host, buffer, &(uint8_t){(uint8_t)key->kind}, 1);
+    for (size_t at = 0; at < key->count; at++) {
+        uint8_t *part = warren__buffer_extend(host, buffer, 4 + key->parts[at].size);
+        if (part) {
+            warren__store_bytes(warren__store32(part, (uint32_t)key->parts[at].size),
+                                key->parts[at]);
+        }
+    }
+}
+
+static void store_commit(warren_broker *broker)
+{
+    uint64_t ticket = warren__journal_commit(broker->journal, false);
+    uint64_t known = atomic_load(&broker->definition_ticket);
+    while (known < ticket &&
+           !atomic_compare_exchange_weak(&broker->definition_ticket, &known, ticket)) {
+    }
+}
+
+warren_status warren__store_check(warren_broker *broker, warren_error *error)
+{
+    warren_status health = warren__journal_health(broker->journal);
+    return health == WARREN_OK ? WARREN_OK
+                               : FAIL(error, WARREN_ERR_STORAGE, "storage is %s",
+                                      health == WARREN_ERR_FULL ? "full" : "failing");
+}
+
+warren_status warren__store(warren_broker *broker, const struct definition_key *key,
+                            warren_table value, warren_error *error)
+{
+    if (!broker->journal) {
+        return WARREN_OK;
+    }
+    struct buffer record = {0};
+    store_encode_key(&broker->host, key, &record);
+    size_t key_size = record.size;
+    warren_status status = warren__table_append(&broker->host, &record, value, "definition", error);
+    if (status == WARREN_OK) {
+        status = record.failed ? FAIL_NO_MEMORY(error) : warren__store_check(broker, error);
+    }
+    if (status == WARREN_OK) {
+        warren__journal_begin(broker->journal);
+        if (!warren__journal_define(
+                broker->journal, (warren_bytes){record.data, key_size},
+                (warren_bytes){record.data + key_size, record.size - key_size})) {
+            status = FAIL_NO_MEMORY(error);
+        }
+        store_commit(broker);
+    }
+    warren__buffer_free(&broker->host, &record);
+    return status;
+}
+
+void warren__unstore(warren_broker *broker, const struct definition_key *key)
+{
+    if (!broker->journal) {
+        return;
+    }
+    struct buffer encoded = {0};
+    store_encode_key(&broker->host, key, &encoded);
+    warren__journal_begin(broker->journal);
+    bool removed = !encoded.failed &&
+                   warren__journal_undefine(broker->journal, warren__buffer_bytes(&encoded));
+    store_commit(broker);
+    warren__buffer_free(&broker->host, &encoded);
+    if (!removed) {
+        warren__log(&broker->host, WARREN_LOG_ERROR,
+                    "out of memory: the deleted '%.*s' will be back after a restart",
+                    BYTES_FORMAT(key->parts[key->count > 1]));
+    }
+}
+
+void warren__unstore_messages(warren_broker *broker, uint64_t queue_id)
+{
+    warren__journal_begin(broker->journal);
+    /* If this fails, recovery finds messages with no queue, and drops them. */
+    (void)warren__journal_drop_queue(broker->journal, queue_id);
+    store_commit(broker);
+}
+
+uint64_t warren__store_ticket(warren_broker *broker)
+{
+    warren__journal_begin(broker->journal);
+    return warren__journal_commit(broker->journal, false);
+}
+
+void warren__store_clock(warren_broker *broker, bool force)
+{
+    int64_t skew_ms = (int64_t)(warren__wall_ms(&broker->host) - warren__now_ms(&broker->timers));
+    int64_t drift_ms = (int64_t)((uint64_t)skew_ms - (uint64_t)broker->clock_skew_ms);
+    if (drift_ms > -CLOCK_DRIFT_MAX_MS && drift_ms < CLOCK_DRIFT_MAX_MS) {
+        if (!force) {
+            return;
+        }
+        skew_ms = broker->clock_skew_ms;
+    }
+    uint8_t value[32];
+    size_t size;
+    (void)warren_table_encode(WARREN_TABLE(warren_field_integer("skew", skew_ms)), value,
+                              sizeof value, &size);
+    if (warren__journal_define(broker->journal, (warren_bytes){&(uint8_t){DEFINITION_CLOCK}, 1},
+                               (warren_bytes){value, size})) {
+        broker->clock_skew_ms = skew_ms;
+    }
+}

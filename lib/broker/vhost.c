@@ -1,0 +1,324 @@
+/* Creating, changing and deleting vhosts. */
+#include "broker/access.h"
+#include "broker/channel.h"
+#include "broker/parameter.h"
+#include "broker/policy.h"
+
+enum {
+    RUN_MIN_BYTES = 2 * 1024,
+    RUN_MAX_BYTES = 256 * 1024
+};
+
+size_t warren__run_bytes(const warren_broker *broker)
+{
+    return MIN_OF(MAX_OF(broker->memory.limit / 64, (size_t)RUN_MIN_BYTES), (size_t)RUN_MAX_BYTES);
+}
+
+static struct vhost *vhost_lookup(warren_broker *broker, const char *name)
+{
+    for (struct map_node *node =
+             warren__map_find(&broker->vhosts, warren__hash(warren_text(name), broker->seed));
+         node; node = warren__map_find_next(node)) {
+        struct vhost *vhost = CONTAINER_OF(node, struct vhost, name_node);
+        if (strcmp(vhost->name, name) == 0) {
+            return vhost;
+        }
+    }
+    return NULL;
+}
+
+struct vhost *warren__vhost_find_locked(warren_broker *broker, const char *name)
+{
+    struct vhost *vhost = vhost_lookup(broker, name ? name : "/");
+    if (vhost) {
+        warren__retain(&vhost->counted);
+    }
+    return vhost;
+}
+
+struct vhost *warren__vhost_find(warren_broker *broker, const char *name)
+{
+    pthread_mutex_lock(&broker->registry);
+    struct vhost *vhost = warren__vhost_find_locked(broker, name);
+    pthread_mutex_unlock(&broker->registry);
+    return vhost;
+}
+
+static void snapshot_add_vhost(const warren_host *host, struct buffer *vhosts, struct vhost *vhost)
+{
+    if (vhost && warren__buffer_append(host, vhosts, &vhost, sizeof(struct vhost *))) {
+        warren__retain(&vhost->counted);
+    }
+}
+
+bool warren__vhosts_snapshot(warren_broker *broker, const char *name, struct buffer *vhosts)
+{
+    pthread_mutex_lock(&broker->registry);
+    if (name) {
+        snapshot_add_vhost(&broker->host, vhosts, vhost_lookup(broker, name));
+    } else {
+        MAP_EACH (node, &broker->vhosts) {
+            snapshot_add_vhost(&broker->host, vhosts, CONTAINER_OF(node, struct vhost, name_node));
+        }
+    }
+    pthread_mutex_unlock(&broker->registry);
+    return !vhosts->failed;
+}
+
+void warren__vhosts_release(warren_broker *broker, struct buffer *vhosts)
+{
+    for (size_t at = 0; at < vhosts->size / sizeof(struct vhost *); at++) {
+        warren__release(&((struct vhost **)(void *)vhosts->data)[at]->counted);
+    }
+    warren__buffer_free(&broker->host, vhosts);
+}
+
+void warren__accounts_free(warren_broker *broker)
+{
+    LIST_EACH (link, &broker->accounts) {
+        struct vhost_account *account = CONTAINER_OF(link, struct vhost_account, link);
+        if (atomic_load(&account->orphaned) && !atomic_load(&account->account.used)) {
+            warren__list_remove(link);
+            warren__free(&broker->host, account);
+        }
+    }
+}
+
+static void vhost_destroy(struct counted *counted)
+{
+    struct vhost *vhost = CONTAINER_OF(counted, struct vhost, counted);
+    const warren_host *host = vhost->services.host;
+    for (size_t at = 0; at < VHOST_STRIPES; at++) {
+        warren__map_free(host, &vhost->stripes[at].exchanges);
+        warren__map_free(host, &vhost->stripes[at].queues);
+    }
+    warren__map_free(host, &vhost->bindings);
+    warren__buffer_free(host, &vhost->settings);
+    pthread_mutex_destroy(&vhost->topology);
+    atomic_store(&vhost->account->orphaned, true);
+    warren__free(host, vhost);
+}
+
+static struct vhost *vhost_allocate(warren_broker *broker, const char *name)
+{
+    size_t name_size = strlen(name) + 1;
+    struct vhost *vhost = warren__allocate_zeroed(&broker->host, sizeof *vhost + name_size);
+    struct vhost_account *account = warren__allocate_zeroed(&broker->host, sizeof *account);
+    if (!vhost || !account) {
+        warren__free(&broker->host, vhost);
+        warren__free(&broker->host, account);
+        return NULL;
+    }
+    account->account.memory = &broker->memory;
+    warren__counted_init(&vhost->counted, vhost_destroy);
+    vhost->broker = broker;
+    vhost->name = memcpy(vhost + 1, name, name_size);
+    vhost->account = account;
+    vhost->services = (struct queue_services){
+        .host = &broker->host,
+        .timers = &broker->timers,
+        .account = &account->account,
+        .journal = broker->journal,
+        .run_bytes = warren__run_bytes(broker),
+        .ack_timeout_ms = broker->options.ack_timeout_ms ? broker->options.ack_timeout_ms : NEVER,
+        .stopping = &broker->stopping,
+        .finish = warren__services_finish};
+    vhost->topology = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    warren__list_init(&vhost->exchanges);
+    warren__list_init(&vhost->queues);
+    warren__list_init(&vhost->policies);
+    warren__list_init(&vhost->parameters);
+    pthread_mutex_lock(&broker->registry);
+    warren__accounts_free(broker);
+    warren__list_append(&broker->accounts, &account->link);
+    pthread_mutex_unlock(&broker->registry);
+    return vhost;
+}
+
+/* Removes everything in a vhost that is in no table. */
+static void vhost_dismantle(struct vhost *vhost, bool erase, struct work *work)
+{
+    pthread_mutex_lock(&vhost->topology);
+    vhost->deleted = true;
+    while (!warren__list_is_empty(&vhost->exchanges)) {
+        warren__node_remove(work, CONTAINER_OF(vhost->exchanges.next, struct node, link), erase);
+    }
+    while (!warren__list_is_empty(&vhost->queues)) {
+        warren__hosted_delete(work,
+                              warren__as_queue(CONTAINER_OF(vhost->queues.next, struct node, link)),
+                              0, erase, NULL);
+    }
+    warren__policies_clear(vhost, erase);
+    pthread_mutex_unlock(&vhost->topology);
+    warren__parameters_clear(vhost, erase);
+}
+
+/* The caller finishes the work with no lock held, and then releases the vhost. */
+static void vhost_take_out(struct vhost *vhost, bool erase, struct work *work)
+{
+    warren_broker *broker = vhost->broker;
+    pthread_mutex_lock(&broker->registry);
+    warren__map_remove(&broker->vhosts, &vhost->name_node);
+    LIST_EACH (link, &broker->connections) {
+        warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
+        if (connection->vhost == vhost) {
+            warren__connection_end_locked(connection, "its vhost was deleted");
+        }
+    }
+    pthread_mutex_unlock(&broker->registry);
+    if (erase) {
+        warren__unstore(broker,
+                        &(struct definition_key){DEFINITION_VHOST, 1, {warren_text(vhost->name)}});
+        warren__access_forget_vhost(broker, vhost->name);
+    }
+    warren__work_init(work, vhost);
+    vhost_dismantle(vhost, erase, work);
+}
+
+void warren__vhost_close(struct vhost *vhost)
+{
+    struct work work;
+    vhost_take_out(vhost, false, &work);
+    warren__work_finish(&work);
+    warren__release(&vhost->counted);
+}
+
+/* Takes over the encoded settings. */
+static void vhost_configure(struct vhost *vhost, struct buffer *settings)
+{
+    warren_broker *broker = vhost->broker;
+    warren_table table = warren__table_view(warren__buffer_bytes(settings));
+    uint64_t limit = (uint64_t)warren__stored_value(table, "memory-limit").integer;
+    pthread_mutex_lock(&vhost->topology);
+    struct buffer previous = vhost->settings;
+    vhost->settings = *settings;
+    *settings = previous;
+    vhost->quorum_by_default =
+        warren__bytes_are(warren__stored_value(table, "default-queue-type").bytes, "quorum");
+    atomic_store(&vhost->account->account.limit,
+                 limit && limit < broker->memory.limit ? (size_t)limit : broker->memory.limit);
+    pthread_mutex_unlock(&vhost->topology);
+    warren__memory_rouse(&broker->memory);
+}
+
+static warren_status vhost_put(warren_broker *broker, const char *name, warren_table table,
+                               bool store, warren_error *error)
+{
+    struct buffer settings = {0};
+    struct vhost *vhost = vhost_lookup(broker, name);
+    struct vhost *created = NULL;
+    warren_status status = warren__table_append(&broker->host, &settings, table, "vhost", error);
+    if (status == WARREN_OK && !vhost) {
+        vhost = created = vhost_allocate(broker, name);
+        status = created ? warren__exchanges_predeclare(created, error) : FAIL_NO_MEMORY(error);
+    }
+    if (status == WARREN_OK && store) {
+        status = warren__store(broker,
+                               &(struct definition_key){DEFINITION_VHOST, 1, {warren_text(name)}},
+                               table, error);
+    }
+    if (status == WARREN_OK) {
+        vhost_configure(vhost, &settings);
+    }
+    if (created && status == WARREN_OK) {
+        pthread_mutex_lock(&broker->registry);
+        warren__map_insert(&broker->host, &broker->vhosts, &created->name_node,
+                           warren__hash(warren_text(name), broker->seed));
+        pthread_mutex_unlock(&broker->registry);
+    } else if (created) {
+        struct work work;
+        warren__work_init(&work, created);
+        vhost_dismantle(created, false, &work);
+        warren__release(&created->counted);
+    }
+    warren__buffer_free(&broker->host, &settings);
+    return status;
+}
+
+warren_status warren__vhost_restore(warren_broker *broker, const char *name, warren_table settings,
+                                    warren_error *error)
+{
+    return vhost_put(broker, name, settings, false, error);
+}
+
+static warren_status vhost_check_options(const warren_vhost_options *options, warren_error *error)
+{
+    const char *type = options->default_queue_type;
+    if (type && strcmp(type, "classic") != 0 && strcmp(type, "quorum") != 0) {
+        return FAIL(error,
+                    strcmp(type, "stream") == 0 ? WARREN_ERR_UNSUPPORTED : WARREN_ERR_INVALID,
+                    "the default queue type must be classic or quorum, not '%.64s'", type);
+    }
+    if (options->memory_limit_bytes && options->memory_limit_bytes < MEMORY_LIMIT_MIN_BYTES) {
+        return FAIL(error, WARREN_ERR_INVALID, "a memory limit must be at least %d bytes",
+                    MEMORY_LIMIT_MIN_BYTES);
+    }
+    return warren__check_name(options->name, "vhost", error);
+}
+
+warren_status warren_vhost_set(warren_channel *channel, const warren_vhost_options *options)
+{
+    warren_vhost_options given = options ? *options : (warren_vhost_options){0};
+    warren_status status = warren__admin_enter(channel);
+    if (status == WARREN_OK) {
+        status = vhost_check_options(&given, &channel->error);
+    }
+    if (status != WARREN_OK) {
+        return status;
+    }
+    warren_broker *broker = channel->broker;
+    warren_table settings =
+        WARREN_TABLE(warren_field_string("description", given.description ? given.description : ""),
+                     warren_field_string("default-queue-type",
+                                         given.default_queue_type ? given.default_queue_type : ""),
+                     warren_field_array("tags", given.tags),
+                     warren_field_integer("memory-limit", (int64_t)given.memory_limit_bytes));
+    pthread_mutex_lock(&broker->admin);
+    status = vhost_put(broker, given.name, settings, true, &channel->error);
+    pthread_mutex_unlock(&broker->admin);
+    return warren__store_finish(channel, status);
+}
+
+warren_status warren_vhost_delete(warren_channel *channel, const char *name)
+{
+    warren_status status = warren__admin_enter(channel);
+    if (status == WARREN_OK) {
+        status = warren__check_name(name, "vhost", &channel->error);
+    }
+    if (status != WARREN_OK) {
+        return status;
+    }
+    warren_broker *broker = channel->broker;
+    struct work work;
+    pthread_mutex_lock(&broker->admin);
+    struct vhost *vhost = vhost_lookup(broker, name);
+    if (vhost) {
+        vhost_take_out(vhost, true, &work);
+    }
+    pthread_mutex_unlock(&broker->admin);
+    if (!vhost) {
+        return FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no vhost '%s'", name);
+    }
+    warren__work_finish(&work);
+    warren__release(&vhost->counted);
+    return warren__store_finish(channel, WARREN_OK);
+}
+
+warren_status warren__vhost_apply_policies(struct vhost *vhost, warren_error *error)
+{
+    struct work work;
+    warren_status status = WARREN_OK;
+    warren__work_init(&work, vhost);
+    pthread_mutex_lock(&vhost->topology);
+    LIST_EACH (link, &vhost->exchanges) {
+        struct exchange *exchange = warren__as_exchange(CONTAINER_OF(link, struct node, link));
+        status = status == WARREN_OK ? warren__exchange_apply_policy(exchange, error) : status;
+    }
+    LIST_EACH (link, &vhost->queues) {
+        struct hosted_queue *queue = warren__as_queue(CONTAINER_OF(link, struct node, link));
+        status = status == WARREN_OK ? warren__hosted_apply_policy(&work, queue, error) : status;
+    }
+    pthread_mutex_unlock(&vhost->topology);
+    warren__work_finish(&work);
+    return status;
+}

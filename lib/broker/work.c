@@ -1,0 +1,163 @@
+#include "broker/work.h"
+
+struct journal *warren__work_journal(struct work *work)
+{
+    struct journal *journal = work->vhost->services.journal;
+    if (!work->journal_open) {
+        warren__journal_begin(journal);
+        work->journal_open = true;
+    }
+    return journal;
+}
+
+uint64_t warren__work_commit(struct work *work)
+{
+    if (!work->journal_open) {
+        return 0;
+    }
+    bool needs_sync = work->needs_sync;
+    work->journal_open = work->needs_sync = false;
+    uint64_t ticket = warren__journal_commit(work->vhost->services.journal, needs_sync);
+    return needs_sync ? ticket : 0;
+}
+
+struct workspace *warren__work_space(struct work *work)
+{
+    if (!work->space) {
+        work->space = warren__allocate_zeroed(work->vhost->services.host, sizeof *work->space);
+        if (work->space) {
+            work->space->carver.account = work->vhost->services.account;
+        }
+    }
+    return work->space;
+}
+
+/* Without memory the event goes unreported, which harms no message. */
+void warren__work_record(struct work *work, struct happening happening)
+{
+    const warren_host *host = work->vhost->services.host;
+    if (!work->events) {
+        work->events = warren__allocate_zeroed(host, sizeof *work->events);
+    }
+    if (work->events && warren__buffer_append(host, work->events, &happening, sizeof happening)) {
+        if (happening.queue) {
+            warren__retain(&happening.queue->node.counted);
+        }
+        if (happening.message) {
+            warren__message_retain(happening.message);
+        }
+    }
+}
+
+static void work_report(struct work *work)
+{
+    const warren_broker *broker = work->vhost->broker;
+    const struct happening *all = (void *)work->events->data;
+    for (size_t at = 0; at < work->events->size / sizeof *all; at++) {
+        const struct happening *one = &all[at];
+        warren_event event = {.kind = one->kind,
+                              .reason = one->reason,
+                              .vhost = work->vhost->name,
+                              .queue = one->queue ? warren__node_name(&one->queue->node) : NULL,
+                              .count = one->count};
+        if (one->message) {
+            event.content = warren__message_parts(one->message).content;
+        }
+        broker->options.on_event(broker->options.context, &event);
+        if (one->message) {
+            warren__message_release(one->message);
+        }
+        if (one->queue) {
+            warren__release(&one->queue->node.counted);
+        }
+    }
+    warren__buffer_free(&broker->host, work->events);
+    warren__free(&broker->host, work->events);
+    work->events = NULL;
+}
+
+uint64_t warren__work_finish_all(struct work *work)
+{
+    uint64_t ticket = warren__work_commit(work);
+    for (;;) {
+        warren__aftermath_ring(&work->after);
+        if (work->events) {
+            work_report(work);
+        }
+        struct queue *queue = work->after.first;
+        if (!queue) {
+            break;
+        }
+        work->after.first = queue->next_to_tend;
+        warren__tend(work, queue);
+        warren__release(queue->owner);
+    }
+    if (work->space) {
+        const warren_host *host = work->vhost->services.host;
+        warren__carver_close(&work->space->carver);
+        warren__reach_free(host, &work->space->reach);
+        warren__buffer_free(host, &work->space->properties);
+        warren__free(host, work->space);
+        work->space = NULL;
+    }
+    return ticket;
+}
+
+void warren__services_finish(const struct queue_services *services, struct aftermath *after)
+{
+    struct work work;
+    warren__work_init(&work, CONTAINER_OF(services, struct vhost, services));
+    work.after = *after;
+    warren__work_finish(&work);
+}
+
+static void counters_add_loss(warren_counters *counters, const struct happening *loss)
+{
+    (loss->kind == WARREN_EVENT_DROPPED ? counters->dropped
+                                        : counters->dead_lettered)[loss->reason] += loss->count;
+}
+
+void warren__count_loss(struct happening loss)
+{
+    struct queue *queue = &loss.queue->queue;
+    struct vhost *vhost = loss.queue->node.vhost;
+    warren__lock(&queue->head_lock);
+    if (queue->counters) {
+        counters_add_loss(queue->counters, &loss);
+    }
+    warren__unlock(&queue->head_lock);
+    warren__lock(&vhost->totals_lock);
+    counters_add_loss(&vhost->totals, &loss);
+    warren__unlock(&vhost->totals_lock);
+}
+
+void warren__work_lose(struct work *work, struct happening loss)
+{
+    warren__count_loss(loss);
+    if (warren__wants_events(work->vhost)) {
+        warren__work_record(work, loss);
+    }
+}
+
+void warren__work_unstore(struct work *work, struct queue *queue, const struct entry *entry,
+                          unsigned lane)
+{
+    if ((entry->state & ENTRY_STORED) &&
+        !warren__journal_remove(warren__work_journal(work),
+                                warren__queue_place(queue, entry, lane))) {
+        atomic_store(&work->vhost->broker->lost_track, true);
+    }
+}
+
+const char *warren_reason_text(warren_reason reason)
+{
+    static const char *const texts[WARREN_REASON_COUNT] = {
+        [WARREN_REASON_NONE] = "none",           [WARREN_REASON_UNROUTABLE] = "unroutable",
+        [WARREN_REASON_REJECTED] = "rejected",   [WARREN_REASON_EXPIRED] = "expired",
+        [WARREN_REASON_OVERFLOW] = "maxlen",     [WARREN_REASON_DELIVERY_LIMIT] = "delivery_limit",
+        [WARREN_REASON_DUPLICATE] = "duplicate", [WARREN_REASON_CYCLE] = "cycle",
+        [WARREN_REASON_PURGED] = "purged",       [WARREN_REASON_QUEUE_DELETED] = "queue_deleted",
+        [WARREN_REASON_CORRUPT] = "corrupt",
+    };
+    return (size_t)reason < COUNT_OF(texts) ? texts[reason] : "unknown";
+}

@@ -1,0 +1,109 @@
+/*
+ * One call's dealings with queues and the journal, and what it leaves until it holds no lock.
+ *
+ * A message's put has to reach the journal before its removal. So the journal is opened before a
+ * stored message is enqueued, and stays open until the commit, which also makes the changes atomic.
+ */
+#ifndef WARREN_BROKER_WORK_H
+#define WARREN_BROKER_WORK_H
+
+#include "broker/routing.h"
+#include "queue/paging.h"
+
+/* For making and routing messages on a thread that has no channel. */
+struct workspace {
+    struct carver carver;
+    struct reach reach;
+    struct buffer properties;
+};
+
+struct work {
+    struct vhost *vhost;
+    bool journal_open;
+    bool needs_sync; /* Someone is going to wait for the commit. */
+    struct buffer *events;
+    struct workspace *space;
+    struct aftermath after;
+};
+
+static inline void warren__work_init(struct work *work, struct vhost *vhost)
+{
+    work->vhost = vhost;
+    work->journal_open = work->needs_sync = false;
+    work->events = NULL;
+    work->space = NULL;
+    warren__aftermath_init(&work->after);
+}
+
+/* No queue's lock may be held. */
+struct journal *warren__work_journal(struct work *work);
+
+/* Closes the journal if it is open. Returns the ticket to wait for, or 0 if no sync is needed. */
+uint64_t warren__work_commit(struct work *work);
+
+/* NULL without memory. */
+struct workspace *warren__work_space(struct work *work);
+
+uint64_t warren__work_finish_all(struct work *work);
+
+/* Commits, as above, and then wakes threads, tends queues and reports events. Hold no lock. */
+static inline uint64_t warren__work_finish(struct work *work)
+{
+    if (LIKELY(!work->journal_open && !work->events && !work->space &&
+               warren__aftermath_is_empty(&work->after))) {
+        return 0;
+    }
+    return warren__work_finish_all(work);
+}
+
+/* The `finish` of a vhost's queue services. */
+void warren__services_finish(const struct queue_services *services, struct aftermath *after);
+
+static inline bool warren__wants_events(const struct vhost *vhost)
+{
+    return UNLIKELY(vhost->broker->options.on_event);
+}
+
+/* What happened to `count` messages. `queue` and `message` may be NULL. */
+struct happening {
+    warren_event_kind kind;
+    warren_reason reason;
+    struct hosted_queue *queue;
+    struct message *message;
+    uint64_t count;
+};
+
+void warren__work_record(struct work *work, struct happening happening);
+
+static inline void warren__work_note(struct work *work, warren_event_kind kind,
+                                     struct hosted_queue *queue, struct message *message)
+{
+    if (warren__wants_events(work->vhost)) {
+        warren__work_record(work, (struct happening){kind, WARREN_REASON_NONE, queue, message, 1});
+    }
+}
+
+/* Count messages that a queue dropped or dead-lettered; the second also notes the event. */
+void warren__count_loss(struct happening loss);
+void warren__work_lose(struct work *work, struct happening loss);
+
+/* Tells the journal that an entry is gone, if it knew of it. */
+void warren__work_unstore(struct work *work, struct queue *queue, const struct entry *entry,
+                          unsigned lane);
+
+/* ---- Departures ---------------------------------------------------------------------------- */
+
+/* Deals with some of what a queue has left for whoever tends it. */
+void warren__tend(struct work *work, struct queue *queue);
+
+/*
+ * Sends an entry's message to the queue's dead-letter exchange, or drops it. Without memory it
+ * returns false, and the entry is still the caller's, as for the next function.
+ */
+bool warren__dead_letter(struct work *work, struct queue *queue, struct loose_entry loose);
+
+/* Moves a delivered entry to the queue's waiting lane. */
+bool warren__retry_later(struct work *work, struct queue *queue, const struct entry *entry,
+                         uint64_t delay_ms);
+
+#endif

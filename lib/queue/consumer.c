@@ -1,0 +1,288 @@
+/* A consumer's life in its queue, from attaching to being freed. */
+#include "queue/consumer.h"
+
+warren_consumer *warren__consumer_create(struct ledger *ledger, struct queue *queue,
+                                         const warren_consumer_options *options, bool is_getter)
+{
+    warren_bytes tag = warren_text(options->tag);
+    warren_bytes arguments = options->arguments.encoded;
+    warren_consumer *consumer =
+        warren__allocate(ledger->host, sizeof *consumer + tag.size + 1 + arguments.size);
+    if (!consumer) {
+        return NULL;
+    }
+    *consumer = (warren_consumer){
+        .ledger = ledger, .queue = queue, .options = *options, .is_getter = is_getter, .holds = 1};
+    uint8_t *at = warren__store_bytes((uint8_t *)(consumer + 1), tag);
+    *at++ = '\0';
+    warren__store_bytes(at, arguments);
+    consumer->options.queue = NULL;
+    consumer->options.tag = (const char *)(consumer + 1);
+    consumer->options.arguments = warren__table_view((warren_bytes){at, arguments.size});
+    if (!warren__consumer_is_limited(consumer)) {
+        consumer->options.prefetch = 0;
+    }
+    warren__list_init(&consumer->holder_link);
+    warren__list_init(&consumer->turn_link);
+    warren__list_init(&consumer->work_link);
+    warren__list_init(&consumer->starved_link);
+    warren__retain(queue->owner);
+    warren__retain(ledger->owner);
+    return consumer;
+}
+
+static void consumer_join_turns(warren_consumer *consumer)
+{
+    struct list *turns = &consumer->queue->available;
+    struct list *place = turns->previous;
+    while (place != turns && CONTAINER_OF(place, warren_consumer, turn_link)->options.priority <
+                                 consumer->options.priority) {
+        place = place->previous;
+    }
+    warren__list_insert_after(place, &consumer->turn_link);
+}
+
+static uint32_t *consumer_available_count(const warren_consumer *consumer)
+{
+    return consumer->returning ? &consumer->queue->returning_count : &consumer->queue->eager_count;
+}
+
+void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_standing standing)
+{
+    struct queue *queue = consumer->queue;
+    if (standing == CONSUMER_AVAILABLE && queue->active && queue->active != consumer) {
+        standing = CONSUMER_ABSENT;
+    }
+    if (consumer->standing == CONSUMER_AVAILABLE) {
+        --*consumer_available_count(consumer);
+    }
+    warren__list_remove(&consumer->turn_link);
+    consumer->standing = (uint8_t)standing;
+    if (standing == CONSUMER_AVAILABLE) {
+        ++*consumer_available_count(consumer);
+        consumer_join_turns(consumer);
+    } else if (standing == CONSUMER_ALERTED) {
+        warren__list_append(&queue->alerted, &consumer->turn_link);
+    }
+}
+
+void warren__consumer_set_returning(warren_consumer *consumer, bool returning)
+{
+    bool available = consumer->standing == CONSUMER_AVAILABLE;
+    *consumer_available_count(consumer) -= available;
+    consumer->returning = returning;
+    *consumer_available_count(consumer) += available;
+}
+
+void warren__consumer_rejoin(warren_consumer *consumer, struct aftermath *after)
+{
+    consumer->starved = consumer->alerted = consumer->needs_visit = false;
+    warren__list_remove(&consumer->starved_link);
+    warren__consumer_refresh(consumer, after);
+    if (consumer->standing == CONSUMER_DETACHED) {
+        return;
+    }
+    warren__consumer_set_returning(consumer, consumer->options.push && consumer->mail_count);
+    bool can_hear = consumer->options.push || consumer->options.on_delivery || consumer->waiting ||
+                    consumer->ledger->has_descriptor;
+    if (!can_hear || consumer->standing != CONSUMER_AVAILABLE) {
+        warren__consumer_set_standing(consumer, can_hear ? CONSUMER_AVAILABLE : CONSUMER_ABSENT);
+    }
+}
+
+static void consumer_lock_and_rejoin(warren_consumer *consumer, struct aftermath *after)
+{
+    warren__lock(&consumer->ledger->lock);
+    warren__consumer_rejoin(consumer, after);
+    warren__unlock(&consumer->ledger->lock);
+}
+
+void warren__queue_withdraw_alerts(struct queue *queue, struct aftermath *after)
+{
+    queue->alerted_descriptor = false;
+    LIST_EACH (link, &queue->alerted) {
+        consumer_lock_and_rejoin(CONTAINER_OF(link, warren_consumer, turn_link), after);
+    }
+}
+
+static warren_status consumer_check_attach(const warren_consumer *consumer)
+{
+    const struct queue *queue = consumer->queue;
+    if (queue->deleted) {
+        return WARREN_ERR_NOT_FOUND;
+    }
+    bool wants_it_alone = consumer->options.exclusive &&
+                          (queue->consumer_count || queue->traits.single_active_consumer);
+    return !consumer->is_getter && (queue->has_exclusive_consumer || wants_it_alone)
+               ? WARREN_ERR_ACCESS
+               : WARREN_OK;
+}
+
+warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after)
+{
+    struct queue *queue = consumer->queue;
+    warren__lock(&queue->head_lock);
+    warren_status status = consumer_check_attach(consumer);
+    if (status == WARREN_OK) {
+        warren__list_append(&queue->holders, &consumer->holder_link);
+    }
+    if (status == WARREN_OK && !consumer->is_getter) {
+        warren__queue_advance(queue, after); /* What came earlier is not for it. */
+        queue->consumer_count++;
+        queue->has_exclusive_consumer = consumer->options.exclusive;
+        if (queue->traits.single_active_consumer && !queue->active) {
+            queue->active = consumer;
+        }
+        consumer->standing = CONSUMER_ABSENT;
+        consumer_lock_and_rejoin(consumer, after);
+        warren__queue_advance(queue, after);
+    }
+    warren__unlock(&queue->head_lock);
+    return status;
+}
+
+static void queue_choose_active(struct queue *queue, struct aftermath *after)
+{
+    queue->active = NULL;
+    LIST_EACH (link, &queue->holders) {
+        warren_consumer *consumer = CONTAINER_OF(link, warren_consumer, holder_link);
+        if (consumer->standing != CONSUMER_DETACHED) {
+            queue->active = consumer;
+            consumer_lock_and_rejoin(consumer, after);
+            return;
+        }
+    }
+}
+
+void warren__consumer_detach_locked(warren_consumer *consumer, warren_status cause,
+                                    struct aftermath *after)
+{
+    struct queue *queue = consumer->queue;
+    if (consumer->standing == CONSUMER_DETACHED) {
+        return;
+    }
+    warren__consumer_set_standing(consumer, CONSUMER_DETACHED);
+    queue->has_exclusive_consumer = false;
+    if (--queue->consumer_count == 0 && queue->settings.expires_ms != NEVER) {
+        queue->last_used_ms = warren__start_ms(queue->services->timers);
+    }
+    warren__lock(&consumer->ledger->lock);
+    consumer->ended = cause;
+    warren__consumer_rejoin(consumer, after);
+    warren__unlock(&consumer->ledger->lock);
+    if (queue->active == consumer && !queue->deleted) {
+        queue_choose_active(queue, after);
+    }
+}
+
+void warren__consumer_detach(warren_consumer *consumer, warren_status cause,
+                             struct aftermath *after)
+{
+    struct queue *queue = consumer->queue;
+    warren__lock(&queue->head_lock);
+    warren__consumer_detach_locked(consumer, cause, after);
+    warren__unlock(&queue->head_lock);
+}
+
+void warren__tally_add(warren_counters *counters, const struct tally *tally)
+{
+    counters->delivered += tally->delivered[0][0];
+    counters->delivered_auto_ack += tally->delivered[0][1];
+    counters->got += tally->delivered[1][0];
+    counters->got_auto_ack += tally->delivered[1][1];
+    counters->redelivered += tally->redelivered;
+    counters->acknowledged += tally->acknowledged;
+}
+
+void warren__consumer_let_go(warren_consumer *consumer)
+{
+    struct ledger *ledger = consumer->ledger;
+    struct queue *queue = consumer->queue;
+    warren__lock(&ledger->lock);
+    bool unused = --consumer->holds == 0 && consumer->in_flight == 0;
+    warren__unlock(&ledger->lock);
+    if (!unused) {
+        return;
+    }
+    warren__lock(&queue->head_lock);
+    warren__list_remove(&consumer->holder_link);
+    warren__returned_unreserve(&queue->backlog, consumer->reserved);
+    if (queue->counters) {
+        warren__tally_add(queue->counters, &consumer->tally);
+    }
+    warren__unlock(&queue->head_lock);
+    warren__free(ledger->host, consumer);
+    warren__release(queue->owner);
+    warren__release(ledger->owner);
+}
+
+void warren__consumer_visit(warren_consumer *consumer, bool advance, struct aftermath *after)
+{
+    struct queue *queue = consumer->queue;
+    warren__lock(&queue->head_lock);
+    consumer_lock_and_rejoin(consumer, after);
+    /* One that still has mail is served when it comes back, so acks are answered in batches. */
+    if (advance || !consumer->returning || warren__queue_gate_is_stale(queue)) {
+        warren__queue_advance(queue, after);
+    }
+    if (advance && queue->backlog.ready) {
+        warren__queue_stir(queue);
+    }
+    warren__unlock(&queue->head_lock);
+}
+
+void warren__ledger_revive(struct ledger *ledger, struct aftermath *after)
+{
+    struct list waiting;
+    warren__list_init(&waiting);
+    warren__lock(&ledger->lock);
+    warren__list_splice(&waiting, &ledger->starved);
+    while (!warren__list_is_empty(&waiting)) {
+        warren_consumer *consumer = CONTAINER_OF(waiting.next, warren_consumer, starved_link);
+        if (warren__ledger_holds_back(ledger, consumer)) {
+            break;
+        }
+        warren__list_remove(&consumer->starved_link);
+        consumer->holds++;
+        warren__unlock(&ledger->lock);
+        warren__consumer_visit(consumer, false, after);
+        warren__consumer_let_go(consumer);
+        warren__lock(&ledger->lock);
+    }
+    /* Those that were not reached keep their turn. */
+    warren__list_splice(&waiting, &ledger->starved);
+    warren__list_splice(&ledger->starved, &waiting);
+    warren__unlock(&ledger->lock);
+}
+
+static uint64_t retry_delay(const struct settings *settings, uint32_t deliveries)
+{
+    uint64_t delay_ms = settings->retry_delay_ms;
+    for (uint32_t doubled = 1; doubled < deliveries && delay_ms < settings->retry_max_delay_ms;
+         doubled++) {
+        delay_ms *= 2;
+    }
+    return MIN_OF(delay_ms, settings->retry_max_delay_ms);
+}
+
+enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct entry entry,
+                                              uint64_t *out_delay_ms)
+{
+    struct queue *queue = consumer->queue;
+    uint32_t deliveries = warren__entry_deliveries(&entry);
+    enum requeue_verdict verdict = REQUEUED;
+    warren__lock(&queue->head_lock);
+    if (queue->deleted) {
+        verdict = REQUEUE_GONE;
+    } else if (out_delay_ms && deliveries > queue->settings.delivery_limit) {
+        verdict = REQUEUE_OVER_LIMIT;
+    } else if (out_delay_ms && queue->settings.retry_delay_ms != NEVER) {
+        *out_delay_ms = retry_delay(&queue->settings, deliveries);
+        verdict = REQUEUE_LATER;
+    } else {
+        consumer->reserved--;
+        warren__returned_push(&queue->backlog, entry, warren__queue_lane_of(queue, entry.message));
+    }
+    warren__unlock(&queue->head_lock);
+    return verdict;
+}

@@ -1,0 +1,253 @@
+/* The way into a queue: the inbox and its gate, and admitting what the gate turns away. */
+#include "queue/queue.h"
+#include "queue/seen.h"
+
+enum {
+    INBOX_MIN_ENTRIES = 4,
+    INBOX_MAX_ENTRIES = 512
+};
+
+static bool gate_may_open(const struct queue *queue)
+{
+    /* A consumer that is coming back anyway can wait for its messages, unless waiting could let
+     * another overtake them. */
+    bool consumers_can_wait =
+        !queue->eager_count && !(queue->returning_count && queue->traits.max_priority);
+    return consumers_can_wait && !queue->traits.deduplication_ms && queue->counters &&
+           !queue->stalled && !queue->deleted;
+}
+
+/* A message that a consumer has room for must not expire in the inbox. */
+static uint64_t gate_deadline(const struct queue *queue)
+{
+    return queue->returning_count ? NO_DEADLINE : MIN_OF(queue->timer_due_ms, NO_DEADLINE);
+}
+
+bool warren__queue_gate_is_stale(const struct queue *queue)
+{
+    return queue->gate_open != gate_may_open(queue) ||
+           (queue->gate_open && queue->granted_deadline_ms != gate_deadline(queue));
+}
+
+static uint64_t gate_headroom(uint64_t limit, uint64_t used)
+{
+    return limit > used ? limit - used : 0;
+}
+
+static void inbox_resize(struct account *account, struct inbox *inbox, uint32_t capacity)
+{
+    struct entry *entries = NULL;
+    if (capacity) {
+        entries = warren__account_allocate(account, capacity * sizeof *entries);
+        if (!entries) {
+            return;
+        }
+    }
+    warren__account_free(account, inbox->entries, inbox->capacity * sizeof *entries);
+    *inbox = (struct inbox){.entries = entries, .capacity = capacity};
+}
+
+static bool intake_file(struct queue *queue)
+{
+    struct inbox *intake = &queue->intake;
+    uint32_t done = 0;
+    while (done < intake->count) {
+        unsigned lane = 0;
+        uint32_t run = intake->count - done;
+        if (queue->traits.max_priority) {
+            lane = warren__queue_lane_of(queue, intake->entries[done].message);
+            run = 1;
+        }
+        size_t filed = warren__backlog_append(&queue->backlog, lane, intake->entries + done, run);
+        done += (uint32_t)filed;
+        if (filed < run) {
+            memmove(intake->entries, intake->entries + done,
+                    (intake->count - done) * sizeof(struct entry));
+            warren__queue_stall(queue);
+            break;
+        }
+    }
+    intake->count -= done;
+    return intake->count == 0;
+}
+
+/* Swaps the empty intake for the inbox, and grants what the limits leave room for. */
+static void inbox_swap_locked(struct queue *queue, bool open)
+{
+    struct inbox collected = queue->inbox;
+    uint64_t ready = queue->backlog.ready + collected.count;
+    uint64_t ready_bytes = queue->backlog.ready_bytes + (queue->granted_bytes - queue->gate_bytes);
+    queue->inbox = queue->intake;
+    queue->intake = collected;
+
+    uint64_t room = gate_headroom(queue->settings.max_length, ready);
+    uint64_t bytes = gate_headroom(queue->settings.max_bytes, ready_bytes);
+    queue->gate_room = open ? (uint32_t)MIN_OF(room, queue->inbox.capacity) : 0;
+    queue->gate_bytes = queue->granted_bytes =
+        queue->settings.lazy ? MIN_OF(bytes, queue->services->run_bytes) : bytes;
+    queue->gate_deadline_ms = queue->granted_deadline_ms = gate_deadline(queue);
+    queue->gate_ttl_ms = queue->settings.message_ttl_ms;
+    if (queue->gate_priority) {
+        queue->gate_priority = 0;
+        atomic_store_explicit(&queue->inbox_priority, 0, memory_order_relaxed);
+    }
+    atomic_store_explicit(&queue->stirred, false, memory_order_relaxed);
+}
+
+bool warren__queue_collect(struct queue *queue, bool shut)
+{
+    if (UNLIKELY(queue->intake.count) && !intake_file(queue)) {
+        warren__lock(&queue->tail_lock);
+        queue->gate_room = 0;
+        warren__unlock(&queue->tail_lock);
+        queue->gate_open = false;
+        return false;
+    }
+    queue->gate_open = !shut && gate_may_open(queue);
+    if (queue->gate_open && queue->intake.capacity < queue->inbox_wanted) {
+        inbox_resize(queue->services->account, &queue->intake, queue->inbox_wanted);
+    }
+    warren__lock(&queue->tail_lock);
+    inbox_swap_locked(queue, queue->gate_open);
+    warren__unlock(&queue->tail_lock);
+    if (!queue->intake.count) {
+        return true;
+    }
+    queue->last_collected = queue->intake.count;
+    queue->counters->published += queue->intake.count;
+    return intake_file(queue);
+}
+
+static void inbox_free(struct account *account, struct inbox *inbox)
+{
+    for (uint32_t at = 0; at < inbox->count; at++) {
+        warren__message_release(inbox->entries[at].message);
+    }
+    inbox_resize(account, inbox, 0);
+}
+
+void warren__queue_free_inbox(struct queue *queue)
+{
+    inbox_free(queue->services->account, &queue->intake);
+    inbox_free(queue->services->account, &queue->inbox);
+    queue->inbox_wanted = 0;
+}
+
+bool warren__queue_ensure_counters(struct queue *queue)
+{
+    if (!queue->counters) {
+        queue->counters = warren__allocate_zeroed(queue->services->host, sizeof *queue->counters);
+    }
+    return queue->counters;
+}
+
+static bool arrival_overflows(const struct queue *queue, const struct arrival *arrival)
+{
+    const struct settings *settings = &queue->settings;
+    return settings->overflow >= WARREN_OVERFLOW_REJECT_PUBLISH && !arrival->again &&
+           (queue->backlog.ready >= settings->max_length ||
+            queue->backlog.ready_bytes + arrival->message->body_size > settings->max_bytes);
+}
+
+static enum admission arrival_refuse(struct queue *queue, const struct arrival *arrival,
+                                     struct aftermath *after)
+{
+    if (arrival->keeps_refusal) {
+        return ADMISSION_GONE;
+    }
+    struct loose_entry refused = {.entry.message = arrival->message,
+                                  .reason = WARREN_REASON_OVERFLOW};
+    bool kept = queue->settings.overflow == WARREN_OVERFLOW_REJECT_PUBLISH_DLX &&
+                warren__queue_depart(queue, refused, after);
+    return kept ? ADMISSION_REFUSED_AND_KEPT : ADMISSION_REFUSED;
+}
+
+static enum admission arrival_place(struct queue *queue, struct arrival *arrival,
+                                    struct aftermath *after)
+{
+    bool overflows = arrival_overflows(queue, arrival);
+    if (overflows && (queue->backlog.ready || arrival->delay_ms)) {
+        return arrival_refuse(queue, arrival, after);
+    }
+    uint64_t span_ms = arrival->delay_ms ? arrival->delay_ms
+                                         : MIN_OF(arrival->ttl_ms, queue->settings.message_ttl_ms);
+    arrival->lane =
+        arrival->delay_ms ? LANE_WAITING : warren__queue_lane_of(queue, arrival->message);
+    arrival->entry =
+        (struct entry){arrival->message, queue->next_sequence++,
+                       warren__entry_state(warren__arrival_deadline(queue, arrival, span_ms),
+                                           arrival->deliveries, arrival->flags)};
+    if (!warren__backlog_append(&queue->backlog, arrival->lane, &arrival->entry, 1)) {
+        return ADMISSION_NO_MEMORY;
+    }
+    if (overflows) {
+        /* It is alone in the queue, and a consumer with room comes before the limit. */
+        warren__queue_dispatch(queue, arrival->entry.sequence, after);
+        if (queue->backlog.ready) {
+            warren__backlog_pop(&queue->backlog, warren__backlog_front(&queue->backlog));
+            return arrival_refuse(queue, arrival, after);
+        }
+    }
+    queue->counters->published += !arrival->again;
+    return ADMITTED;
+}
+
+static enum admission arrival_place_once(struct queue *queue, struct arrival *arrival,
+                                         struct aftermath *after)
+{
+    if (!queue->traits.deduplication_ms || !arrival->id.size) {
+        return arrival_place(queue, arrival, after);
+    }
+    if (warren__seen_contains(queue, arrival->id)) {
+        return ADMISSION_DUPLICATE;
+    }
+    struct seen_id *seen = warren__seen_prepare(queue, arrival->id, arrival->flags & ENTRY_STORED);
+    if (!seen) {
+        return ADMISSION_NO_MEMORY;
+    }
+    enum admission admission = arrival_place(queue, arrival, after);
+    if (admission == ADMITTED) {
+        uint64_t until_ms =
+            warren__arrival_deadline(queue, arrival, queue->traits.deduplication_ms);
+        warren__seen_commit(queue, seen, &arrival->entry, until_ms);
+    } else {
+        warren__seen_abandon(queue, seen);
+    }
+    return admission;
+}
+
+/* Shuts the gate and deals with the inbox, so that the arrival comes after all that was there. */
+static bool admit_earlier(struct queue *queue, struct aftermath *after)
+{
+    bool was_open = queue->gate_open;
+    if ((was_open || queue->stalled) && !warren__queue_collect(queue, true)) {
+        return false;
+    }
+    if (was_open && queue->last_collected >= queue->intake.capacity / 2) {
+        queue->inbox_wanted = MIN_OF(MAX_OF(2 * queue->inbox_wanted, (uint32_t)INBOX_MIN_ENTRIES),
+                                     (uint32_t)INBOX_MAX_ENTRIES);
+    }
+    if (queue->settings.overflow >= WARREN_OVERFLOW_REJECT_PUBLISH) {
+        warren__queue_dispatch(queue, NEVER, after);
+        warren__queue_expire(queue, after);
+    }
+    return warren__queue_ensure_counters(queue);
+}
+
+enum admission warren__queue_admit(struct queue *queue, struct arrival *arrival,
+                                   struct aftermath *after)
+{
+    warren__lock(&queue->head_lock);
+    enum admission admission = ADMISSION_GONE;
+    if (!queue->deleted) {
+        admission = admit_earlier(queue, after) ? arrival_place_once(queue, arrival, after)
+                                                : ADMISSION_NO_MEMORY;
+        bool is_fresh = admission == ADMITTED && !(arrival->flags & ENTRY_REDELIVERED);
+        warren__queue_advance_fresh(queue, is_fresh ? arrival->entry.sequence : NEVER, after);
+        if (queue->backlog.ready) {
+            warren__queue_stir(queue);
+        }
+    }
+    warren__unlock(&queue->head_lock);
+    return admission;
+}

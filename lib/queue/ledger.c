@@ -1,0 +1,193 @@
+#include "queue/ledger.h"
+
+void warren__aftermath_add_bell(struct aftermath *after, struct ledger *ledger)
+{
+    if (after->bell_count && after->bells[after->bell_count - 1] == ledger) {
+        return;
+    }
+    if (after->bell_count == AFTERMATH_MAX_BELLS) {
+        warren__doorbell_notify(&ledger->bell);
+        return;
+    }
+    warren__retain(ledger->owner);
+    after->bells[after->bell_count++] = ledger;
+}
+
+void warren__aftermath_ring(struct aftermath *after)
+{
+    for (unsigned at = 0; at < after->bell_count; at++) {
+        warren__doorbell_notify(&after->bells[at]->bell);
+        warren__release(after->bells[at]->owner);
+    }
+    after->bell_count = 0;
+}
+
+void warren__ledger_init(struct ledger *ledger)
+{
+    warren__list_init(&ledger->dispatchable);
+    warren__list_init(&ledger->nextable);
+    warren__list_init(&ledger->starved);
+    warren__list_init(&ledger->deliveries);
+    ledger->timer_due_ms = NEVER;
+    ledger->timer.owner = ledger->owner;
+}
+
+void warren__ledger_destroy(struct ledger *ledger)
+{
+    LIST_EACH (link, &ledger->deliveries) {
+        warren_delivery *delivery = CONTAINER_OF(link, warren_delivery, link);
+        if (delivery->held && delivery->owns_shown) {
+            warren__message_release(delivery->shown);
+        }
+        warren__free(ledger->host, delivery);
+    }
+    warren__buffer_free(ledger->host, &ledger->slots);
+    warren__doorbell_destroy(&ledger->bell);
+}
+
+static void ledger_show(struct ledger *ledger, unsigned bit, bool on, struct aftermath *after)
+{
+    /* These bits change only under the ledger's lock, so looking first is safe. */
+    if (on != (bool)(warren__doorbell_bits(&ledger->bell) & bit) &&
+        (on ? warren__doorbell_set : warren__doorbell_clear)(&ledger->bell, bit)) {
+        warren__aftermath_add_bell(after, ledger);
+    }
+}
+
+void warren__ledger_refresh(struct ledger *ledger, struct aftermath *after)
+{
+    bool has_work = ledger->mail.first || !warren__list_is_empty(&ledger->dispatchable);
+    ledger_show(ledger, BELL_CONSUMERS, has_work && !ledger->paused, after);
+    if (ledger->has_descriptor) {
+        ledger_show(ledger, BELL_NEXT, !warren__list_is_empty(&ledger->nextable), after);
+    }
+}
+
+void warren__consumer_refresh(warren_consumer *consumer, struct aftermath *after)
+{
+    struct ledger *ledger = consumer->ledger;
+    bool has_callbacks = consumer->options.on_delivery;
+    bool has_end = consumer->ended && !consumer->end_told && !consumer->mail_count;
+    bool has_work = has_end || consumer->alerted ||
+                    (has_callbacks ? consumer->needs_visit : consumer->mail_count > 0);
+    if (!has_work) {
+        warren__list_remove(&consumer->work_link);
+    } else if (warren__list_is_empty(&consumer->work_link)) {
+        warren__list_append(has_callbacks ? &ledger->dispatchable : &ledger->nextable,
+                            &consumer->work_link);
+    }
+    if (has_work && consumer->waiting && warren__doorbell_set(&ledger->bell, BELL_CALL)) {
+        warren__aftermath_add_bell(after, ledger);
+    }
+    warren__ledger_refresh(ledger, after);
+}
+
+bool warren__ledger_add_delivery(struct ledger *ledger)
+{
+    warren_delivery *delivery = warren__allocate(ledger->host, sizeof *delivery);
+    if (!delivery) {
+        return false;
+    }
+    *delivery = (warren_delivery){.ledger = ledger, .next = ledger->unused};
+    warren__list_append(&ledger->deliveries, &delivery->link);
+    ledger->unused = delivery;
+    ledger->unused_count++;
+    return true;
+}
+
+void warren__ledger_free_delivery(struct ledger *ledger, warren_delivery *delivery)
+{
+    warren__list_remove(&delivery->link);
+    warren__free(ledger->host, delivery);
+}
+
+/* Closes the gaps if they are half of the slots, so that one old delivery costs one slot. */
+bool warren__ledger_add_slots(struct ledger *ledger)
+{
+    size_t count = warren__ledger_slot_count(ledger);
+    if (2 * ledger->unsettled >= count) {
+        bool grown = warren__buffer_grow(ledger->host, &ledger->slots, sizeof(struct ledger_slot));
+        ledger->slots.failed = false;
+        return grown;
+    }
+    struct ledger_slot *slots = warren__ledger_slots(ledger);
+    uint32_t kept = 0;
+    for (size_t at = ledger->first_slot; at < count; at++) {
+        if (slots[at].delivery) {
+            slots[at].delivery->slot = kept;
+            slots[kept++] = slots[at];
+        }
+    }
+    ledger->first_slot = 0;
+    ledger->slots.size = kept * sizeof *slots;
+    return true;
+}
+
+warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag)
+{
+    const struct ledger_slot *slots = warren__ledger_slots(ledger);
+    size_t low = ledger->first_slot;
+    size_t high = warren__ledger_slot_count(ledger);
+    /* Tags are mostly consecutive, so the first probe counts from the oldest. */
+    size_t probe = low < high && tag - slots[low].tag < high - low
+                       ? low + (size_t)(tag - slots[low].tag)
+                       : low + (high - low) / 2;
+    for (; low < high; probe = low + (high - low) / 2) {
+        if (slots[probe].tag == tag) {
+            warren_delivery *delivery = slots[probe].delivery;
+            return delivery && delivery->stage == DELIVERY_UNSETTLED ? delivery : NULL;
+        }
+        if (slots[probe].tag < tag) {
+            low = probe + 1;
+        } else {
+            high = probe;
+        }
+    }
+    return NULL;
+}
+
+static void consumer_uncount_mail(const warren_delivery *delivery)
+{
+    delivery->consumer->mail_count--;
+    delivery->consumer->mail_bytes -= delivery->entry.message->body_size;
+}
+
+warren_delivery *warren__ledger_take_mail(struct ledger *ledger, struct chain *mail,
+                                          struct aftermath *after)
+{
+    if (!mail->first ||
+        (ledger->slots.size == ledger->slots.capacity && !warren__ledger_add_slots(ledger))) {
+        return NULL;
+    }
+    warren_delivery *delivery = warren__chain_pop(mail);
+    warren_consumer *consumer = delivery->consumer;
+    consumer_uncount_mail(delivery);
+    warren__delivery_hand_over(delivery);
+    if (!consumer->mail_count) {
+        consumer->needs_visit = consumer->options.push && !consumer->ended;
+        warren__consumer_refresh(consumer, after);
+    }
+    return delivery;
+}
+
+void warren__ledger_recall_mail(struct ledger *ledger, warren_consumer *consumer,
+                                struct chain *claimed)
+{
+    if (consumer && !consumer->mail_count) {
+        return;
+    }
+    struct chain *mail =
+        consumer && !consumer->options.on_delivery ? &consumer->mail : &ledger->mail;
+    struct chain all = *mail;
+    *mail = (struct chain){0};
+    for (warren_delivery *delivery; (delivery = warren__chain_pop(&all));) {
+        if (consumer && delivery->consumer != consumer) {
+            warren__chain_append(mail, delivery);
+            continue;
+        }
+        consumer_uncount_mail(delivery);
+        delivery->stage = DELIVERY_CLAIMED;
+        delivery->outcome = OUTCOME_UNSEEN;
+        warren__chain_append(claimed, delivery);
+    }
+}
