@@ -36,7 +36,7 @@ COLD void warren__log(const warren_host *host, warren_log_level level, const cha
 COLD void warren__explain(warren_error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Writes the sentence and is worth `status`; a macro, so that analysers see the value. */
-#define FAIL(error, status, ...) (warren__explain(error, __VA_ARGS__), (status))
+#define FAIL(error, status, ...) (warren__explain(error, __VA_ARGS__), (warren_status)(status))
 #define FAIL_NO_MEMORY(error) FAIL(error, WARREN_ERR_NO_MEMORY, "out of memory")
 
 #endif

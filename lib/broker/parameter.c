@@ -185,9 +185,6 @@ warren_status warren_parameter_set(warren_channel *channel, const warren_paramet
     return warren__store_finish(channel, status);
 }
 
-WARREN_API warren_status warren_parameter_check(warren_channel *channel,
-                                                const warren_parameter *parameter);
-
 warren_status warren_parameter_check(warren_channel *channel, const warren_parameter *parameter)
 {
     warren_parameter given = parameter ? *parameter : (warren_parameter){0};

@@ -199,6 +199,6 @@ void warren__queue_page_out(struct queue *queue)
         }
     }
     warren__unlock(&queue->head_lock);
-    warren__journal_commit(journal, false);
+    warren__journal_commit(journal, true); /* The sync is what frees the memory. */
     warren__loose_discard(queue->services->host, &spent);
 }
