@@ -28,9 +28,14 @@ static ALWAYS_INLINE warren_delivery *consumer_receive(warren_consumer *consumer
                                                        struct front front)
 {
     struct queue *queue = consumer->queue;
-    if (UNLIKELY(!warren__ledger_prepare(consumer->ledger) ||
-                 (consumer->in_flight >= consumer->reserved && !consumer_reserve_more(consumer)))) {
+    if (UNLIKELY(!warren__ledger_prepare(consumer->ledger))) {
         return NULL;
+    }
+    if (UNLIKELY(consumer->in_flight >= consumer->reserved)) {
+        if (!consumer_reserve_more(consumer)) {
+            return NULL;
+        }
+        front = warren__backlog_front(&queue->backlog); /* Requeued entries may have moved. */
     }
     warren_delivery *delivery =
         warren__delivery_make(consumer, warren__backlog_pop(&queue->backlog, front));
