@@ -1,0 +1,86 @@
+#include <stdio.h>
+
+#include <warren/admin.h>
+
+#include "warrend.h"
+
+static bool note_user(void *context, const warren_user *user)
+{
+    (void)user;
+    *(bool *)context = true;
+    return false;
+}
+
+static warren_status add_guest(warren_channel *channel)
+{
+    warren_user guest = {
+        .name = "guest", .password = "guest", .tags = "administrator", .loopback_only = true};
+    warren_permission everything = {
+        .user = "guest", .vhost = "/", .configure = ".*", .write = ".*", .read = ".*"};
+    warren_status status = warren_user_set(channel, &guest);
+    if (status == WARREN_OK) {
+        status = warren_permission_set(channel, &everything);
+    }
+    return status == WARREN_ERR_NOT_FOUND ? WARREN_OK : status; /* "/" may have been deleted. */
+}
+
+static bool ensure_a_user(warren_broker *broker, const struct settings *settings,
+                          warren_error *error)
+{
+    warren_channel *channel = NULL;
+    warren_channel_options options = {.no_vhost = true, .error = error};
+    if (warren_channel_open(broker, &options, &channel) != WARREN_OK) {
+        return false;
+    }
+    bool has_user = false;
+    warren_status status = warren_user_list(channel, NULL, note_user, &has_user);
+    if (status == WARREN_OK && !has_user) {
+        log_line(settings, WARREN_LOG_INFO,
+                 "there are no users, so adding guest/guest, for logins from this machine only");
+        status = add_guest(channel);
+    }
+    if (status != WARREN_OK) {
+        snprintf(error->text, sizeof error->text, "%s", warren_channel_error(channel));
+    }
+    warren_channel_close(channel);
+    return status == WARREN_OK;
+}
+
+static bool serve_amqp(warren_broker *broker, const struct settings *settings, warren_error *error)
+{
+    warren_amqp_options options = {
+        .listener = {.address = settings->amqp, .threads = settings->thread_count}, .error = error};
+    warren_listener *listener = NULL;
+    if (warren_amqp_listen(broker, &options, &listener) != WARREN_OK) {
+        return false;
+    }
+    /* Scripts wait for this line, and learn the port from it. */
+    printf("amqp %s\n", warren_listener_address(listener));
+    fflush(stdout);
+    return true;
+}
+
+bool service_start(struct service *service, const struct settings *settings,
+                   const warren_storage *storage)
+{
+    warren_error error;
+    warren_broker_options options = {.storage = storage,
+                                     .ephemeral = !storage,
+                                     .memory_limit_bytes = settings->memory_limit_bytes,
+                                     .host = logging_host(settings),
+                                     .error = &error};
+    bool started = warren_broker_open(&options, &service->broker) == WARREN_OK &&
+                   ensure_a_user(service->broker, settings, &error) &&
+                   serve_amqp(service->broker, settings, &error);
+    if (!started) {
+        log_line(settings, WARREN_LOG_ERROR, "%s", error.text);
+        service_stop(service);
+    }
+    return started;
+}
+
+void service_stop(struct service *service)
+{
+    warren_broker_close(service->broker);
+    *service = (struct service){0};
+}

@@ -1,0 +1,51 @@
+/*
+ * warrend: the reference host application, a broker that does nothing but serve clients.
+ *
+ *   main.c      signals, and the choice of storage
+ *   settings.c  the command line
+ *   service.c   a broker with its listeners, which can be started and stopped repeatedly
+ *   log.c       log lines
+ */
+#ifndef WARREND_H
+#define WARREND_H
+
+#include <warren/amqp.h>
+#include <warren/storage.h>
+
+/* The flags, or NULL for those that were not given. */
+struct settings {
+    const char *amqp;
+    const char *data_directory;
+    const char *memory_limit;
+    const char *threads;
+    const char *log_level;
+    bool ephemeral;
+
+    /* What some of them mean. */
+    size_t memory_limit_bytes;
+    unsigned thread_count;
+    warren_log_level least_level;
+};
+
+/* Exits after --help or --version, and with status 2 after explaining a mistake. */
+struct settings settings_read(int argc, char **argv);
+
+/* Hooks that log to standard error. They borrow `settings`. */
+warren_host logging_host(const struct settings *settings);
+
+#if defined(__GNUC__)
+__attribute__((format(printf, 3, 4)))
+#endif
+void log_line(const struct settings *settings, warren_log_level level, const char *format, ...);
+
+/* All zero is stopped. */
+struct service {
+    warren_broker *broker;
+};
+
+/* Takes over `storage`, which is NULL for --ephemeral. If it fails, it logs why. */
+bool service_start(struct service *service, const struct settings *settings,
+                   const warren_storage *storage);
+void service_stop(struct service *service);
+
+#endif
