@@ -3,6 +3,7 @@
 #define WARREN_BASE_COMPILER_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #define CACHE_LINE 64
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -19,7 +20,6 @@
 #define COLD __attribute__((cold))
 #define PRINTF_LIKE(format_at, values_at) __attribute__((format(printf, format_at, values_at)))
 #define PREFETCH(address) __builtin_prefetch(address, 0)
-#define PREFETCH_TO_WRITE(address) __builtin_prefetch(address, 1)
 #else
 #define LIKELY(condition) (condition)
 #define UNLIKELY(condition) (condition)
@@ -28,8 +28,21 @@
 #define COLD
 #define PRINTF_LIKE(format_at, values_at)
 #define PREFETCH(address) ((void)0)
-#define PREFETCH_TO_WRITE(address) ((void)0)
 #endif
+
+/* Starts taking a cache line from the core that last read it. The address need not be valid. */
+static inline void warren__prefetch_to_write(const void *base, size_t offset)
+{
+#if defined(__GNUC__) && defined(__x86_64__)
+    /* The builtin would only fetch to read. A processor without this instruction ignores it. */
+    __asm__("prefetchw (%0,%1)" : : "r"(base), "r"(offset));
+#elif defined(__GNUC__)
+    __builtin_prefetch((const void *)((uintptr_t)base + offset), 1);
+#else
+    (void)base;
+    (void)offset;
+#endif
+}
 
 /* One turn of a loop that waits for another core. */
 static inline void warren__relax(void)

@@ -177,7 +177,7 @@ bool warren__carver_refill(struct carver *carver, size_t size)
     chunk->capacity = capacity;
     chunk->account = carver->account;
     carver->chunk = chunk;
-    carver->offset = sizeof(struct chunk);
+    carver->offset = carver->fetched = sizeof(struct chunk);
     carver->capacity = capacity;
     return true;
 }

@@ -16,7 +16,8 @@
 
 enum {
     CHUNK_MAX_BYTES = 64 * 1024,
-    CARVED_MAX_BYTES = 8 * 1024
+    CARVED_MAX_BYTES = 8 * 1024,
+    CARVE_AHEAD_BYTES = 1024
 };
 
 /* One broker's. */
@@ -72,6 +73,7 @@ struct carver {
     struct chunk *chunk;
     size_t offset;
     size_t capacity;
+    size_t fetched;  /* How far the chunk has been prefetched. */
     size_t appetite; /* The size that the next chunk would like to be. */
 };
 

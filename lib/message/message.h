@@ -125,6 +125,11 @@ static ALWAYS_INLINE struct message *warren__message_allocate(struct carver *car
     struct message *message = (void *)((char *)carver->chunk + carver->offset);
     message->placement = (uint16_t)carver->offset;
     carver->offset += extent;
+    /* The next lock waits for these stores, so their lines had better be here by then. */
+    for (size_t until = MIN_OF(carver->offset + CARVE_AHEAD_BYTES, carver->capacity);
+         carver->fetched < until; carver->fetched += CACHE_LINE) {
+        warren__prefetch_to_write(carver->chunk, carver->fetched);
+    }
     return message;
 }
 

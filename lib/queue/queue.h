@@ -35,6 +35,10 @@ struct queue_services {
     void (*finish)(const struct queue_services *services, struct aftermath *after);
 };
 
+enum {
+    INBOX_AHEAD_ENTRIES = 16
+};
+
 struct inbox {
     struct entry *entries;
     uint32_t count;
@@ -201,6 +205,10 @@ warren__queue_enqueue(struct queue *queue, struct arrival *arrival, struct after
     struct entry entry = {message, queue->next_sequence++,
                           warren__entry_state(deadline_ms, 0, arrival->flags)};
     queue->inbox.entries[queue->inbox.count++] = entry;
+    if (queue->gate_room > INBOX_AHEAD_ENTRIES) {
+        warren__prefetch_to_write(queue->inbox.entries,
+                                  (queue->inbox.count + INBOX_AHEAD_ENTRIES) * sizeof entry);
+    }
     if (UNLIKELY(lane > queue->gate_priority)) {
         queue->gate_priority = (uint8_t)lane;
         atomic_store_explicit(&queue->inbox_priority, lane, memory_order_relaxed);
