@@ -46,16 +46,16 @@ static bool ensure_a_user(warren_broker *broker, const struct settings *settings
     return status == WARREN_OK;
 }
 
-static bool serve_amqp(warren_broker *broker, const struct settings *settings, warren_error *error)
+static bool serve_amqp(struct service *service, const struct settings *settings,
+                       warren_error *error)
 {
     warren_amqp_options options = {
         .listener = {.address = settings->amqp, .threads = settings->thread_count}, .error = error};
-    warren_listener *listener = NULL;
-    if (warren_amqp_listen(broker, &options, &listener) != WARREN_OK) {
+    if (warren_amqp_listen(service->broker, &options, &service->amqp) != WARREN_OK) {
         return false;
     }
     /* Scripts wait for this line, and learn the port from it. */
-    printf("amqp %s\n", warren_listener_address(listener));
+    printf("amqp %s\n", warren_listener_address(service->amqp));
     fflush(stdout);
     return true;
 }
@@ -70,8 +70,9 @@ bool service_start(struct service *service, const struct settings *settings,
                                      .host = logging_host(settings),
                                      .error = &error};
     bool started = warren_broker_open(&options, &service->broker) == WARREN_OK &&
+                   import_definitions(service->broker, settings, &error) &&
                    ensure_a_user(service->broker, settings, &error) &&
-                   serve_amqp(service->broker, settings, &error);
+                   serve_amqp(service, settings, &error) && serve_http(service, settings, &error);
     if (!started) {
         log_line(settings, WARREN_LOG_ERROR, "%s", error.text);
         service_stop(service);

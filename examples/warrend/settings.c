@@ -18,6 +18,12 @@ static const struct flag {
 } flags[] = {
     {"--amqp", "HOST:PORT", offsetof(struct settings, amqp),
      "where to serve AMQP (127.0.0.1:5672); also unix:PATH"},
+    {"--http", "HOST:PORT", offsetof(struct settings, http),
+     "where to serve the management API and console"},
+    {"--http-names", "NAME,...", offsetof(struct settings, http_names),
+     "host names that the management API answers to"},
+    {"--definitions", "FILE", offsetof(struct settings, definitions),
+     "import users, queues and the like at the start"},
     {"--data-dir", "DIR", offsetof(struct settings, data_directory),
      "where durable data goes (./warren-data)"},
     {"--memory-limit", "BYTES", offsetof(struct settings, memory_limit),

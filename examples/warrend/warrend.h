@@ -4,6 +4,7 @@
  *   main.c      signals, and the choice of storage
  *   settings.c  the command line
  *   service.c   a broker with its listeners, which can be started and stopped repeatedly
+ *   http.c      definitions, and the management listener
  *   log.c       log lines
  */
 #ifndef WARREND_H
@@ -15,6 +16,9 @@
 /* The flags, or NULL for those that were not given. */
 struct settings {
     const char *amqp;
+    const char *http;
+    const char *http_names;
+    const char *definitions;
     const char *data_directory;
     const char *memory_limit;
     const char *threads;
@@ -41,11 +45,18 @@ void log_line(const struct settings *settings, warren_log_level level, const cha
 /* All zero is stopped. */
 struct service {
     warren_broker *broker;
+    warren_listener *amqp;
 };
 
 /* Takes over `storage`, which is NULL for --ephemeral. If it fails, it logs why. */
 bool service_start(struct service *service, const struct settings *settings,
                    const warren_storage *storage);
 void service_stop(struct service *service);
+
+/* Steps of service_start, which do nothing without their flags. */
+bool import_definitions(warren_broker *broker, const struct settings *settings,
+                        warren_error *error);
+bool serve_http(const struct service *service, const struct settings *settings,
+                warren_error *error);
 
 #endif

@@ -1,0 +1,76 @@
+/* --definitions and --http. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <warren/definitions.h>
+#include <warren/http.h>
+
+#include "warrend.h"
+
+/* The size is not asked for first, so that a pipe works too. NULL leaves the cause in errno. */
+static char *read_all(FILE *file, size_t *out_size)
+{
+    char *text = NULL;
+    *out_size = 0;
+    /* The import refuses anything over 256 MiB, so there is no need to read further. */
+    for (size_t capacity = 1 << 16; capacity <= 1 << 28 && !feof(file); capacity *= 2) {
+        char *larger = realloc(text, capacity);
+        if (larger) {
+            text = larger;
+            *out_size += fread(text + *out_size, 1, capacity - *out_size, file);
+        }
+        if (!larger || ferror(file)) {
+            free(text);
+            return NULL;
+        }
+    }
+    return text;
+}
+
+bool import_definitions(warren_broker *broker, const struct settings *settings, warren_error *error)
+{
+    const char *path = settings->definitions;
+    if (!path) {
+        return true;
+    }
+    size_t size = 0;
+    FILE *file = fopen(path, "rbe");
+    char *text = file ? read_all(file, &size) : NULL;
+    warren_error cause;
+    snprintf(cause.text, sizeof cause.text, "%s", strerror(errno));
+    if (file) {
+        fclose(file);
+    }
+    warren_definitions_options options = {.error = &cause};
+    bool imported = text && warren_definitions_import(broker, (warren_bytes){text, size},
+                                                      &options) == WARREN_OK;
+    free(text);
+    if (imported) {
+        log_line(settings, WARREN_LOG_INFO, "imported %s", path);
+    } else {
+        snprintf(error->text, sizeof error->text, "cannot import %.200s: %.540s", path, cause.text);
+    }
+    return imported;
+}
+
+bool serve_http(const struct service *service, const struct settings *settings, warren_error *error)
+{
+    if (!settings->http) {
+        return true;
+    }
+    warren_http_endpoint amqp = {"amqp", warren_listener_address(service->amqp)};
+    warren_http_options options = {.listener.address = settings->http,
+                                   .host_names = settings->http_names,
+                                   .endpoints = &amqp,
+                                   .endpoint_count = 1,
+                                   .error = error};
+    warren_listener *listener = NULL;
+    if (warren_http_listen(service->broker, &options, &listener) != WARREN_OK) {
+        return false;
+    }
+    printf("http %s\n", warren_listener_address(listener));
+    fflush(stdout);
+    return true;
+}

@@ -1,0 +1,109 @@
+/* Vhosts, users and permissions. */
+#include "http/request.h"
+
+static bool list_vhost_row(void *context, const warren_vhost_report *vhost)
+{
+    struct http_request *request = context;
+    bool visible = warren__request_has_tag(request, WARREN_TAG_MONITORING) ||
+                   warren__request_may_enter(request, vhost->name);
+    struct json_writer *json = visible ? warren__listing_begin(request, NULL, vhost->name) : NULL;
+    if (!json) {
+        return true;
+    }
+    warren__render_vhost(json, vhost);
+    warren__json_put_bool(json, "tracing", false);
+    warren__json_begin_object(json, "cluster_state");
+    warren__json_put_name(json, warren_text(request->site->node_name));
+    warren__json_put_string(json, NULL, "running");
+    warren__json_end_object(json);
+    warren__json_put_count(json, "memory", vhost->memory_bytes);
+    warren__statistics_put_depth(json, vhost->ready, vhost->unacknowledged, vhost->delayed);
+    struct statistics_subject subject = {.kind = "vhost", .name = vhost->name};
+    warren__statistics_put_messages(request, json, subject, &vhost->counters);
+    return warren__listing_end(request);
+}
+
+warren_status warren__api_vhosts(struct http_request *request)
+{
+    warren_filter filter = {.vhost = request->id.name};
+    return warren__request_adopt(
+        request, request->admin,
+        warren_vhost_list(request->admin, &filter, list_vhost_row, request));
+}
+
+/* As in RabbitMQ, whoever creates a vhost may do anything in it. */
+warren_status warren__api_put_vhost(struct http_request *request)
+{
+    warren_status status = warren__define_vhost(request->admin, &request->id, &request->form);
+    if (status != WARREN_OK || request->answer.code != 201) {
+        return status;
+    }
+    status = warren_permission_set(
+        request->admin, &(warren_permission){request->user, request->id.name, ".*", ".*", ".*"});
+    bool is_hosts_user = status == WARREN_ERR_NOT_FOUND;
+    return is_hosts_user ? WARREN_OK : warren__request_adopt(request, request->admin, status);
+}
+
+warren_status warren__api_delete_vhost(struct http_request *request)
+{
+    return warren__request_adopt(request, request->admin,
+                                 warren_vhost_delete(request->admin, request->id.name));
+}
+
+static bool list_user_row(void *request, const warren_user *user)
+{
+    struct json_writer *json = warren__listing_begin(request, NULL, user->name);
+    if (json) {
+        warren__render_user(json, user);
+    }
+    return !json || warren__listing_end(request);
+}
+
+warren_status warren__api_users(struct http_request *request)
+{
+    return warren__request_adopt(
+        request, request->admin,
+        warren_user_list(request->admin, LISTING_FILTER(request), list_user_row, request));
+}
+
+warren_status warren__api_put_user(struct http_request *request)
+{
+    /* Without this, a change of password would quietly take the user's tags away. */
+    warren__form_require(&request->form, "tags");
+    return warren__define_user(request->admin, &request->id, &request->form);
+}
+
+warren_status warren__api_delete_user(struct http_request *request)
+{
+    return warren__request_adopt(request, request->admin,
+                                 warren_user_delete(request->admin, request->id.name));
+}
+
+static bool list_permission_row(void *request, const warren_permission *permission)
+{
+    struct json_writer *json = warren__listing_begin(request, permission->vhost, permission->user);
+    if (json) {
+        warren__render_permission(json, permission);
+    }
+    return !json || warren__listing_end(request);
+}
+
+warren_status warren__api_permissions(struct http_request *request)
+{
+    return warren__request_adopt(request, request->admin,
+                                 warren_permission_list(request->admin, LISTING_FILTER(request),
+                                                        list_permission_row, request));
+}
+
+warren_status warren__api_put_permission(struct http_request *request)
+{
+    warren_status status = warren__define_permission(request->admin, &request->id, &request->form);
+    return status == WARREN_ERR_NOT_FOUND ? WARREN_ERR_INVALID : status;
+}
+
+warren_status warren__api_delete_permission(struct http_request *request)
+{
+    return warren__request_adopt(
+        request, request->admin,
+        warren_permission_delete(request->admin, request->id.vhost, request->id.name));
+}

@@ -1,0 +1,365 @@
+/*
+ * Definitions in. A file is applied twice: first to a throwaway broker that has the same names in
+ * it, where the core finds whatever is wrong, and only then to the real one.
+ */
+#include <warren/definitions.h>
+
+#include "http/objects.h"
+#include "http/workbench.h"
+
+enum {
+    IMPORT_RETRY_MS = 100
+};
+
+struct import_job {
+    warren_definitions_options options;
+    struct workbench real;
+    struct workbench trial;
+    struct workbench *bench; /* The one that this pass works on. */
+    struct form form;
+    warren_error cause;
+};
+
+struct import_section {
+    const char *name;
+    const char *noun;
+    const char *name_field;
+    const char *fields; /* Between spaces: all that are understood, or only describe the source. */
+    object_definer *define;
+    bool in_vhost;    /* It has a "vhost" field. */
+    bool broker_wide; /* It is no part of one vhost's definitions. */
+    bool on_channel;  /* It is declared on a channel of its vhost. */
+
+    /* Reads the rest of the name, if there is more. False if the item is to be passed over. */
+    bool (*prepare)(struct import_job *job, struct object_name *id);
+};
+
+static void import_warn(struct import_job *job, const struct json *where, const char *noun,
+                        const char *name, const char *cause)
+{
+    if (job->bench != &job->real) {
+        return;
+    }
+    warren_error warning;
+    warren__explain(&warning, "line %u: %s '%.255s': %s", (unsigned)where->line, noun, name, cause);
+    if (job->options.on_warning) {
+        job->options.on_warning(job->options.context, warning.text);
+    } else {
+        warren__log(job->form.host, WARREN_LOG_WARNING, "definitions: %s", warning.text);
+    }
+}
+
+static bool import_unsupported(struct import_job *job, const char *cause)
+{
+    if (job->form.status == WARREN_OK) {
+        job->form.status = FAIL(&job->cause, WARREN_ERR_UNSUPPORTED, "%s", cause);
+    }
+    return false;
+}
+
+static bool prepare_parameter(struct import_job *job, struct object_name *id)
+{
+    struct form *form = &job->form;
+    id->component = warren__form_required_text(form, "component");
+    const struct json *value = warren__form_value(form, "value");
+    if (value && value->type != JSON_OBJECT) {
+        return import_unsupported(job, "warren keeps only values that are objects");
+    }
+    warren_parameter parameter = {id->vhost, id->component, id->name,
+                                  warren__form_table(form, "value")};
+    if (form->status != WARREN_OK) {
+        return false;
+    }
+    /* Only the real broker has the module that can judge it. */
+    warren_status status = warren_parameter_check(job->real.admin, &parameter);
+    if (status == WARREN_ERR_NOT_FOUND) {
+        import_warn(job, form->object, "parameter of component", id->component,
+                    "kept, but nothing in this broker acts on it");
+        return true;
+    }
+    return warren__form_adopt(form, job->real.admin, status) == WARREN_OK;
+}
+
+static bool prepare_policy(struct import_job *job, struct object_name *id)
+{
+    JSON_EACH (setting, warren__json_member(job->form.object, "definition")) {
+        warren_bytes key = warren__json_name(setting);
+        if (warren__bytes_are(key, "max-age") || warren__bytes_start_with(key, "stream-") ||
+            warren__bytes_start_with(key, "federation-")) {
+            warren_error cause;
+            warren__explain(&cause, "'%.*s' is kept, but has no effect", BYTES_FORMAT(key));
+            import_warn(job, setting, "policy", id->name, cause.text);
+        }
+    }
+    return true;
+}
+
+static bool prepare_exchange(struct import_job *job, struct object_name *id)
+{
+    static const char *const built_in[] = {"",          "amq.direct",  "amq.fanout",
+                                           "amq.topic", "amq.headers", "amq.match"};
+    for (size_t i = 0; i < COUNT_OF(built_in); i++) {
+        if (strcmp(id->name, built_in[i]) == 0) {
+            return false;
+        }
+    }
+    const char *type = warren__form_text(&job->form, "type", "");
+    if (strncmp(type, "x-", 2) == 0 && strcmp(type, "x-consistent-hash") != 0 &&
+        strcmp(type, "x-delayed-message") != 0) {
+        return import_unsupported(job, "warren has no exchanges of its type");
+    }
+    return strncmp(id->name, "amq.", 4) != 0 || import_unsupported(job, "its name is reserved");
+}
+
+static bool prepare_queue(struct import_job *job, struct object_name *id)
+{
+    if (strcmp(warren__form_text(&job->form, "type", ""), "stream") == 0) {
+        return import_unsupported(job, "warren has no streams");
+    }
+    return strncmp(id->name, "amq.", 4) != 0 || import_unsupported(job, "its name is reserved");
+}
+
+static bool prepare_binding(struct import_job *job, struct object_name *id)
+{
+    static const char *const types[] = {"queue", "exchange", NULL};
+    id->destination = warren__form_required_text(&job->form, "destination");
+    warren__form_require(&job->form, "destination_type");
+    id->to_exchange = warren__form_choice(&job->form, "destination_type", types) == 1;
+    if (warren__workbench_lacks(job->bench, "exchange", id->vhost, id->name) ||
+        warren__workbench_lacks(job->bench, types[id->to_exchange], id->vhost, id->destination)) {
+        return import_unsupported(job, "so is one of its ends");
+    }
+    return true;
+}
+
+/* In the order in which they depend on each other. */
+static const struct import_section import_sections[] = {
+    {"vhosts", "vhost", "name",
+     " description tags default_queue_type metadata memory_limit_bytes cluster_state ",
+     warren__define_vhost, .broker_wide = true},
+    {"users", "user", "name", " password password_hash hashing_algorithm tags loopback_only ",
+     warren__define_user, .broker_wide = true},
+    {"permissions", "permission of", "user", " vhost configure write read ",
+     warren__define_permission, .in_vhost = true, .broker_wide = true},
+    {"policies", "policy", "name", " vhost pattern apply-to priority definition ",
+     warren__define_policy, .in_vhost = true, .prepare = prepare_policy},
+    {"exchanges", "exchange", "name", " vhost type durable auto_delete internal arguments ",
+     warren__define_exchange, .in_vhost = true, .on_channel = true, .prepare = prepare_exchange},
+    {"queues", "queue", "name", " vhost type durable auto_delete arguments node ",
+     warren__define_queue, .in_vhost = true, .on_channel = true, .prepare = prepare_queue},
+    {"bindings", "binding from", "source",
+     " vhost destination destination_type routing_key arguments properties_key ",
+     warren__define_binding, .in_vhost = true, .on_channel = true, .prepare = prepare_binding},
+    {"parameters", "parameter", "name", " vhost component value ", warren__define_parameter,
+     .in_vhost = true, .prepare = prepare_parameter},
+};
+
+static bool import_is_listed(const char *words, const char *word)
+{
+    size_t size = strlen(word);
+    for (const char *at = size ? strstr(words + 1, word) : NULL; at; at = strstr(at + 1, word)) {
+        if (at[-1] == ' ' && at[size] == ' ') {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool import_says_nothing(const struct json *value)
+{
+    return value->size == 0 || value->type == JSON_NULL || value->type == JSON_FALSE;
+}
+
+static void import_name_extras(struct import_job *job, const struct import_section *section,
+                               const char *name)
+{
+    JSON_EACH (field, job->form.object) {
+        if (!import_says_nothing(field) && strcmp(field->name, section->name_field) != 0 &&
+            !import_is_listed(section->fields, field->name)) {
+            warren_error cause;
+            warren__explain(&cause, "'%.64s' is left out: warren has no such setting", field->name);
+            import_warn(job, field, section->noun, name, cause.text);
+        }
+    }
+}
+
+static void import_define(struct import_job *job, const struct import_section *section,
+                          const struct object_name *id)
+{
+    struct form *form = &job->form;
+    warren_channel *channel = job->bench->admin;
+    if (form->status == WARREN_OK && section->on_channel) {
+        form->status = warren__workbench_channel(job->bench, id->vhost, &channel);
+    }
+    while (form->status == WARREN_OK &&
+           section->define(channel, id, form) == WARREN_ERR_WOULD_BLOCK) {
+        warren__form_close(form);
+        warren_channel_dispatch(channel, IMPORT_RETRY_MS);
+    }
+}
+
+/* Turns the form's status into a warning, or into the import's error. */
+static warren_status import_conclude(struct import_job *job, const struct import_section *section,
+                                     const struct object_name *id)
+{
+    struct form *form = &job->form;
+    warren_status status = form->status;
+    bool unsupported = status == WARREN_ERR_UNSUPPORTED;
+    if (unsupported || status == WARREN_ERR_MISMATCH || status == WARREN_ERR_LOCKED) {
+        warren_error cause;
+        warren__explain(&cause, "left out: %s", job->cause.text);
+        import_warn(job, form->object, section->noun, id->name, cause.text);
+        bool noted = !unsupported || !section->on_channel ||
+                     warren__workbench_note_lack(job->bench, section->noun, id->vhost, id->name);
+        return noted ? WARREN_OK : FAIL_NO_MEMORY(job->options.error);
+    }
+    if (status == WARREN_OK) {
+        import_name_extras(job, section, id->name);
+        return WARREN_OK;
+    }
+    bool at_fault = status == WARREN_ERR_NOT_FOUND || status == WARREN_ERR_ACCESS;
+    return FAIL(job->options.error, at_fault ? WARREN_ERR_INVALID : status,
+                "line %u: %s '%.255s': %s",
+                (unsigned)(form->culprit ? form->culprit : form->object)->line, section->noun,
+                id->name, job->cause.text);
+}
+
+static warren_status import_item(struct import_job *job, const struct import_section *section,
+                                 const struct json *item)
+{
+    if (item->type != JSON_OBJECT) {
+        return FAIL(job->options.error, WARREN_ERR_INVALID, "line %u: '%s' must hold only objects",
+                    (unsigned)item->line, section->name);
+    }
+    struct form *form = &job->form;
+    form->object = item;
+    struct object_name id = {.vhost = job->options.vhost, .durable = true};
+    id.name = warren__form_required_text(form, section->name_field);
+    if (section->in_vhost && !id.vhost) {
+        id.vhost = warren__form_required_text(form, "vhost");
+    }
+    if (!section->prepare || section->prepare(job, &id)) {
+        import_define(job, section, &id);
+    }
+    warren_status status = import_conclude(job, section, &id);
+    warren__form_close(form);
+    return status;
+}
+
+static warren_status import_list(struct import_job *job, const struct import_section *section,
+                                 const struct json *list)
+{
+    if (import_says_nothing(list)) {
+        return WARREN_OK;
+    }
+    if (list->type != JSON_ARRAY) {
+        return FAIL(job->options.error, WARREN_ERR_INVALID, "line %u: '%s' must be an array",
+                    (unsigned)list->line, section->name);
+    }
+    if (section->broker_wide && job->options.vhost) {
+        import_warn(job, list, "section", section->name, "left out of an import into one vhost");
+        return WARREN_OK;
+    }
+    JSON_EACH (item, list) {
+        warren_status status = import_item(job, section, item);
+        if (status != WARREN_OK) {
+            return status;
+        }
+    }
+    return WARREN_OK;
+}
+
+/* Names what is at the top of the file and is neither a section nor a word about its source. */
+static void import_name_leftovers(struct import_job *job, const struct json *root)
+{
+    JSON_EACH (part, root) {
+        if (strcmp(part->name, "global_parameters") == 0) {
+            JSON_EACH (item, part) {
+                const char *name = warren__json_bytes(warren__json_member(item, "name")).data;
+                const struct json *value = warren__json_member(item, "value");
+                if (name && value && !import_says_nothing(value) &&
+                    !import_is_listed(" internal_cluster_id imported_definition_hash ", name)) {
+                    import_warn(job, item, "global parameter", name, "left out: warren has none");
+                }
+            }
+        } else if (strcmp(part->name, "topic_permissions") == 0 && !import_says_nothing(part)) {
+            import_warn(job, part, "section", part->name,
+                        "left out: these users may use every routing key");
+        } else if (!import_says_nothing(part) &&
+                   !import_is_listed(" vhosts users permissions policies exchanges queues bindings "
+                                     "parameters rabbit_version rabbitmq_version product_name "
+                                     "product_version rabbitmq_definition_format explanation "
+                                     "original_cluster_name original_vhost_name metadata "
+                                     "description ",
+                                     part->name)) {
+            import_warn(job, part, "section", part->name, "left out: warren has no such section");
+        }
+    }
+}
+
+static warren_status import_pass(struct import_job *job, struct workbench *bench,
+                                 const struct json *root)
+{
+    job->bench = bench;
+    for (size_t i = 0; i < COUNT_OF(import_sections); i++) {
+        JSON_EACH (list, root) {
+            bool chosen = warren__bytes_are(warren__json_name(list), import_sections[i].name);
+            warren_status status = chosen ? import_list(job, &import_sections[i], list) : WARREN_OK;
+            if (status != WARREN_OK) {
+                return status;
+            }
+        }
+    }
+    import_name_leftovers(job, root);
+    return WARREN_OK;
+}
+
+static warren_status import_document(struct import_job *job, warren_broker *broker,
+                                     const struct json *root)
+{
+    warren_error *error = job->options.error;
+    warren_status status = warren__workbench_open(&job->real, broker, &job->cause);
+    if (status == WARREN_OK && job->options.vhost) {
+        status = warren__vhost_check(job->real.admin, job->options.vhost, &job->cause);
+    }
+    if (status == WARREN_OK) {
+        status = warren__workbench_imitate(&job->trial, &job->real, job->options.vhost);
+    }
+    if (status != WARREN_OK) {
+        return FAIL(error, status, "%s", job->cause.text);
+    }
+    status = import_pass(job, &job->trial, root);
+    warren__workbench_close(&job->trial);
+    if (status == WARREN_OK) {
+        status = import_pass(job, &job->real, root);
+    }
+    if (status != WARREN_OK) {
+        return status;
+    }
+    status = warren__workbench_sync(&job->real);
+    return status == WARREN_OK ? WARREN_OK : FAIL(error, status, "%s", job->cause.text);
+}
+
+warren_status warren_definitions_import(warren_broker *broker, warren_bytes text,
+                                        const warren_definitions_options *options)
+{
+    struct import_job job = {.options = options ? *options : (warren_definitions_options){0}};
+    if (!broker || (!text.data && text.size > 0)) {
+        return FAIL(job.options.error, WARREN_ERR_INVALID, "an import needs a broker and a text");
+    }
+    job.form = (struct form){.host = warren_broker_host(broker), .error = &job.cause};
+    struct json_document document;
+    warren_status status = warren__json_read(job.form.host, text, &document, job.options.error);
+    if (status == WARREN_OK && document.root->type != JSON_OBJECT) {
+        status = FAIL(job.options.error, WARREN_ERR_INVALID,
+                      "line %u: definitions must be an object, with sections such as \"queues\"",
+                      (unsigned)document.root->line);
+    }
+    if (status == WARREN_OK) {
+        status = import_document(&job, broker, document.root);
+    }
+    warren__workbench_close(&job.trial);
+    warren__workbench_close(&job.real);
+    warren__json_free(job.form.host, &document);
+    return status;
+}

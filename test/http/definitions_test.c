@@ -1,0 +1,228 @@
+#include "rig.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include <warren/definitions.h>
+
+/* The hash is of "secret". Bindings come first, to show that the order of sections is free. */
+#define SHOP                                                                                       \
+    "'bindings':[{'vhost':'shop','source':'x','destination':'q','destination_type':'queue',"       \
+    "'routing_key':'a.#'}],\r\n"                                                                   \
+    "'users':[{'name':'u','password_hash':'c2FsdL7ekDhtRQzqi3e4IviIcGXk5avxMsL53M/"                \
+    "Mf71Mul41','tags':'a,b'}],\r\n"                                                               \
+    "'vhosts':[{'name':'shop','metadata':{'description':'d','default_queue_type':'undefined'}}],"  \
+    "'permissions':[{'user':'u','vhost':'shop','configure':'','write':'.*','read':'^q'}],"         \
+    "'policies':[{'vhost':'shop','name':'p','pattern':'q','definition':{'max-length':3}}],"        \
+    "'exchanges':[{'vhost':'shop','name':'x','type':'topic'}],"                                    \
+    "'queues':[{'vhost':'shop','name':'q','arguments':{'x-message-ttl':5000}}]"
+
+static warren_error error;
+static char warnings[4096];
+
+static void keep_warning(void *context, const char *warning)
+{
+    (void)context;
+    size_t used = strlen(warnings);
+    (void)snprintf(warnings + used, sizeof warnings - used, "%s\n", warning);
+}
+
+static warren_status import(warren_broker *broker, const char *vhost, const char *json)
+{
+    char *text = with_double_quotes(json);
+    warren_definitions_options options = {
+        .vhost = vhost, .on_warning = keep_warning, .error = &error};
+    warnings[0] = '\0';
+    warren_status status = warren_definitions_import(broker, warren_text(text), &options);
+    free(text);
+    return status;
+}
+
+struct exported {
+    char text[4096];
+};
+
+static void keep_export(void *context, warren_bytes text)
+{
+    struct exported *exported = context;
+    assert_true(text.size < sizeof exported->text);
+    memcpy(exported->text, text.data, text.size);
+}
+
+static struct exported export_of(warren_broker *broker, const char *vhost)
+{
+    struct exported exported = {""};
+    assert_ok(warren_definitions_export(broker, &(warren_definitions_options){.vhost = vhost},
+                                        keep_export, &exported));
+    return exported;
+}
+
+static void an_export_imports_to_the_same(void **state)
+{
+    struct rig *rig = *state;
+    struct rig *other = rig_open(NULL, NULL);
+    assert_ok(import(rig->broker, NULL, "\xef\xbb\xbf{" SHOP "}"));
+    assert_string_equal(warnings, "");
+    struct exported first = export_of(rig->broker, NULL);
+    assert_contains(first.text,
+                    "\"durable\":true,\"auto_delete\":false,\"arguments\":{\"x-message-ttl\":5000");
+    for (int round = 0; round < 2; round++) {
+        assert_ok(import(other->broker, NULL, first.text));
+        assert_string_equal(warnings, "");
+        assert_string_equal(export_of(other->broker, NULL).text, first.text);
+    }
+    assert_ok(warren_user_authenticate(other->broker, "u", warren_text("secret"), false, NULL));
+
+    assert_ok(import(other->broker, "/", export_of(rig->broker, "shop").text));
+    assert_string_equal(export_of(other->broker, "/").text, export_of(rig->broker, "shop").text);
+    assert_status(import(other->broker, "nowhere", "{}"), WARREN_ERR_NOT_FOUND);
+    rig_close(other);
+}
+
+static void exclusive_queues_are_not_exported(void **state)
+{
+    struct rig *rig = *state;
+    struct exported before = export_of(rig->broker, NULL);
+    assert_ok(warren_queue_declare(rig->channel,
+                                   &(warren_queue_options){.name = "e", .exclusive = true}, NULL));
+    assert_ok(warren_queue_bind(rig->channel,
+                                &(warren_binding){.exchange = "amq.topic", .destination = "e"}));
+    assert_string_equal(export_of(rig->broker, NULL).text, before.text);
+}
+
+static bool refuse_value(void *context, const warren_parameter *parameter, warren_error *why)
+{
+    (void)context, (void)parameter;
+    (void)snprintf(why->text, sizeof why->text, "its module objects");
+    return false;
+}
+
+static void a_bad_file_changes_nothing(void **state)
+{
+    struct rig *rig = *state;
+    static const char *const faults[][2] = {
+        {"'queues':[,]", "line 4, column 11: expected a value"},
+        {"'queues':{'name':'r'}", "line 4: 'queues' must be an array"},
+        {"'queues':[{'name':'r'}]", "line 4: queue 'r': 'vhost' is missing"},
+        {"'queues':[{'name':'r','vhost':'/',\n'durable':'yes'}]",
+         "line 5: queue 'r': 'durable' must"},
+        {"'queues':[{'name':'r','vhost':'typo'}]", "typo"},
+        {"'queues':[{'name':'r','vhost':'/','arguments':{'x-max-length':-1}}]", "x-max-length"},
+        {"'exchanges':[{'name':'y','vhost':'/','type':'topik'}]", "topik"},
+        {"'users':[{'name':'v','password_hash':'AAAA'}]", "line 4: user 'v'"},
+        {"'policies':[{'vhost':'/','name':'o','pattern':'(','definition':{'expires':1}}]",
+         "line 4: policy 'o'"},
+        {"'bindings':[{'vhost':'shop','source':'x','destination':'absent','destination_type':'"
+         "queue'}]",
+         "absent"},
+        {"'parameters':[{'vhost':'shop','component':'c','name':'n','value':{}}]",
+         "its module objects"},
+    };
+    warren_component component = {.name = "c", .check = refuse_value};
+    assert_ok(warren_component_register(rig->broker, &component));
+    struct exported before = export_of(rig->broker, NULL);
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        char text[2048];
+        (void)snprintf(text, sizeof text, "{" SHOP ",\n%s}", faults[i][0]);
+        assert_status(import(rig->broker, NULL, text), WARREN_ERR_INVALID);
+        assert_contains(error.text, faults[i][1]);
+        assert_string_equal(export_of(rig->broker, NULL).text, before.text);
+    }
+    warren_component_unregister(rig->broker, &component);
+}
+
+static void a_broker_without_storage_refuses_the_whole_file(void **state)
+{
+    (void)state;
+    struct rig *rig = rig_open(&(warren_broker_options){0}, NULL);
+    struct exported before = export_of(rig->broker, NULL);
+    assert_status(import(rig->broker, NULL, "{" SHOP "}"), WARREN_ERR_STORAGE);
+    assert_string_equal(export_of(rig->broker, NULL).text, before.text);
+    rig_close(rig);
+}
+
+static void a_file_may_refer_to_what_the_broker_has(void **state)
+{
+    struct rig *rig = *state;
+    assert_ok(import(rig->broker, NULL, "{" SHOP "}"));
+    assert_ok(import(
+        rig->broker, NULL,
+        "{'permissions':[{'user':'admin','vhost':'shop','configure':'','write':'','read':''}],"
+        "'bindings':[{'vhost':'shop','source':'x','destination':'q',"
+        "'destination_type':'queue','routing_key':'second'}]}"));
+    assert_contains(export_of(rig->broker, "shop").text, "second");
+}
+
+static void what_is_left_out_is_named(void **state)
+{
+    struct rig *rig = *state;
+    assert_ok(warren_queue_declare(rig->channel, &(warren_queue_options){.name = "old"}, NULL));
+    assert_answer(
+        rig, "POST /api/definitions/%2F",
+        "{'queues':[{'name':'s','arguments':{'x-queue-type':'stream'}},\n"
+        "{'name':'old','durable':true},{'name':'kept','auto-delete':true}],\n"
+        "'exchanges':[{'name':'r','type':'x-random'}],'users':[{'name':'u'}],\n"
+        "'bindings':[{'source':'amq.topic','destination':'s','destination_type':'queue'}],"
+        "'policies':[{'name':'p','pattern':'','definition':{'federation-upstream':'f'}}],"
+        "'parameters':[{'component':'vhost-limits','name':'limits','value':{'a':1}}],"
+        "'topic_permissions':[{}],'global_parameters':[{'name':'g','value':1},"
+        "{'name':'internal_cluster_id','value':'x'}],'qeues':[{}]}",
+        200, "'warning_count':11");
+    static const char *const named[] = {"line 1: queue 's'",
+                                        "line 2: queue 'old'",
+                                        "'auto-delete'",
+                                        "line 3: exchange 'r'",
+                                        "'users'",
+                                        "line 4: binding from 'amq.topic'",
+                                        "'federation-upstream'",
+                                        "'vhost-limits'",
+                                        "'topic_permissions'",
+                                        "parameter 'g'",
+                                        "'qeues'"};
+    for (size_t i = 0; i < COUNT_OF(named); i++) {
+        assert_contains(rig->body, named[i]);
+    }
+    assert_answer(rig, "GET /api/queues?columns=name", NULL, 200,
+                  "[{'name':'kept'},{'name':'old'}]");
+}
+
+static void a_file_may_come_in_a_form(void **state)
+{
+    struct rig *rig = *state;
+    rig_send(rig, "POST /api/definitions HTTP/1.1\r\n" ADMIN_LOGIN
+                  "Content-Type: multipart/form-data; boundary=b\r\nContent-Length: 45\r\n\r\n"
+                  "--b\r\nA: b\r\n\r\n{\"vhosts\":[{\"name\":\"v\"}]}\r\n--b--");
+    assert_int_equal(rig_receive(rig), 204);
+    assert_answer(rig, "GET /api/vhosts/v", NULL, 200, "");
+}
+
+static void an_import_that_runs_out_of_memory_can_be_repeated(void **state)
+{
+    struct rig *rig = *state;
+    warren_status status = WARREN_ERR_NO_MEMORY;
+    for (size_t nth = 1; status == WARREN_ERR_NO_MEMORY; nth++) {
+        counting_allocator_fail(&rig->allocator, nth, true);
+        status = import(rig->broker, NULL, "{" SHOP "}");
+        counting_allocator_fail(&rig->allocator, 0, false);
+    }
+    assert_ok(status);
+    struct rig *other = rig_open(NULL, NULL);
+    assert_ok(import(other->broker, NULL, "{" SHOP "}"));
+    assert_string_equal(export_of(rig->broker, "shop").text, export_of(other->broker, "shop").text);
+    rig_close(other);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        rig_test(an_export_imports_to_the_same),
+        rig_test(exclusive_queues_are_not_exported),
+        rig_test(a_bad_file_changes_nothing),
+        cmocka_unit_test(a_broker_without_storage_refuses_the_whole_file),
+        rig_test(a_file_may_refer_to_what_the_broker_has),
+        rig_test(what_is_left_out_is_named),
+        rig_test(a_file_may_come_in_a_form),
+        rig_test(an_import_that_runs_out_of_memory_can_be_repeated),
+    };
+    return cmocka_run_group_tests_name("definitions", tests, NULL, NULL);
+}

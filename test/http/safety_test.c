@@ -1,0 +1,282 @@
+#include "rig.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define WHOAMI "GET /api/whoami HTTP/1.1\r\n"
+#define PUT_QUEUE "PUT /api/queues/%2F/q HTTP/1.1\r\nHost: localhost:1\r\n" ADMIN_LOGIN
+
+static unsigned send_raw(struct rig *rig, const char *text)
+{
+    rig_send(rig, text);
+    return rig_receive(rig);
+}
+
+/* ---- Logins and tags ----------------------------------------------------------------------- */
+
+static void only_the_console_needs_no_login(void **state)
+{
+    struct rig *rig = *state;
+    assert_int_equal(send_raw(rig, "GET / HTTP/1.1\r\n\r\n"), 200);
+    assert_contains(rig->head, "default-src 'self'");
+    assert_contains(rig->head, "frame-ancestors 'none'");
+    assert_int_equal(send_raw(rig, "GET /app.js HTTP/1.1\r\n\r\n"), 200);
+    assert_int_equal(send_raw(rig, "GET /metrics HTTP/1.1\r\n\r\n"), 401);
+    assert_contains(rig->head, "WWW-Authenticate: Basic");
+    assert_int_equal(send_raw(rig, WHOAMI "Authorization: Basic YWRtaW46\r\n\r\n"), 401);
+    assert_int_equal(send_raw(rig, WHOAMI "Authorization: Basic YWRtaW4AeDpwdw==\r\n\r\n"), 401);
+    assert_int_equal(send_raw(rig, WHOAMI "Authorization: Basic !\r\n\r\n"), 401);
+    assert_int_equal(send_raw(rig, "PUT /api/users/u HTTP/1.1\r\nContent-Length: 999999\r\n\r\n"),
+                     401);
+    assert_contains(rig->head, "Connection: close");
+}
+
+static void tags_decide_who_may_do_what(void **state)
+{
+    struct rig *rig = *state;
+    static const char *const tags[] = {"impersonator", "management", "policymaker", "monitoring",
+                                       "administrator"};
+    static const struct {
+        const char *line, *json, *allowed; /* One character for each of the tags. */
+    } rules[] = {
+        {"GET /api/overview", NULL, "-yyyy"},
+        {"GET /api/queues/%2F", NULL, "-yyyy"},
+        {"GET /api/queues/other", NULL, "----y"},
+        {"GET /api/vhosts/other/connections", NULL, "---yy"},
+        {"PUT /api/queues/%2F/mine", "{}", "-yyyy"},
+        {"PUT /api/queues/%2F/theirs", "{}", "-----"},
+        {"POST /api/queues/%2F/secret/peek", "{}", "-----"},
+        {"DELETE /api/queues/%2F/secret/contents", NULL, "-----"},
+        {"POST /api/exchanges/other/amq.topic/trace", "{'routing_key':''}", "----y"},
+        {"PUT /api/policies/%2F/p", "{'pattern':'x','definition':{'max-length':1}}", "--y-y"},
+        {"PUT /api/policies/other/p", "{'pattern':'x','definition':{'max-length':1}}", "----y"},
+        {"GET /api/parameters", NULL, "--y-y"},
+        {"GET /api/parameters/shovel", NULL, "----y"},
+        {"GET /api/nodes", NULL, "---yy"},
+        {"GET /metrics", NULL, "---yy"},
+        {"GET /api/users", NULL, "----y"},
+        {"PUT /api/users/new", "{'tags':'administrator'}", "----y"},
+        {"PUT /api/vhosts/new", "{}", "----y"},
+        {"GET /api/definitions/%2F", NULL, "----y"},
+        {"POST /api/definitions", "{}", "----y"},
+    };
+    assert_ok(warren_vhost_set(rig->channel, &(warren_vhost_options){.name = "other"}));
+    assert_ok(warren_queue_declare(rig->channel, &(warren_queue_options){.name = "secret"}, NULL));
+    for (size_t tag = 0; tag < COUNT_OF(tags); tag++) {
+        rig_add_user(rig, tags[tag], tags[tag], "^mine");
+        rig->user = tags[tag];
+        for (size_t i = 0; i < COUNT_OF(rules); i++) {
+            unsigned code = rig_call(rig, rules[i].line, rules[i].json);
+            if (rules[i].allowed[tag] == 'y' ? code / 100 != 2 : code != 401) {
+                fail_msg("%s: %s gave %u", tags[tag], rules[i].line, code);
+            }
+        }
+    }
+}
+
+static void listings_show_only_what_the_user_may_see(void **state)
+{
+    struct rig *rig = *state;
+    warren_connection *connection;
+    assert_answer(rig, "PUT /api/vhosts/other", NULL, 201, "");
+    assert_answer(rig, "PUT /api/queues/other/hidden", NULL, 201, "");
+    assert_ok(warren_parameter_set(
+        rig->channel,
+        &(warren_parameter){"/", "shovel", "s",
+                            WARREN_TABLE(warren_field_string("src-uri", "amqp://u:secret@h"))}));
+    assert_ok(warren_connection_open(
+        rig->broker, &(warren_connection_options){.user = "admin", .trusted = true, .name = "c"},
+        &connection));
+    rig_add_user(rig, "plain", "policymaker", ".*");
+    rig_add_user(rig, "watcher", "monitoring", ".*");
+
+    rig->user = "plain";
+    assert_answer(rig, "GET /api/vhosts?columns=name", NULL, 200, "[{'name':'/'}]");
+    assert_answer(rig, "GET /api/overview", NULL, 200, "'queues':0");
+    static const char *const empty[] = {"GET /api/queues", "GET /api/bindings",
+                                        "GET /api/parameters", "GET /api/connections",
+                                        "GET /api/channels"};
+    for (size_t i = 0; i < COUNT_OF(empty); i++) {
+        assert_int_equal(rig_call(rig, empty[i], NULL), 200);
+        assert_string_equal(rig->body, "[]");
+    }
+    assert_answer(rig, "DELETE /api/parameters/shovel/%2F/s", NULL, 401, "Not administrator");
+    assert_answer(rig, "DELETE /api/connections/c", NULL, 404, "");
+    rig->user = "watcher";
+    assert_answer(rig, "GET /api/connections/c", NULL, 200, "'user':'admin'");
+    assert_answer(rig, "DELETE /api/connections/c", NULL, 401, "");
+    rig->user = "admin";
+    assert_answer(rig, "DELETE /api/connections/c", NULL, 204, "");
+    warren_channel *channel;
+    assert_status(warren_channel_open(
+                      rig->broker, &(warren_channel_options){.connection = connection}, &channel),
+                  WARREN_ERR_CLOSED);
+}
+
+static bool let_outsider_in(void *context, const char *user, warren_bytes password,
+                            bool from_loopback, unsigned *out_tags)
+{
+    (void)context, (void)password, (void)from_loopback;
+    *out_tags = WARREN_TAG_MANAGEMENT;
+    return strcmp(user, "outsider") == 0;
+}
+
+static bool allow_only_the_root(void *context, const char *user, const char *vhost,
+                                warren_right right, const char *name)
+{
+    (void)context, (void)user, (void)right, (void)name;
+    return strcmp(vhost, "/") == 0;
+}
+
+static void the_hosts_own_accounts_are_honoured(void **state)
+{
+    (void)state;
+    struct rig *rig = rig_open(
+        &(warren_broker_options){.access = {let_outsider_in, allow_only_the_root, NULL}}, NULL);
+    assert_answer(rig, "PUT /api/vhosts/other", NULL, 201, "");
+    rig->user = "outsider";
+    assert_answer(rig, "GET /api/whoami", NULL, 200, "'tags':['management']");
+    assert_answer(rig, "GET /api/vhosts?columns=name", NULL, 200, "[{'name':'/'}]");
+    assert_answer(rig, "PUT /api/queues/%2F/q", NULL, 201, "");
+    rig_close(rig);
+}
+
+static void an_update_keeps_restrictions_that_it_does_not_name(void **state)
+{
+    struct rig *rig = *state;
+    assert_answer(rig, "PUT /api/users/u", "{'tags':'','password':'pw','loopback_only':true}", 201,
+                  "");
+    assert_answer(rig, "PUT /api/users/u", "{'tags':'management'}", 204, "");
+    assert_ok(warren_user_authenticate(rig->broker, "u", warren_text("pw"), true, NULL));
+    assert_status(warren_user_authenticate(rig->broker, "u", warren_text("pw"), false, NULL),
+                  WARREN_ERR_ACCESS);
+    assert_answer(rig, "PUT /api/users/u", "{'tags':'','password':''}", 204, "");
+    assert_status(warren_user_authenticate(rig->broker, "u", warren_text(""), true, NULL),
+                  WARREN_ERR_ACCESS);
+    assert_answer(rig, "PUT /api/vhosts/v", "{'memory_limit_bytes':1000000}", 201, "");
+    assert_answer(rig, "PUT /api/vhosts/v", "{'description':'d'}", 204, "");
+    assert_answer(rig, "GET /api/vhosts/v", NULL, 200, "'memory_limit_bytes':1000000");
+}
+
+/* ---- Other web pages ----------------------------------------------------------------------- */
+
+static void another_site_cannot_act(void **state)
+{
+    struct rig *rig = *state;
+    assert_int_equal(send_raw(rig, PUT_QUEUE "Origin: http://other.example\r\n\r\n"), 403);
+    assert_int_equal(send_raw(rig, PUT_QUEUE "Origin: http://localhost:2\r\n\r\n"), 403);
+    assert_int_equal(send_raw(rig, PUT_QUEUE "Origin: null\r\n\r\n"), 403);
+    assert_int_equal(send_raw(rig, PUT_QUEUE "Sec-Fetch-Site: cross-site\r\n\r\n"), 403);
+    assert_int_equal(send_raw(rig, PUT_QUEUE "Sec-Fetch-Site: same-site\r\n\r\n"), 403);
+    assert_int_equal(send_raw(rig, PUT_QUEUE "Origin: http://localhost:1\r\n\r\n"), 201);
+    assert_int_equal(send_raw(rig, PUT_QUEUE "Sec-Fetch-Site: same-origin\r\n\r\n"), 204);
+}
+
+static void a_rebound_name_does_not_reach_loopback(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *host;
+        unsigned code;
+    } hosts[] = {{"127.0.0.1:15672", 200},   {"[::1]:15672", 200},   {"LocalHost", 200},
+                 {"mq.example:443", 200},    {"other.example", 403}, {"localhost.example", 403},
+                 {"127.0.0.1.example", 403}, {"x.mq.example", 403}};
+    struct rig *rig = rig_open(NULL, &(warren_http_options){.host_names = "first, mq.example"});
+    for (size_t i = 0; i < COUNT_OF(hosts); i++) {
+        char text[128];
+        (void)snprintf(text, sizeof text, WHOAMI ADMIN_LOGIN "Host: %s\r\n\r\n", hosts[i].host);
+        assert_int_equal(send_raw(rig, text), hosts[i].code);
+    }
+    rig_close(rig);
+}
+
+static void a_rebound_name_does_not_count_as_local(void **state)
+{
+    (void)state;
+#define GUEST_LOGIN "Authorization: Basic Z3Vlc3Q6cHc=\r\n"
+    struct rig *rig = rig_open(NULL, &(warren_http_options){.listener.no_socket = true});
+    rig_add_user(rig, "guest", "administrator", NULL);
+    assert_int_equal(send_raw(rig, WHOAMI ADMIN_LOGIN "Host: other.example\r\n\r\n"), 200);
+    assert_int_equal(send_raw(rig, WHOAMI GUEST_LOGIN "Host: other.example\r\n\r\n"), 401);
+    assert_int_equal(send_raw(rig, WHOAMI GUEST_LOGIN "Host: localhost\r\n\r\n"), 200);
+    rig_close(rig);
+}
+
+/* ---- Limits -------------------------------------------------------------------------------- */
+
+static void sizes_are_limited(void **state)
+{
+    (void)state;
+    struct rig *rig = rig_open(NULL, &(warren_http_options){.max_request_bytes = 4});
+    assert_int_equal(send_raw(rig, PUT_QUEUE "Content-Length: 4\r\n\r\n{  }"), 201);
+    assert_int_equal(send_raw(rig, PUT_QUEUE "Content-Length: 5\r\n\r\n"), 413);
+    assert_contains(rig->body, "limit of 4 bytes");
+    assert_int_equal(
+        send_raw(rig, PUT_QUEUE "Transfer-Encoding: chunked\r\n\r\n3\r\n{  \r\n2\r\n }\r\n"), 413);
+    rig_send(rig, WHOAMI);
+    for (int i = 0; i < 1100; i++) {
+        rig_send(rig, "Filler: 0123456789012345678901\r\n");
+    }
+    assert_int_equal(rig_receive(rig), 431);
+    assert_int_equal(send_raw(rig, "AMQP\r\n\r\n"), 400);
+    rig_close(rig);
+}
+
+static void a_slow_request_is_ended(void **state)
+{
+    struct rig *rig = *state;
+    rig_send(rig, WHOAMI);
+    fake_clock_advance(&rig->clock, 29000);
+    rig_send(rig, "A: trickle does not buy time\r\n");
+    fake_clock_advance(&rig->clock, 2000);
+    assert_int_equal(rig_receive(rig), 0);
+
+    rig_send(rig, PUT_QUEUE "Content-Length: 2\r\nExpect: 100-continue\r\n\r\n");
+    assert_int_equal(rig_receive(rig), 100);
+    rig_send(rig, "{");
+    fake_clock_advance(&rig->clock, 31000);
+    assert_int_equal(rig_receive(rig), 408);
+}
+
+static void pipelined_requests_are_answered_in_order(void **state)
+{
+    struct rig *rig = *state;
+    rig_send(rig, PUT_QUEUE "Transfer-Encoding: chunked\r\n\r\n1\r\n{\r\n1\r\n}\r\n0\r\n\r\n" WHOAMI
+                            "\r\n" PUT_QUEUE "Connection: close\r\n\r\n");
+    assert_int_equal(rig_receive(rig), 201);
+    assert_int_equal(rig_receive(rig), 401);
+    assert_int_equal(rig_receive(rig), 204);
+    assert_contains(rig->head, "Connection: close");
+}
+
+/* The rig's closing finds any job that was lost. */
+static void a_client_may_leave_before_its_answer(void **state)
+{
+    struct rig *rig = *state;
+    for (int i = 0; i < 50; i++) {
+        rig_send(rig, "GET /api/definitions HTTP/1.1\r\n" ADMIN_LOGIN "\r\n");
+        warren_feed_close(rig->feed);
+        rig->feed = NULL;
+    }
+    assert_answer(rig, "GET /api/whoami", NULL, 200, "'name':'admin'");
+    rig_send(rig, PUT_QUEUE "\r\n");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        rig_test(only_the_console_needs_no_login),
+        rig_test(tags_decide_who_may_do_what),
+        rig_test(listings_show_only_what_the_user_may_see),
+        cmocka_unit_test(the_hosts_own_accounts_are_honoured),
+        rig_test(an_update_keeps_restrictions_that_it_does_not_name),
+        rig_test(another_site_cannot_act),
+        cmocka_unit_test(a_rebound_name_does_not_reach_loopback),
+        cmocka_unit_test(a_rebound_name_does_not_count_as_local),
+        cmocka_unit_test(sizes_are_limited),
+        rig_test(a_slow_request_is_ended),
+        rig_test(pipelined_requests_are_answered_in_order),
+        rig_test(a_client_may_leave_before_its_answer),
+    };
+    return cmocka_run_group_tests_name("management safety", tests, NULL, NULL);
+}
