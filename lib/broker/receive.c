@@ -141,9 +141,12 @@ warren_status warren__channel_take_now(warren_channel *channel, warren_consumer 
 {
     for (;;) {
         warren_status status = warren__channel_take(channel, consumer, TAKE_LEAVE, taken);
+        if (status != WARREN_ERR_WOULD_BLOCK) {
+            return status;
+        }
         bool may_load = consumer->is_getter || (warren__channel_waits(channel) &&
                                                 !channel->ledger.has_descriptor && !taken->stalled);
-        if (status != WARREN_ERR_WOULD_BLOCK || !may_load) {
+        if (!may_load) {
             return status;
         }
         struct load_waiter *waiter = warren__channel_load_waiter(channel, consumer->queue);
