@@ -16,6 +16,11 @@ def three_digits(value: float) -> str:
     return f"{float(f'{value:.3g}'):g}"
 
 
+def times(ratio: float) -> str:
+    """Rounded down, so that a near miss never reads as the target."""
+    return f"{three_digits(ratio)}x" if math.isinf(ratio) else f"{math.floor(ratio * 100) / 100:g}x"
+
+
 def quantity(value: float, unit: Unit) -> str:
     value = float(f"{value:.3g}")
     lowest = -3 if unit is Unit.SECONDS else 0
@@ -82,7 +87,7 @@ class Result:
         return [self.name, row.title,
                 figures[0] if self.warren else "",
                 f"{figures[-1]} {row.peer_name}" if self.peer else self.note,
-                "" if self.ratio is None else f"{three_digits(self.ratio)}x",
+                "" if self.ratio is None else times(self.ratio),
                 self.target_text(),
                 " / ".join(spread(samples) for samples in sides if len(samples) > 1),
                 " / ".join(quantity(sample.cpu_s, Unit.SECONDS) for sample in self.typical()
@@ -112,7 +117,7 @@ def chart(results: list[Result]) -> str:
         parts.append(f'<text x="{left - 10}" y="{top + 21}" text-anchor="end">'
                      f"{escape(row.title)}</text>")
         ours, theirs = result.typical()
-        bars = [(ours.value, f"warren, {three_digits(ratio)}x", "#1d6fb8"),
+        bars = [(ours.value, f"warren, {times(ratio)}", "#1d6fb8"),
                 (theirs.value, row.peer_name, "#a9b1ba")]
         for place, (value, label, colour) in enumerate(bars):
             length = longest * value / max(bar[0] for bar in bars)
