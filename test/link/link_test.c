@@ -1,0 +1,629 @@
+/* Links within one broker, and between two over loopback. */
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include <warren/admin.h>
+#include <warren/amqp.h>
+#include <warren/link.h>
+#include <warren/storage.h>
+
+#include "base/compiler.h"
+#include "base/os.h"
+#include "support/support.h"
+
+enum {
+    PATIENCE_MS = 30000
+};
+
+#define assert_soon(condition)                                                                     \
+    for (uint64_t deadline_ns = warren__deadline_after(PATIENCE_MS); !(condition);                 \
+         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL)) {                                \
+        assert_true(warren__real_ns() < deadline_ns);                                              \
+    }
+
+struct site {
+    warren_broker *broker;
+    warren_channel *channel;
+};
+
+/* What the wrapper does to the bytes that a link reads. */
+enum meddling {
+    MEDDLE_NOT,
+    MEDDLE_TRICKLE,
+    MEDDLE_SWALLOW,
+    MEDDLE_CORRUPT
+};
+
+struct fixture {
+    struct site near; /* Runs the links. */
+    struct site far;
+    warren_links *links;
+    warren_listener *listener;
+    char address[64];
+    char uri[128];
+    struct counting_allocator allocator;
+    struct log_catcher log;
+    _Atomic enum meddling meddling;
+    atomic_uint connections;
+    warren_stream inner;
+    struct generator generator;
+
+    /* From the latest look at the one link. */
+    bool listed;
+    warren_link_report report;
+    char text[4096];
+};
+
+static warren_status meddle_read(void *context, void *buffer, size_t capacity, size_t *out_size)
+{
+    struct fixture *fixture = context;
+    enum meddling meddling = fixture->meddling;
+    warren_status status;
+    do {
+        status = fixture->inner.read(fixture->inner.context, buffer,
+                                     meddling == MEDDLE_TRICKLE ? 1 : capacity, out_size);
+    } while (status == WARREN_OK && meddling == MEDDLE_SWALLOW);
+    if (status == WARREN_OK && meddling == MEDDLE_CORRUPT) {
+        size_t at = generator_below(&fixture->generator, 4 * *out_size);
+        if (at < *out_size) {
+            ((uint8_t *)buffer)[at] = (uint8_t)generator_next(&fixture->generator);
+        }
+    }
+    return status;
+}
+
+static warren_status meddle_write(void *context, const warren_bytes *parts, size_t count,
+                                  size_t *out_size)
+{
+    const struct fixture *fixture = context;
+    return fixture->inner.write(fixture->inner.context, parts, count, out_size);
+}
+
+static warren_status meddle(void *context, const warren_stream *inner, warren_peer *peer,
+                            warren_stream *out_stream)
+{
+    struct fixture *fixture = context;
+    (void)peer;
+    fixture->inner = *inner;
+    fixture->connections++;
+    *out_stream = (warren_stream){.read = meddle_read, .write = meddle_write, .context = fixture};
+    return WARREN_OK;
+}
+
+static void site_open(struct site *site, warren_broker_options options)
+{
+    assert_ok(warren_broker_open(&options, &site->broker));
+    assert_ok(warren_channel_open(site->broker, NULL, &site->channel));
+}
+
+static void near_open(struct fixture *fixture, warren_broker_options options)
+{
+    options.host = (warren_host){.allocator = counting_allocator_hooks(&fixture->allocator),
+                                 .log = log_catcher_hooks(&fixture->log)};
+    site_open(&fixture->near, options);
+    assert_ok(warren_links_open(fixture->near.broker,
+                                &(warren_links_options){.wrapper = {meddle, fixture}},
+                                &fixture->links));
+}
+
+static void far_open(struct fixture *fixture, warren_broker_options options)
+{
+    options.ephemeral = true;
+    site_open(&fixture->far, options);
+    assert_ok(
+        warren_user_set(fixture->far.channel, &(warren_user){.name = "me", .password = "hunter2"}));
+    assert_ok(warren_permission_set(fixture->far.channel,
+                                    &(warren_permission){"me", "/", ".*", ".*", ".*"}));
+    warren_amqp_options amqp = {.listener.address = fixture->address};
+    assert_ok(warren_amqp_listen(fixture->far.broker, &amqp, &fixture->listener));
+    (void)snprintf(fixture->address, sizeof fixture->address, "%s",
+                   warren_listener_address(fixture->listener));
+    (void)snprintf(fixture->uri, sizeof fixture->uri, "amqps://me:hunter2@%s?heartbeat=30",
+                   fixture->address);
+}
+
+static int set_up(void **state)
+{
+    struct fixture *fixture = calloc(1, sizeof *fixture);
+    assert_non_null(fixture);
+    strcpy(fixture->address, "127.0.0.1:0");
+    fixture->generator = generator_seeded(1);
+    near_open(fixture, (warren_broker_options){.ephemeral = true});
+    far_open(fixture, (warren_broker_options){0});
+    *state = fixture;
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    struct fixture *fixture = *state;
+    warren_broker_close(fixture->near.broker);
+    warren_broker_close(fixture->far.broker);
+    assert_false(log_catcher_saw(&fixture->log, "hunter"));
+    assert_int_equal(fixture->allocator.live_blocks, 0);
+    free(fixture);
+    return 0;
+}
+
+static bool keep_report(void *context, const warren_link_report *report)
+{
+    struct fixture *fixture = context;
+    fixture->listed = true;
+    fixture->report = *report;
+    (void)snprintf(fixture->text, sizeof fixture->text, "%s %s %s", report->source.uri,
+                   report->destination.uri, report->reason);
+    return true;
+}
+
+static const warren_link_report *look(struct fixture *fixture)
+{
+    fixture->listed = false;
+    fixture->report = (warren_link_report){0};
+    fixture->text[0] = '\0';
+    assert_ok(warren_link_list(fixture->links, keep_report, fixture));
+    assert_null(strstr(fixture->text, "hunter"));
+    return &fixture->report;
+}
+
+static void await_running(struct fixture *fixture)
+{
+    assert_soon(look(fixture)->state == WARREN_LINK_RUNNING);
+}
+
+static void await_failure(struct fixture *fixture, const char *part)
+{
+    assert_soon(look(fixture)->state == WARREN_LINK_FAILED && strstr(fixture->text, part));
+}
+
+static void declare(const struct site *site, warren_queue_options options)
+{
+    options.durable = true;
+    assert_ok(warren_queue_declare(site->channel, &options, NULL));
+}
+
+static warren_queue_info inspect(const struct site *site, const char *queue)
+{
+    warren_queue_info info = {0};
+    (void)warren_queue_declare(site->channel,
+                               &(warren_queue_options){.name = queue, .passive = true}, &info);
+    return info;
+}
+
+static void send_numbers(const struct site *site, const char *queue, int first, int count)
+{
+    for (int number = first; number < first + count; number++) {
+        warren_message message = {.routing_key = queue,
+                                  .body = {&number, sizeof number},
+                                  .properties = &(warren_properties){.delivery_mode = 2}};
+        assert_ok(warren_publish(site->channel, &message));
+    }
+}
+
+static warren_delivery *receive(const struct site *site, const char *queue)
+{
+    warren_delivery *delivery = NULL;
+    assert_soon(warren_queue_get(site->channel, queue, true, &delivery, NULL) == WARREN_OK);
+    return delivery;
+}
+
+static int receive_number(const struct site *site, const char *queue)
+{
+    int number;
+    warren_delivery *delivery = receive(site, queue);
+    assert_int_equal(warren_delivery_body(delivery).size, sizeof number);
+    memcpy(&number, warren_delivery_body(delivery).data, sizeof number);
+    warren_delivery_release(delivery);
+    return number;
+}
+
+static void expect_numbers(const struct site *site, const char *queue, int first, int count)
+{
+    for (int number = first; number < first + count; number++) {
+        assert_int_equal(receive_number(site, queue), number);
+    }
+}
+
+/* A link from the queue "from" to the queue "to", and the sites that they are at. */
+struct route {
+    const struct site *from;
+    const struct site *to;
+    warren_link link;
+};
+
+enum direction {
+    WITHIN,
+    OUTWARD,
+    INWARD
+};
+
+static struct route route_for(struct fixture *fixture, enum direction direction)
+{
+    struct route route = {
+        .from = direction == INWARD ? &fixture->far : &fixture->near,
+        .to = direction == OUTWARD ? &fixture->far : &fixture->near,
+        .link = {.name = "l",
+                 .source = {.uri = direction == INWARD ? fixture->uri : NULL, .queue = "from"},
+                 .destination = {.uri = direction == OUTWARD ? fixture->uri : NULL, .queue = "to"},
+                 .reconnect_delay_s = 1}};
+    declare(route.from, (warren_queue_options){.name = "from"});
+    return route;
+}
+
+static void start(struct fixture *fixture, const struct route *route)
+{
+    assert_ok(warren_link_set(fixture->near.channel, &route->link));
+}
+
+static void stop(struct fixture *fixture)
+{
+    assert_ok(warren_link_delete(fixture->near.channel, NULL, "l"));
+    assert_soon(look(fixture) && !fixture->listed);
+}
+
+/* ---- What holds in every direction --------------------------------------------------------- */
+
+static void moves_in_order(struct fixture *fixture, struct route route)
+{
+    route.link.prefetch = 100;
+    send_numbers(route.from, "from", 0, 2000);
+    start(fixture, &route);
+    expect_numbers(route.to, "to", 0, 2000);
+    assert_soon(look(fixture)->forwarded == 2000 && fixture->report.pending == 0);
+    assert_soon(inspect(route.from, "from").unacknowledged == 0);
+    assert_int_equal(inspect(route.from, "from").ready, 0);
+    assert_int_equal(inspect(route.to, "to").ready, 0);
+}
+
+static void keeps_large_and_empty_bodies(struct fixture *fixture, struct route route)
+{
+    static const size_t SIZES[] = {0, 9 << 20, 9 << 20, 131064, 131065, 1};
+    uint8_t *bytes = malloc(9 << 20);
+    assert_non_null(bytes);
+    generator_fill(&fixture->generator, bytes, 9 << 20);
+    for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
+        warren_message message = {.routing_key = "from",
+                                  .body = {bytes, SIZES[i]},
+                                  .properties = &(warren_properties){.type = WARREN_TEXT("t")}};
+        assert_ok(warren_publish(route.from->channel, &message));
+    }
+    start(fixture, &route);
+    for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
+        warren_delivery *delivery = receive(route.to, "to");
+        assert_int_equal(warren_delivery_body(delivery).size, SIZES[i]);
+        assert_true(!SIZES[i] || !memcmp(warren_delivery_body(delivery).data, bytes, SIZES[i]));
+        assert_text(warren_delivery_properties(delivery).type, "t");
+        warren_delivery_release(delivery);
+    }
+    free(bytes);
+}
+
+static void holds_what_a_full_queue_refuses(struct fixture *fixture, struct route route)
+{
+    declare(route.to, (warren_queue_options){.name = "to",
+                                             .max_length = 4,
+                                             .overflow = WARREN_OVERFLOW_REJECT_PUBLISH});
+    send_numbers(route.from, "from", 0, 10);
+    start(fixture, &route);
+    assert_soon(look(fixture)->blocked && fixture->report.forwarded == 4);
+    assert_soon(inspect(route.from, "from").unacknowledged == 6);
+    unsigned seen = 0;
+    for (int i = 0; i < 10; i++) {
+        seen |= 1U << receive_number(route.to, "to");
+    }
+    assert_int_equal(seen, 0x3ff);
+    assert_soon(look(fixture)->forwarded == 10 && !fixture->report.blocked);
+    assert_int_equal(inspect(route.to, "to").ready, 0);
+}
+
+static void outlives_its_queues(struct fixture *fixture, struct route route)
+{
+    start(fixture, &route);
+    await_running(fixture);
+    assert_ok(warren_queue_delete(route.to->channel, "to", 0, NULL));
+    send_numbers(route.from, "from", 0, 5);
+    expect_numbers(route.to, "to", 0, 5);
+    assert_soon(look(fixture)->forwarded == 5);
+
+    assert_ok(warren_queue_delete(route.from->channel, "from", 0, NULL));
+    assert_soon(inspect(route.from, "from").consumers == 1);
+    send_numbers(route.from, "from", 5, 1);
+    expect_numbers(route.to, "to", 5, 1);
+}
+
+static void joins_exchanges(struct fixture *fixture, struct route route)
+{
+    declare(route.to, (warren_queue_options){.name = "to"});
+    assert_ok(warren_queue_bind(
+        route.to->channel,
+        &(warren_binding){.exchange = "amq.direct", .key = "a.b", .destination = "to"}));
+    route.link.source.queue = route.link.destination.queue = NULL;
+    route.link.source.exchange = "amq.topic";
+    route.link.source.key = "a.*";
+    route.link.destination.exchange = "amq.direct";
+    start(fixture, &route);
+    await_running(fixture);
+    assert_ok(warren_publish(route.from->channel,
+                             &(warren_message){.exchange = "amq.topic", .routing_key = "a.lost"}));
+    warren_message message = {.exchange = "amq.topic", .routing_key = "a.b"};
+    assert_ok(warren_publish(route.from->channel, &message));
+    warren_delivery *delivery = receive(route.to, "to");
+    assert_text(warren_delivery_content(delivery).routing_key, "a.b");
+    warren_delivery_release(delivery);
+
+    assert_ok(warren_link_delete(fixture->near.channel, NULL, "l"));
+    assert_soon(warren_publish(route.from->channel, &message) == WARREN_ERR_UNROUTABLE);
+}
+
+#define IN_EVERY_DIRECTION(check)                                                                  \
+    static void check##_within(void **state)                                                       \
+    {                                                                                              \
+        check(*state, route_for(*state, WITHIN));                                                  \
+    }                                                                                              \
+    static void check##_outward(void **state)                                                      \
+    {                                                                                              \
+        check(*state, route_for(*state, OUTWARD));                                                 \
+    }                                                                                              \
+    static void check##_inward(void **state)                                                       \
+    {                                                                                              \
+        check(*state, route_for(*state, INWARD));                                                  \
+    }
+
+IN_EVERY_DIRECTION(moves_in_order)
+IN_EVERY_DIRECTION(keeps_large_and_empty_bodies)
+IN_EVERY_DIRECTION(holds_what_a_full_queue_refuses)
+IN_EVERY_DIRECTION(outlives_its_queues)
+IN_EVERY_DIRECTION(joins_exchanges)
+
+/* ---- The rest ------------------------------------------------------------------------------ */
+
+/* Fails the nth allocation from the setting of a link to its first message, for each n. */
+static void fail_each_allocation(struct fixture *fixture, struct route route)
+{
+    struct counting_allocator *allocator = &fixture->allocator;
+    declare(route.to, (warren_queue_options){.name = "to"});
+    size_t failures = 1;
+    for (int nth = 1; failures > 0; nth++) {
+        send_numbers(route.from, "from", nth, 1);
+        route.link.prefetch = 1;
+        counting_allocator_fail(allocator, (size_t)nth, false);
+        (void)warren_link_set(fixture->near.channel, &route.link);
+        assert_soon(allocator->failures > 0 || inspect(route.to, "to").ready > 0);
+        failures = allocator->failures;
+        counting_allocator_fail(allocator, 0, false);
+
+        route.link.prefetch = 2; /* A new definition starts at once, with no wait to retry. */
+        start(fixture, &route);
+        while (receive_number(route.to, "to") != nth) {
+        }
+        stop(fixture);
+        assert_ok(warren_queue_purge(route.to->channel, "to", NULL));
+    }
+}
+
+static void failed_allocations_lose_nothing(void **state)
+{
+    fail_each_allocation(*state, route_for(*state, OUTWARD));
+    fail_each_allocation(*state, route_for(*state, INWARD));
+}
+
+static void an_offline_device_forwards_after_a_restart(void **state)
+{
+    struct fixture *fixture = *state;
+    struct temporary_directory directory = temporary_directory_create();
+    warren_broker_close(fixture->far.broker);
+    for (int life = 0; life < 2; life++) {
+        warren_storage storage;
+        warren_broker_close(fixture->near.broker);
+        assert_ok(warren_file_storage_open(
+            &(warren_file_storage_options){.directory = directory.path}, &storage));
+        near_open(fixture, (warren_broker_options){.storage = &storage});
+        if (life == 0) {
+            struct route route = route_for(fixture, OUTWARD);
+            start(fixture, &route);
+        }
+        await_failure(fixture, "cannot connect");
+        send_numbers(&fixture->near, "from", 5 * life, 5);
+        assert_int_equal(inspect(&fixture->near, "from").consumers, 0);
+    }
+    far_open(fixture, (warren_broker_options){0});
+    expect_numbers(&fixture->far, "to", 0, 10);
+    warren_broker_close(fixture->near.broker);
+    fixture->near.broker = NULL;
+    temporary_directory_remove(&directory);
+}
+
+static void a_refused_login_is_reported_and_the_next_uri_is_tried(void **state)
+{
+    struct fixture *fixture = *state;
+    char uris[512];
+    struct route route = route_for(fixture, OUTWARD);
+    size_t size = (size_t)snprintf(uris, sizeof uris, "amqp://me:hunter3@%s", fixture->address);
+    route.link.destination.uri = uris;
+    start(fixture, &route);
+    await_failure(fixture, "ACCESS_REFUSED");
+    (void)snprintf(uris + size, sizeof uris - size, "  %s", fixture->uri);
+    start(fixture, &route);
+    await_running(fixture);
+}
+
+static void nothing_is_acknowledged_until_it_is_confirmed(void **state)
+{
+    struct fixture *fixture = *state;
+    struct route route = route_for(fixture, OUTWARD);
+    (void)snprintf(strrchr(fixture->uri, '='), 32, "=1");
+    start(fixture, &route);
+    await_running(fixture);
+    fixture->meddling = MEDDLE_SWALLOW;
+    send_numbers(route.from, "from", 0, 3);
+    expect_numbers(route.to, "to", 0, 3);
+    assert_int_equal(look(fixture)->forwarded, 0);
+    assert_soon(log_catcher_saw(&fixture->log, "heartbeat"));
+    fixture->meddling = MEDDLE_NOT;
+    expect_numbers(route.to, "to", 0, 3);
+}
+
+static void frames_may_arrive_a_byte_at_a_time(void **state)
+{
+    struct fixture *fixture = *state;
+    struct route route = route_for(fixture, INWARD);
+    fixture->meddling = MEDDLE_TRICKLE;
+    send_numbers(route.from, "from", 0, 20);
+    start(fixture, &route);
+    expect_numbers(route.to, "to", 0, 20);
+}
+
+static void a_link_recovers_from_garbled_frames(void **state)
+{
+    struct fixture *fixture = *state;
+    struct route route = route_for(fixture, INWARD);
+    (void)snprintf(strrchr(fixture->uri, '='), 32, "=1&connection_timeout=100");
+    fixture->meddling = MEDDLE_CORRUPT;
+    for (int i = 0; i < 40; i++) {
+        unsigned before = fixture->connections;
+        send_numbers(route.from, "from", 0, 10);
+        route.link.prefetch = (uint16_t)(1 + i);
+        start(fixture, &route);
+        assert_soon(fixture->connections > before);
+    }
+    stop(fixture);
+    fixture->meddling = MEDDLE_NOT;
+    route.link.destination.queue = "clean";
+    (void)snprintf(strrchr(fixture->uri, '='), 32, "=30000");
+    assert_soon(inspect(route.from, "from").consumers == 0);
+    assert_ok(warren_queue_purge(route.from->channel, "from", NULL));
+    send_numbers(route.from, "from", 7, 1);
+    start(fixture, &route);
+    expect_numbers(route.to, "clean", 7, 1);
+}
+
+static void waits_while_the_destination_blocks_publishers(void **state)
+{
+    static const uint8_t ZEROS[8192];
+    struct fixture *fixture = *state;
+    warren_broker_close(fixture->far.broker);
+    far_open(fixture, (warren_broker_options){.memory_limit_bytes = (size_t)512 * 1024});
+    struct route route = route_for(fixture, OUTWARD);
+    for (int i = 0; i < 300; i++) {
+        warren_message message = {.routing_key = "from", .body = {ZEROS, sizeof ZEROS}};
+        assert_ok(warren_publish(route.from->channel, &message));
+    }
+    start(fixture, &route);
+    assert_soon(look(fixture)->blocked);
+    for (int i = 0; i < 300; i++) {
+        warren_delivery_release(receive(route.to, "to"));
+    }
+    assert_soon(look(fixture)->forwarded == 300);
+    assert_int_equal(fixture->connections, 1);
+}
+
+static warren_status set_shovel(const struct fixture *fixture, warren_field first,
+                                warren_field second)
+{
+    warren_parameter parameter = {
+        .component = "shovel",
+        .name = "l",
+        .value = WARREN_TABLE(warren_field_string("src-uri", "amqp://"),
+                              warren_field_string("src-queue", "from"),
+                              warren_field_string("dest-uri", fixture->uri),
+                              warren_field_string("dest-queue", "to"), first, second)};
+    return warren_parameter_set(fixture->near.channel, &parameter);
+}
+
+static bool note_parameter(void *found, const warren_parameter *parameter)
+{
+    (void)parameter;
+    *(bool *)found = true;
+    return false;
+}
+
+static bool has_parameter(const struct fixture *fixture)
+{
+    bool found = false;
+    assert_ok(warren_parameter_list(fixture->near.channel, NULL, note_parameter, &found));
+    return found;
+}
+
+static void moves_a_number_of_messages_and_deletes_itself(void **state)
+{
+    struct fixture *fixture = *state;
+    struct route route = route_for(fixture, OUTWARD);
+    send_numbers(route.from, "from", 0, 10);
+    for (int round = 0; round < 2; round++) {
+        assert_ok(set_shovel(fixture, warren_field_integer("src-delete-after", 4),
+                             warren_field_integer("src-prefetch-count", 3)));
+        expect_numbers(route.to, "to", 4 * round, 4);
+        assert_soon(!has_parameter(fixture));
+    }
+    assert_int_equal(inspect(route.from, "from").ready, 2);
+    assert_int_equal(inspect(route.to, "to").ready, 0);
+}
+
+static void rewrites_properties(void **state)
+{
+    struct fixture *fixture = *state;
+    struct route route = route_for(fixture, OUTWARD);
+    warren_value earlier = {.type = WARREN_TYPE_BOOL};
+    warren_properties sent = {
+        .app_id = WARREN_TEXT("old"),
+        .headers = WARREN_TABLE(
+            warren_field_integer("own", 5),
+            warren_field_array("x-shovelled", (warren_array){.values = &earlier, .count = 1}))};
+    assert_ok(warren_publish(route.from->channel,
+                             &(warren_message){.routing_key = "from", .properties = &sent}));
+    assert_ok(set_shovel(fixture, warren_field_bool("dest-add-forward-headers", true),
+                         warren_field_table("dest-publish-properties",
+                                            WARREN_TABLE(warren_field_string("app_id", "new")))));
+    warren_delivery *delivery = receive(route.to, "to");
+    warren_properties got = warren_delivery_properties(delivery);
+    warren_value history;
+    warren_value hop;
+    warren_value value;
+    assert_text(got.app_id, "new");
+    assert_true(warren_table_find(got.headers, "own", &value));
+    assert_true(warren_table_find(got.headers, "x-shovelled", &history));
+    assert_true(warren_array_next(&history.array, &hop));
+    assert_true(warren_table_find(hop.table, "dest-uri", &value));
+    assert_null(memchr(value.bytes.data, '@', value.bytes.size));
+    assert_true(warren_array_next(&history.array, &hop));
+    assert_int_equal(hop.type, WARREN_TYPE_BOOL);
+    warren_delivery_release(delivery);
+}
+
+static void a_bad_definition_is_refused_or_shown_as_failed(void **state)
+{
+    struct fixture *fixture = *state;
+    struct route route = route_for(fixture, OUTWARD);
+    assert_status(warren_link_set(fixture->near.channel, &(warren_link){.name = "l"}),
+                  WARREN_ERR_INVALID);
+    assert_contains(warren_channel_error(fixture->near.channel), "src-queue");
+    start(fixture, &route);
+    warren_links_close(fixture->links);
+    assert_ok(warren_links_open(fixture->near.broker, NULL, &fixture->links));
+    await_failure(fixture, "needs TLS");
+}
+
+#define TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
+#define TESTS(check) TEST(check##_within), TEST(check##_outward), TEST(check##_inward)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TESTS(moves_in_order),
+        TESTS(keeps_large_and_empty_bodies),
+        TESTS(holds_what_a_full_queue_refuses),
+        TESTS(outlives_its_queues),
+        TESTS(joins_exchanges),
+        TEST(failed_allocations_lose_nothing),
+        TEST(an_offline_device_forwards_after_a_restart),
+        TEST(a_refused_login_is_reported_and_the_next_uri_is_tried),
+        TEST(nothing_is_acknowledged_until_it_is_confirmed),
+        TEST(frames_may_arrive_a_byte_at_a_time),
+        TEST(a_link_recovers_from_garbled_frames),
+        TEST(waits_while_the_destination_blocks_publishers),
+        TEST(moves_a_number_of_messages_and_deletes_itself),
+        TEST(rewrites_properties),
+        TEST(a_bad_definition_is_refused_or_shown_as_failed),
+    };
+    return cmocka_run_group_tests_name("link", tests, NULL, NULL);
+}
