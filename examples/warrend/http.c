@@ -65,6 +65,7 @@ bool serve_http(const struct service *service, const struct settings *settings, 
                                    .host_names = settings->http_names,
                                    .endpoints = &amqp,
                                    .endpoint_count = 1,
+                                   .links = {warren_link_list, service->links},
                                    .error = error};
     warren_listener *listener = NULL;
     if (warren_http_listen(service->broker, &options, &listener) != WARREN_OK) {

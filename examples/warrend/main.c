@@ -60,5 +60,5 @@ int main(int argc, char **argv)
     allow_all_descriptors();
 
     log_line(&settings, WARREN_LOG_INFO, "warrend %s is starting", warren_version());
-    return run_alone(&settings, &stop_signals);
+    return (settings.etcd ? cluster_run : run_alone)(&settings, &stop_signals);
 }

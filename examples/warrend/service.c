@@ -70,6 +70,8 @@ bool service_start(struct service *service, const struct settings *settings,
                                      .host = logging_host(settings),
                                      .error = &error};
     bool started = warren_broker_open(&options, &service->broker) == WARREN_OK &&
+                   warren_links_open(service->broker, &(warren_links_options){.error = &error},
+                                     &service->links) == WARREN_OK &&
                    import_definitions(service->broker, settings, &error) &&
                    ensure_a_user(service->broker, settings, &error) &&
                    serve_amqp(service, settings, &error) && serve_http(service, settings, &error);

@@ -32,6 +32,14 @@ static const struct flag {
      "threads for AMQP (one for every four processors)"},
     {"--log-level", "LEVEL", offsetof(struct settings, log_level),
      "debug, info, warning or error (info)"},
+    {"--etcd", "HOST:PORT,...", offsetof(struct settings, etcd),
+     "keep durable data in etcd, and serve while active"},
+    {"--cluster", "NAME", offsetof(struct settings, cluster), "the brokers that share that data"},
+    {"--node", "NAME", offsetof(struct settings, node), "this broker's name among them"},
+    {"--etcd-user", "NAME", offsetof(struct settings, etcd_user),
+     "log in to etcd, with $WARREN_ETCD_PASSWORD"},
+    {"--etcd-password-file", "FILE", offsetof(struct settings, etcd_password_file),
+     "or with the password in this file"},
 };
 
 static void print_option(const char *name, const char *value, const char *help)
@@ -131,6 +139,22 @@ static int read_flag(struct settings *settings, char **words)
     refuse(words[0], "is not an option", NULL);
 }
 
+static void check_cluster_flags(const struct settings *settings)
+{
+    if (settings->etcd && (settings->data_directory || settings->ephemeral)) {
+        refuse("--etcd", "cannot go with --data-dir or --ephemeral", NULL);
+    }
+    if (!settings->etcd != !settings->cluster || !settings->etcd != !settings->node) {
+        refuse("--etcd,", "--cluster and --node go together", NULL);
+    }
+    if (settings->etcd_user && !settings->etcd) {
+        refuse("--etcd-user", "needs --etcd", NULL);
+    }
+    if (settings->etcd_password_file && !settings->etcd_user) {
+        refuse("--etcd-password-file", "needs --etcd-user", NULL);
+    }
+}
+
 struct settings settings_read(int argc, char **argv)
 {
     struct settings settings = {0};
@@ -150,6 +174,7 @@ struct settings settings_read(int argc, char **argv)
     if (settings.ephemeral && settings.data_directory) {
         refuse("--ephemeral", "cannot go with --data-dir", NULL);
     }
+    check_cluster_flags(&settings);
     if (settings.memory_limit) {
         settings.memory_limit_bytes = read_memory_limit(settings.memory_limit);
     }

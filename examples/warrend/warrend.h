@@ -5,12 +5,16 @@
  *   settings.c  the command line
  *   service.c   a broker with its listeners, which can be started and stopped repeatedly
  *   http.c      definitions, and the management listener
+ *   cluster.c   standing by and serving in turn, with storage in etcd
  *   log.c       log lines
  */
 #ifndef WARREND_H
 #define WARREND_H
 
+#include <signal.h>
+
 #include <warren/amqp.h>
+#include <warren/link.h>
 #include <warren/storage.h>
 
 /* The flags, or NULL for those that were not given. */
@@ -23,6 +27,11 @@ struct settings {
     const char *memory_limit;
     const char *threads;
     const char *log_level;
+    const char *etcd;
+    const char *cluster;
+    const char *node;
+    const char *etcd_user;
+    const char *etcd_password_file;
     bool ephemeral;
 
     /* What some of them mean. */
@@ -46,6 +55,7 @@ void log_line(const struct settings *settings, warren_log_level level, const cha
 struct service {
     warren_broker *broker;
     warren_listener *amqp;
+    warren_links *links;
 };
 
 /* Takes over `storage`, which is NULL for --ephemeral. If it fails, it logs why. */
@@ -58,5 +68,8 @@ bool import_definitions(warren_broker *broker, const struct settings *settings,
                         warren_error *error);
 bool serve_http(const struct service *service, const struct settings *settings,
                 warren_error *error);
+
+/* Runs as a node of a cluster until one of the signals comes, and returns the exit status. */
+int cluster_run(const struct settings *settings, const sigset_t *stop_signals);
 
 #endif
