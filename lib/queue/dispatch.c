@@ -45,7 +45,7 @@ static ALWAYS_INLINE warren_delivery *consumer_receive(warren_consumer *consumer
     return delivery;
 }
 
-static bool consumer_is_within_limits(const warren_consumer *consumer)
+static ALWAYS_INLINE bool consumer_is_within_limits(const warren_consumer *consumer)
 {
     return !warren__consumer_is_full(consumer) &&
            !warren__ledger_holds_back(consumer->ledger, consumer);

@@ -4,7 +4,9 @@
 
 enum {
     INBOX_MIN_ENTRIES = 4,
-    INBOX_MAX_ENTRIES = 512
+    INBOX_MAX_ENTRIES = 512,
+    /* A publisher that empties the inbox itself holds up a consumer, so then it is let grow. */
+    INBOX_MAX_CONSUMED_ENTRIES = 32768
 };
 
 static bool gate_may_open(const struct queue *queue)
@@ -223,9 +225,10 @@ static bool admit_earlier(struct queue *queue, struct aftermath *after)
     if ((was_open || queue->stalled) && !warren__queue_collect(queue, true)) {
         return false;
     }
-    if (was_open && queue->last_collected >= queue->intake.capacity / 2) {
-        queue->inbox_wanted = MIN_OF(MAX_OF(2 * queue->inbox_wanted, (uint32_t)INBOX_MIN_ENTRIES),
-                                     (uint32_t)INBOX_MAX_ENTRIES);
+    if (was_open && queue->last_collected >= queue->intake.capacity) {
+        uint32_t most = queue->consumer_count ? INBOX_MAX_CONSUMED_ENTRIES : INBOX_MAX_ENTRIES;
+        queue->inbox_wanted =
+            MIN_OF(MAX_OF(2 * queue->inbox_wanted, (uint32_t)INBOX_MIN_ENTRIES), most);
     }
     if (queue->settings.overflow >= WARREN_OVERFLOW_REJECT_PUBLISH) {
         warren__queue_dispatch(queue, NEVER, after);

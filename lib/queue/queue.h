@@ -63,9 +63,10 @@ struct queue {
     /* Atomic copies, for those who hold no lock or only the other side's. */
     atomic_bool lazy;
     atomic_bool counts_deliveries;
-    atomic_uint inbox_priority; /* The highest in the inbox. */
     _Atomic uint64_t ack_timeout_ms;
-    char apart_from_tail[CACHE_LINE - sizeof(uint64_t)];
+    char apart_from_priority[CACHE_LINE - sizeof(uint64_t)];
+    atomic_uint inbox_priority; /* The highest in the inbox. */
+    char apart_from_tail[CACHE_LINE - sizeof(unsigned)];
 
     /* Guarded by tail_lock. While the gate is shut, head_lock guards the inbox and sequence. */
     struct lock tail_lock;
