@@ -1,5 +1,4 @@
 /* Uses rabbitmq-c as applications do. See programs.py for the arguments. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
@@ -7,20 +6,12 @@
 #include <amqp.h>
 #include <amqp_tcp_socket.h>
 
-#define EXPECT(condition) expect_at(condition, #condition, __LINE__)
+#include "expect.h"
 
 enum {
     MESSAGE_COUNT = 1000,
     PREFETCH = 10
 };
-
-static void expect_at(int holds, const char *condition, int line)
-{
-    if (!holds) {
-        (void)fprintf(stderr, "line %d: expected %s\n", line, condition);
-        exit(1);
-    }
-}
 
 static amqp_connection_state_t connect_to(int port)
 {
