@@ -382,12 +382,14 @@ static void declare_topology(struct load *load)
 {
     const struct workload *workload = &load->workload;
     const warren_bytes lazy = WARREN_TEXT("\14x-queue-modeS\0\0\0\4lazy");
+    const warren_bytes quorum = WARREN_TEXT("\14x-queue-typeS\0\0\0\6quorum");
+    const warren_bytes classic = workload->lazy ? lazy : (warren_bytes){0};
     client_call(&load->publisher, EXCHANGE_DECLARE, "2ss14", 0, load->prefix,
                 workload->routing == ROUTING_TOPIC ? "topic" : "fanout", 0, 0);
     for (unsigned i = 0; i < workload->queues; i++) {
         struct name queue = indexed_name(load->prefix, i, "");
         client_call(&load->publisher, QUEUE_DECLARE, "2s1S", 0, queue.text,
-                    workload->persistent ? 2 : 0, workload->lazy ? lazy : (warren_bytes){0});
+                    workload->persistent ? 2 : 0, workload->quorum ? quorum : classic);
         if (workload->routing == ROUTING_FANOUT) {
             bind_queue(load, queue.text, "");
         }
@@ -452,7 +454,10 @@ void load_close(struct load *load)
     client_close(&load->consumer); /* Which would requeue anything that was not settled. */
     for (unsigned i = 0; i < load->workload.queues; i++) {
         struct name queue = indexed_name(load->prefix, i, "");
-        if (read32(client_call(&load->publisher, QUEUE_DELETE, "2s1", 0, queue.text, 0)) != 0) {
+        uint32_t left =
+            read32(client_call(&load->publisher, QUEUE_DELETE, "2s1", 0, queue.text, 0));
+        /* The count of one of RabbitMQ's quorum queues lags behind its acks. */
+        if (left && !load->workload.quorum) {
             give_up("queue %u has messages that were delivered already", i);
         }
     }

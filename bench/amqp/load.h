@@ -28,6 +28,7 @@ struct workload {
     unsigned in_flight;   /* Published and not yet delivered. 0: a bound that suits the size. */
     bool persistent;
     bool lazy;
+    bool quorum;
 };
 
 /* What one call of load_run does. It ends when either limit is reached and all is delivered. */

@@ -165,6 +165,7 @@ static const struct row {
     {"latency", "at `rate` a second", measure_latency, {.body_bytes = 16}},
     {"persistent", "1 KiB, 1,000 unconfirmed", measure_rate, {DURABLE(1024, 1000)}},
     {"confirm", "1 KiB, one confirm at a time", measure_rate, {DURABLE(1024, 1)}},
+    {"quorum", "256 B to a quorum queue", measure_rate, {DURABLE(256, 1000), .quorum = true}},
     {"bare", "the same with no broker, and no port", measure_bare_loop, {.body_bytes = 1024}},
     {"queues",
      "1 KiB to 1,000 durable queues, consumed afterwards",

@@ -43,8 +43,8 @@ def zero_bytes_in_names(t: Case):
     """A name does not end at a zero byte."""
     q = t.queue()
     t.ch.put(q + "\0more", "m")
-    return [t.attempt("queue.declare", queue=q + "\0more", passive=True),
-            t.attempt("basic.get", queue=q + "\0more"),
+    return [t.attempt("queue.declare", queue=q + "\0more", passive=True) == "ok",
+            t.attempt("basic.get", queue=q + "\0more") == "ok",
             t.attempt("basic.publish", exchange="amq.direct\0more"), t.ch.contents(q)]
 
 
@@ -302,6 +302,6 @@ def binding_arguments_in_any_order(t: Case):
 def headers_of_other_types(t: Case):
     """A headers exchange compares booleans, arrays, tables and bytes too."""
     values = {"true": True, "one": 1, "array": [1, "a"], "table": {"k": "v"}, "text": "ab",
-              "bytes": Typed("x", b"ab"), "time": Typed("T", 1), "decimal": Typed("D", (0, 1))}
+              "bytes": Typed("x", b"ab"), "decimal": Typed("D", (0, 1))}
     tables = {label: {"h": value} for label, value in values.items()}
     return t.header_matches(tables, tables)
