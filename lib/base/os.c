@@ -27,6 +27,15 @@ uint64_t warren__real_ns(void)
     return read_clock_ns(CLOCK_MONOTONIC);
 }
 
+uint64_t warren__rough_ns(void)
+{
+#ifdef WARREN_LINUX
+    return read_clock_ns(CLOCK_MONOTONIC_COARSE);
+#else
+    return warren__real_ns();
+#endif
+}
+
 uint64_t warren__real_wall_ms(void)
 {
     return read_clock_ns(CLOCK_REALTIME) / 1000000;

@@ -21,6 +21,9 @@
 uint64_t warren__real_ns(void);
 uint64_t warren__real_wall_ms(void);
 
+/* The same clock as of the last tick, which is several times cheaper to read. */
+uint64_t warren__rough_ns(void);
+
 /* When a timeout that starts now ends, on warren__real_ns. A negative one gives NEVER. */
 uint64_t warren__deadline_after(int timeout_ms);
 

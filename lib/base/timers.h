@@ -24,6 +24,7 @@ struct timers {
     const warren_host *host;
     uint64_t offset_ms; /* Added, modulo 2^64, to the monotonic clock. */
     bool manual;
+    bool on_system_clock;
     void (*on_changed)(void *context);
     void *context;
 
@@ -70,6 +71,19 @@ static inline uint64_t warren__now_ms(const struct timers *timers)
 static inline uint64_t warren__start_ms(const struct timers *timers)
 {
     return (warren__monotonic_ns(timers->host) + NS_PER_MS - 1) / NS_PER_MS + timers->offset_ms;
+}
+
+enum {
+    /* Many ticks, so that the rough clock is never this far behind. */
+    ROUGH_CLOCK_SLACK_MS = 64
+};
+
+/* A time that is no earlier than now, and at most ROUGH_CLOCK_SLACK_MS later. */
+static inline uint64_t warren__soon_ms(const struct timers *timers)
+{
+    return timers->on_system_clock
+               ? warren__rough_ns() / NS_PER_MS + ROUGH_CLOCK_SLACK_MS + timers->offset_ms
+               : warren__start_ms(timers);
 }
 
 #endif

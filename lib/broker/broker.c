@@ -70,28 +70,29 @@ static warren_status broker_resolve_options(warren_broker_options *options)
     options->max_message_bytes =
         MIN_OF(MIN_OF(options->max_message_bytes, MESSAGE_MAX_BYTES), options->memory_limit_bytes);
     options->ack_timeout_ms = MIN_OF(options->ack_timeout_ms, DELAY_MAX_MS);
-    options->host = warren__host_with_defaults(&options->host);
     return WARREN_OK;
 }
 
 static warren_status broker_create(const warren_broker_options *options, warren_broker **out_broker)
 {
-    warren_broker *broker = warren__allocate_zeroed(&options->host, sizeof *broker);
+    warren_host host = warren__host_with_defaults(&options->host);
+    warren_broker *broker = warren__allocate_zeroed(&host, sizeof *broker);
     if (!broker) {
         return FAIL_NO_MEMORY(options->error);
     }
-    broker->host = options->host;
+    broker->host = host;
     broker->options = *options;
     broker->options.storage = NULL;
     broker->options.error = NULL;
     broker->replicated = options->storage && options->storage->replicated;
     broker->timers.host = &broker->host;
     broker->timers.manual = options->manual_timers;
+    broker->timers.on_system_clock = !options->host.clock.monotonic_ns;
     broker->timers.on_changed = options->on_timers_changed;
     broker->timers.context = options->context;
     if (!warren__random(&broker->seed, sizeof broker->seed) ||
         !warren__timers_init(&broker->timers)) {
-        warren__free(&options->host, broker);
+        warren__free(&host, broker);
         return FAIL(options->error, WARREN_ERR_SYSTEM, "the system has no randomness or timers");
     }
     warren__broker_set_time(broker);

@@ -132,7 +132,7 @@ warren_status warren__channel_take(warren_channel *channel, warren_consumer *con
     if (LIKELY(status == WARREN_OK)) {
         warren__delivery_prepare(channel, taken->delivery, consumer->queue);
     }
-    consumer->caught_up = status == WARREN_OK && taken->streaming && !taken->remaining;
+    consumer->caught_up = status == WARREN_OK && taken->streaming;
     return status;
 }
 

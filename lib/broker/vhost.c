@@ -198,6 +198,7 @@ static void vhost_configure(struct vhost *vhost, struct buffer *settings)
     atomic_store(&vhost->account->account.limit,
                  limit && limit < broker->memory.limit ? (size_t)limit : broker->memory.limit);
     pthread_mutex_unlock(&vhost->topology);
+    warren__account_charge(&vhost->account->account, 0); /* Measures it against the new limit. */
     warren__memory_rouse(&broker->memory);
 }
 

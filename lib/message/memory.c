@@ -70,10 +70,20 @@ void warren__memory_unwatch(struct memory *memory, struct memory_waiter *waiter)
     pthread_mutex_unlock(&memory->waiter_mutex);
 }
 
+/* Only charges set the flag, so one that a race leaves wrong is put right by the next. */
+static void memory_charge(atomic_size_t *used, size_t size, size_t limit, atomic_bool *is_tight)
+{
+    bool tight = atomic_fetch_add(used, size) + size > limit - limit / 4;
+    if (tight != atomic_load(is_tight)) {
+        atomic_store(is_tight, tight);
+    }
+}
+
 void warren__account_charge(struct account *account, size_t size)
 {
-    atomic_fetch_add(&account->used, size);
-    atomic_fetch_add(&account->memory->used, size);
+    struct memory *memory = account->memory;
+    memory_charge(&account->used, size, atomic_load(&account->limit), &account->is_tight);
+    memory_charge(&memory->used, size, memory->limit, &memory->is_tight);
 }
 
 void warren__account_discharge(struct account *account, size_t size)

@@ -24,9 +24,11 @@ enum {
 struct memory {
     const warren_host *host;
     size_t limit;
-    atomic_size_t used;
     atomic_bool has_waiters;
+    atomic_bool is_tight; /* Near its limit. Publishers read this, as it seldom changes. */
     char apart[CACHE_LINE];
+
+    atomic_size_t used;
 
     /* Of chunks that are still being carved, which an idle publisher may keep for ever. */
     atomic_size_t open_bytes;
@@ -45,6 +47,8 @@ struct memory {
 struct account {
     struct memory *memory;
     atomic_size_t limit; /* At most the memory's. */
+    atomic_bool is_tight;
+    char apart[CACHE_LINE];
     atomic_size_t used;
 };
 
@@ -97,6 +101,10 @@ static inline bool warren__account_has_room(const struct account *account, size_
                                             bool with_reserve)
 {
     const struct memory *memory = account->memory;
+    if (LIKELY(size <= CARVED_MAX_BYTES && !atomic_load(&memory->is_tight) &&
+               !atomic_load(&account->is_tight))) {
+        return true;
+    }
     return warren__bound_admits(atomic_load(&memory->used), memory->limit, size, with_reserve) &&
            warren__bound_admits(atomic_load(&account->used), atomic_load(&account->limit), size,
                                 with_reserve);

@@ -37,7 +37,7 @@ enum take_mode {
 struct taken {
     warren_delivery *delivery;
     uint64_t remaining;
-    bool streaming; /* Messages have been arriving faster than one at a time. */
+    bool streaming; /* It is looking at the inbox so often that it slows the publisher. */
     bool stalled;   /* A paged message is not on its way. */
     bool may_spin;  /* Nothing is lost by watching the queue before asking. */
 };

@@ -232,7 +232,9 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
     struct queue *queue = consumer->queue;
     struct ledger *ledger = consumer->ledger;
     warren__lock(&queue->head_lock);
+    bool overtaken = false;
     if (UNLIKELY(take_must_advance(queue, consumer))) {
+        overtaken = queue->backlog.ready && queue->traits.max_priority && queue->gate_open;
         take_advance(consumer, after);
     }
     struct front front = warren__queue_front(queue, NEVER, after);
@@ -252,7 +254,8 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
         warren__queue_advance(queue, after);
     }
     taken->remaining = queue->backlog.ready;
-    taken->streaming = queue->last_collected > 1 && queue->last_collected < AMPLE_BATCH;
+    taken->streaming = (overtaken || (queue->last_collected > 1 && !queue->backlog.ready)) &&
+                       queue->last_collected < AMPLE_BATCH;
     if (UNLIKELY(status != WARREN_OK)) {
         queue->last_collected = 0;
         taken->stalled = queue->stalled;

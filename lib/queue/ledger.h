@@ -101,7 +101,7 @@ struct warren_consumer {
 
     /* The channel's thread only. */
     struct patience patience;
-    bool caught_up; /* It has just emptied a queue that messages are streaming into. */
+    bool caught_up; /* With a stream of messages, so it should let some gather. */
     bool closed;
 
     /* Guarded by the broker's registry mutex. */

@@ -174,12 +174,20 @@ static inline unsigned warren__queue_lane_of(const struct queue *queue,
     return MIN_OF(warren__message_priority(message), queue->traits.max_priority);
 }
 
+/* A time to live this long is counted from the rough clock, and so may end 0.2% late. */
+enum {
+    ROUGH_SPAN_MIN_MS = 500 * ROUGH_CLOCK_SLACK_MS
+};
+
 /* A time to live of zero is over already, however the clock is rounded. */
 static inline uint64_t warren__arrival_deadline(const struct queue *queue, struct arrival *arrival,
                                                 uint64_t span_ms)
 {
     if (LIKELY(span_ms == NEVER)) {
         return NO_DEADLINE;
+    }
+    if (span_ms >= ROUGH_SPAN_MIN_MS && !arrival->delay_ms) {
+        return warren__soon_ms(queue->services->timers) + span_ms;
     }
     if (!arrival->start_ms) {
         arrival->start_ms = warren__start_ms(queue->services->timers);
@@ -266,7 +274,8 @@ static ALWAYS_INLINE struct front warren__queue_front(struct queue *queue, uint6
                                                       struct aftermath *after)
 {
     struct front front = warren__backlog_front(&queue->backlog);
-    if (!front.entry || LIKELY(warren__entry_deadline(front.entry) == NO_DEADLINE)) {
+    if (!front.entry || LIKELY(warren__entry_deadline(front.entry) == NO_DEADLINE) ||
+        warren__entry_deadline(front.entry) > warren__soon_ms(queue->services->timers)) {
         return front;
     }
     return warren__queue_find_front(queue, fresh, after);
