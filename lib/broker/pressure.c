@@ -90,6 +90,43 @@ static void pressure_compact(const struct buffer *queues)
     warren__carver_close(&carver);
 }
 
+/* Adds the messages that it replaces to `replaced`. One that the application can read must stay. */
+static void pressure_compact_ledger(warren_channel *channel, struct buffer *replaced)
+{
+    struct ledger *ledger = &channel->ledger;
+    warren__lock(&ledger->lock);
+    for (size_t at = ledger->first_slot; at < warren__ledger_slot_count(ledger); at++) {
+        warren_delivery *delivery = warren__ledger_slots(ledger)[at].delivery;
+        struct message *message = delivery && !delivery->held ? delivery->entry.message : NULL;
+        if (!message || !warren__message_is_straggler(message) ||
+            !warren__buffer_reserve(ledger->host, replaced, sizeof message)) {
+            continue;
+        }
+        struct message *copy =
+            warren__message_copy_alone(&channel->vhost->account->account, message);
+        if (copy) {
+            warren__buffer_append(ledger->host, replaced, &message, sizeof message);
+            delivery->shown = delivery->entry.message = copy;
+        }
+    }
+    warren__unlock(&ledger->lock);
+}
+
+/* A remote consumer may leave thousands of messages unsettled for hours, each in its own chunk. */
+static void pressure_compact_unsettled(warren_broker *broker)
+{
+    struct buffer replaced = {0};
+    pthread_mutex_lock(&broker->registry);
+    LIST_EACH (link, &broker->channels) {
+        pressure_compact_ledger(CONTAINER_OF(link, warren_channel, link), &replaced);
+    }
+    pthread_mutex_unlock(&broker->registry);
+    for (size_t at = 0; at < replaced.size / sizeof(struct message *); at++) {
+        warren__message_release(((struct message **)(void *)replaced.data)[at]);
+    }
+    warren__buffer_free(&broker->host, &replaced);
+}
+
 static uint64_t pressure_rest_until(uint64_t started_ns)
 {
     uint64_t now_ns = warren__real_ns();
@@ -119,6 +156,7 @@ static bool pressure_relieve(warren_channel *channel, size_t size)
     }
     if (may_compact && freed < atomic_load(&channel->carver.account->limit) / 16) {
         pressure_compact(&queues);
+        pressure_compact_unsettled(broker);
         broker->next_compaction_ns = pressure_rest_until(now_ns);
     }
     warren__nodes_release(&broker->host, &queues);

@@ -67,6 +67,19 @@ struct message *warren__message_restore(struct carver *carver, warren_bytes head
     return message;
 }
 
+struct message *warren__message_copy_alone(struct account *account, const struct message *carved)
+{
+    size_t extent = warren__message_weight(carved);
+    struct message *copy = warren__message_allocate_alone(account, extent, 0);
+    if (copy) {
+        atomic_init(&copy->references, 1);
+        copy->body_size = carved->body_size;
+        copy->head_size = carved->head_size;
+        memcpy(copy->head, carved->head, extent - offsetof(struct message, head));
+    }
+    return copy;
+}
+
 bool warren__message_is_straggler(const struct message *message)
 {
     size_t offset = message->placement & ~(size_t)MESSAGE_LENT;

@@ -190,6 +190,9 @@ bool warren__message_head_is_valid(warren_bytes head);
 struct message *warren__message_restore(struct carver *carver, warren_bytes head,
                                         warren_bytes body);
 
+/* A copy outside any chunk, or NULL. It frees nothing, so it may be made under any lock. */
+struct message *warren__message_copy_alone(struct account *account, const struct message *carved);
+
 /* Whether it pins a chunk that is so empty that a copy for each reference would be smaller. */
 bool warren__message_is_straggler(const struct message *message);
 

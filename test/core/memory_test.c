@@ -324,6 +324,73 @@ static void a_non_waiting_channel_is_told_when_to_try_again(void **state)
     assert_int_equal(retries, 1);
 }
 
+static void stragglers_that_are_left_unsettled_do_not_block_publishers(void **state)
+{
+    (void)state;
+    bounded();
+    warren_channel *remote = CHANNEL(0);
+    warren_consumer *slow = CONSUMER(remote, .queue = "dead");
+    warren_consumer *quick = CONSUMER(CHANNEL(0), .queue = "q");
+    for (int i = 0; i < 500; i++) {
+        put("dead", "s");
+        assert_receives(slow, "s");
+        for (int j = 0; j < 100; j++) {
+            assert_done(offer(channel, "q", 200));
+            assert_ok(warren_delivery_ack(next(quick)));
+        }
+    }
+    assert_ok(warren_channel_recover(remote));
+    assert_int_equal(strspn(drain("dead"), "s'"), 1000);
+    assert_in_range(scene_allocator.peak_bytes, 0, 2 * BOUND);
+}
+
+static void delayed_and_owned_messages_count_against_the_bound(void **state)
+{
+    (void)state;
+    bounded();
+    EXCHANGE(.name = "later", .delayed = true);
+    warren_message delayed = {
+        .exchange = "later",
+        .body = {filler, BOUND / 4},
+        PROPERTIES(.headers = WARREN_TABLE(warren_field_integer("x-delay", 10)))};
+    warren_message owned = {.routing_key = "q", .body = {filler, BOUND / 4}, .delay_ms = 10};
+    assert_done(warren_publish(channel, &delayed));
+    assert_done(warren_publish_owned(channel, &owned, free, NULL));
+    assert_in_range(fill(channel, "q", WARREN_ERR_FULL), 1, BOUND / PART * 5 / 8);
+}
+
+static void an_open_transaction_of_empty_or_unroutable_messages_is_bounded_too(void **state)
+{
+    (void)state;
+    warren_status status;
+    bounded();
+    assert_done(warren_transaction_select(channel));
+    while ((status = offer(channel, "nowhere", 0)) == WARREN_ERR_UNROUTABLE) {
+        assert_in_range(scene_allocator.live_bytes, 0, 2 * BOUND);
+    }
+    assert_status(status, WARREN_ERR_TOO_LARGE);
+}
+
+static void a_full_queue_with_a_length_limit_never_blocks(void **state)
+{
+    (void)state;
+    bounded();
+    QUEUE(.name = "ring", .max_bytes = BOUND / 2);
+    for (size_t i = 0; i < 10 * BOUND / PART; i++) {
+        assert_done(offer(channel, "ring", PART));
+    }
+}
+
+static void expiry_frees_memory_for_a_blocked_publisher(void **state)
+{
+    (void)state;
+    bounded();
+    QUEUE(.name = "brief", .message_ttl_ms = 10);
+    fill(channel, "brief", WARREN_ERR_FULL);
+    advance(10);
+    assert_done(offer(channel, "q", BOUND / 2));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -344,6 +411,11 @@ int main(void)
         broker_test(many_idle_channels_do_not_use_up_the_bound),
         broker_test(an_open_transaction_holds_at_most_half_the_bound),
         broker_test(a_non_waiting_channel_is_told_when_to_try_again),
+        broker_test(stragglers_that_are_left_unsettled_do_not_block_publishers),
+        broker_test(delayed_and_owned_messages_count_against_the_bound),
+        broker_test(an_open_transaction_of_empty_or_unroutable_messages_is_bounded_too),
+        broker_test(a_full_queue_with_a_length_limit_never_blocks),
+        broker_test(expiry_frees_memory_for_a_blocked_publisher),
     };
     return cmocka_run_group_tests_name("memory", tests, NULL, NULL);
 }
