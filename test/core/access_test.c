@@ -1,4 +1,5 @@
 /* Users, permissions, the host's own accounts, and revoking any of them. */
+#include <pthread.h>
 #include <stdio.h>
 
 #include "scene.h"
@@ -455,6 +456,42 @@ static void the_hosts_hooks_judge_only_users_whom_the_broker_does_not_know(void 
     assert_int_equal(ends, 1);
 }
 
+static void *revoke_read(void *status)
+{
+    *(warren_status *)status = warren_permission_set(admin, &(warren_permission){.user = "ann"});
+    return NULL;
+}
+
+static void a_consumer_that_races_a_revocation_is_refused_or_ended(void **state)
+{
+    (void)state;
+    prepare();
+    for (int round = 0; round < 300; round++) {
+        pthread_t thread;
+        warren_status revoked;
+        warren_connection *connection;
+        warren_delivery *delivery;
+        warren_consumer *consumer = NULL;
+        permit(NULL, NULL, "q");
+        assert_ok(warren_connection_open(
+            broker, &(warren_connection_options){.user = "ann", .trusted = true}, &connection));
+        channel = CHANNEL(.connection = connection);
+        assert_int_equal(pthread_create(&thread, NULL, revoke_read, &revoked), 0);
+        for (warren_consumer *newer;
+             warren_consumer_open(channel, &(warren_consumer_options){.queue = "q"}, &newer) ==
+             WARREN_OK;
+             consumer = newer) {
+            warren_consumer_close(consumer);
+        }
+        pthread_join(thread, NULL);
+        assert_ok(revoked);
+        if (consumer) {
+            assert_status(warren_consumer_next(consumer, 0, &delivery), WARREN_ERR_CLOSED);
+        }
+        warren_connection_close(connection);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -478,6 +515,7 @@ int main(void)
         broker_test(deleting_a_permission_or_a_user_ends_their_connections),
         broker_test(permissions_go_with_their_vhost_or_user_and_do_not_come_back),
         broker_test(the_hosts_hooks_judge_only_users_whom_the_broker_does_not_know),
+        broker_test(a_consumer_that_races_a_revocation_is_refused_or_ended),
     };
     return cmocka_run_group_tests_name("access", tests, NULL, NULL);
 }

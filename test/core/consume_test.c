@@ -430,6 +430,103 @@ static void the_wake_hook_fires_once_for_each_dispatch(void **state)
     assert_string_equal(inbox.letters, "abcd");
 }
 
+static void the_descriptor_falls_silent_when_the_backlog_goes_elsewhere(void **state)
+{
+    (void)state;
+    int descriptor = descriptor_of(channel);
+    QUEUE(.name = "q", .message_ttl_ms = 10);
+    put("q", "ab");
+    warren_consumer *consumer = CONSUMER(channel, .queue = "q");
+    next(consumer);
+    assert_true(is_readable(descriptor));
+    assert_receives(CONSUMER(CHANNEL(0), .queue = "q"), "b");
+    assert_false(is_readable(descriptor));
+    put("q", "cd");
+    next(consumer);
+    assert_done(warren_queue_purge(channel, "q", NULL));
+    assert_false(is_readable(descriptor));
+    put("q", "ef");
+    next(consumer);
+    advance(10);
+    assert_false(is_readable(descriptor));
+}
+
+static void of_two_idle_event_loops_only_one_wakes_for_a_message(void **state)
+{
+    (void)state;
+    warren_consumer *consumers[2];
+    int descriptors[2];
+    QUEUE(.name = "q");
+    for (size_t i = 0; i < 2; i++) {
+        warren_channel *loop = CHANNEL(0);
+        descriptors[i] = descriptor_of(loop);
+        consumers[i] = CONSUMER(loop, .queue = "q");
+    }
+    for (size_t turn = 0; turn < 4; turn++) {
+        put("q", "a");
+        assert_true(is_readable(descriptors[turn % 2]));
+        assert_false(is_readable(descriptors[1 - turn % 2]));
+        assert_receives(consumers[turn % 2], "a");
+    }
+}
+
+static void the_descriptor_follows_a_channel_limit_and_a_hand_over(void **state)
+{
+    (void)state;
+    int descriptor = descriptor_of(channel);
+    QUEUE(.name = "q", .single_active_consumer = true);
+    QUEUE(.name = "r");
+    warren_consumer *active = CONSUMER(CHANNEL(0), .queue = "q");
+    warren_consumer *standby = CONSUMER(channel, .queue = "q");
+    CONSUMER(channel, .queue = "r");
+    assert_done(warren_channel_set_prefetch(channel, 1));
+    put("q", "ab");
+    assert_false(is_readable(descriptor));
+    warren_consumer_close(active);
+    assert_true(is_readable(descriptor));
+    warren_delivery *held = next(standby);
+    put("r", "c");
+    assert_false(is_readable(descriptor));
+    assert_ok(warren_delivery_ack(held));
+    assert_true(is_readable(descriptor));
+}
+
+static void a_busy_queue_does_not_starve_another_on_the_same_channel(void **state)
+{
+    (void)state;
+    static struct inbox feeding;
+    static struct inbox other;
+    listen_with(&feeding, feed_itself);
+    QUEUE(.name = "r");
+    CONSUMER(channel, .queue = "r", .on_delivery = keep, .context = &other);
+    put("q", "aaaa");
+    put("r", "bc");
+    for (int round = 0; round < 4; round++) {
+        assert_done(warren_channel_dispatch(channel, 0));
+    }
+    assert_string_equal(other.letters, "bc");
+}
+
+static void hold(void *context, warren_delivery *delivery)
+{
+    (void)context;
+    warren_delivery_release(delivery);
+}
+
+static void a_callback_consumer_hears_of_its_ack_timeout(void **state)
+{
+    (void)state;
+    static struct inbox inbox;
+    REOPEN(.ack_timeout_ms = 100);
+    listen_with(&inbox, hold);
+    put("q", "a");
+    dispatch_all();
+    advance(200);
+    dispatch_all();
+    assert_status(inbox.cause, WARREN_ERR_ACK_TIMEOUT);
+    assert_drains("q", "a'");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -455,6 +552,11 @@ int main(void)
         broker_test(an_exclusive_consumer_keeps_out_consumers_but_not_gets),
         broker_test(a_tag_is_unique_on_its_channel_while_in_use),
         broker_test(the_wake_hook_fires_once_for_each_dispatch),
+        broker_test(the_descriptor_falls_silent_when_the_backlog_goes_elsewhere),
+        broker_test(of_two_idle_event_loops_only_one_wakes_for_a_message),
+        broker_test(the_descriptor_follows_a_channel_limit_and_a_hand_over),
+        broker_test(a_busy_queue_does_not_starve_another_on_the_same_channel),
+        broker_test(a_callback_consumer_hears_of_its_ack_timeout),
     };
     return cmocka_run_group_tests_name("consume", tests, NULL, NULL);
 }

@@ -435,6 +435,21 @@ static void a_trace_shows_the_path_and_publishes_nothing(void **state)
     assert_drains("q", "");
 }
 
+static void deleting_a_heavily_bound_queue_leaves_its_neighbours_bindings(void **state)
+{
+    (void)state;
+    char key[32];
+    bound("other", "amq.topic", "sensor.7.*");
+    for (int i = 0; i < 20000; i++) {
+        snprintf(key, sizeof key, "sensor.%d.*", i);
+        bound("q", "amq.topic", key);
+    }
+    assert_true(routes("amq.topic", "sensor.19999.hot"));
+    assert_done(warren_queue_delete(channel, "q", 0, NULL));
+    assert_false(routes("amq.topic", "sensor.19999.hot"));
+    assert_true(routes("amq.topic", "sensor.7.hot"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -460,6 +475,7 @@ int main(void)
         broker_test(consistent_hashing_follows_weights_and_moves_keys_only_to_a_new_queue),
         broker_test(a_hash_header_decides_in_place_of_the_key),
         broker_test(a_trace_shows_the_path_and_publishes_nothing),
+        broker_test(deleting_a_heavily_bound_queue_leaves_its_neighbours_bindings),
     };
     return cmocka_run_group_tests_name("exchange", tests, NULL, NULL);
 }

@@ -3,8 +3,11 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "scene.h"
 
@@ -282,6 +285,51 @@ static void modules_are_closed_latest_first_unless_they_left(void **state)
     assert_string_equal(closed_modules, "ca");
 }
 
+static void a_forked_childs_exit_leaves_the_broker_working(void **state)
+{
+    (void)state;
+    int descriptor;
+    int status;
+    QUEUE(.name = "q");
+    assert_done(warren_channel_descriptor(channel, &descriptor));
+    warren_consumer *consumer = CONSUMER(channel, .queue = "q");
+    put("q", "a");
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        exit(0);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(is_readable(descriptor));
+    assert_receives(consumer, "a");
+}
+
+/* Only glibc lets a test make threads impossible, by asking for a stack that cannot exist. */
+static void failing_to_start_the_timer_thread_is_an_error_that_passes(void **state)
+{
+    (void)state;
+#ifdef __GLIBC__
+    pthread_attr_t usual;
+    pthread_attr_t impossible;
+    reopen_on_real_time();
+    assert_int_equal(pthread_getattr_default_np(&usual), 0);
+    pthread_attr_init(&impossible);
+    assert_int_equal(pthread_attr_setstacksize(&impossible, SIZE_MAX - SIZE_MAX / 16), 0);
+    assert_int_equal(pthread_setattr_default_np(&impossible), 0);
+    warren_status published = TRY_PUBLISH(.routing_key = "q", .delay_ms = 1);
+    warren_status declared = TRY_QUEUE(.name = "r", .message_ttl_ms = 1);
+    pthread_setattr_default_np(&usual);
+    pthread_attr_destroy(&usual);
+    pthread_attr_destroy(&impossible);
+    assert_status(published, WARREN_ERR_SYSTEM);
+    assert_fails(declared, WARREN_ERR_SYSTEM, "thread");
+    assert_false(queue_exists("r"));
+    wait_for_a_delay();
+#else
+    skip();
+#endif
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -296,6 +344,8 @@ int main(void)
         broker_test(a_shutdown_wakes_every_waiter_and_still_lets_deliveries_be_settled),
         broker_test(a_publish_that_races_a_delete_if_empty_is_queued_or_returned),
         broker_test(modules_are_closed_latest_first_unless_they_left),
+        broker_test(a_forked_childs_exit_leaves_the_broker_working),
+        broker_test(failing_to_start_the_timer_thread_is_an_error_that_passes),
     };
     return cmocka_run_group_tests_name("host", tests, NULL, NULL);
 }
