@@ -189,6 +189,10 @@ typedef struct warren_channel_options {
 
     uint16_t number; /* How listings tell a connection's channels apart. */
 
+    /* For a channel that cannot pass on encoded properties larger than this: `auto_ack` spares
+     * such a delivery, so that it can be requeued. 0: no limit. */
+    uint32_t max_properties_bytes;
+
     /* How long a publish waits at the memory bound. 0: 5 s. Or WARREN_FOREVER. */
     int publish_timeout_ms;
 

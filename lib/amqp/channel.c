@@ -280,6 +280,8 @@ static void amqp_channel_open(struct amqp_channel *channel, struct amqp_reader *
     warren_error error;
     warren_channel_options options = {.connection = channel->connection->core,
                                       .number = channel->number,
+                                      .max_properties_bytes =
+                                          amqp_properties_max(channel->connection->frame_max),
                                       .on_return = warren__amqp_on_return,
                                       .on_confirm = warren__amqp_on_confirm,
                                       .on_complete = amqp_on_complete,

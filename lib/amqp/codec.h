@@ -329,10 +329,14 @@ struct amqp_content {
 };
 
 /* Properties cannot be split between frames. */
+static ALWAYS_INLINE uint32_t amqp_properties_max(uint32_t frame_max)
+{
+    return frame_max - AMQP_FRAME_OVERHEAD - AMQP_CONTENT_HEAD_BYTES;
+}
+
 static ALWAYS_INLINE bool amqp_content_fits(const struct amqp_content *content)
 {
-    return content->properties.size <=
-           content->frame_max - AMQP_FRAME_OVERHEAD - AMQP_CONTENT_HEAD_BYTES;
+    return content->properties.size <= amqp_properties_max(content->frame_max);
 }
 
 /* Whether the body goes in a single frame, as a copy. */

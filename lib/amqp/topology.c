@@ -35,6 +35,10 @@ bool warren__amqp_name_queue(struct amqp_channel *channel, warren_bytes name,
         warren__amqp_fail(channel, AMQP_NOT_FOUND, "no previously declared queue");
         return false;
     }
+    if (memchr(name.data, 0, name.size)) {
+        warren__amqp_fail(channel, AMQP_NOT_FOUND, "no queue has a zero byte in its name");
+        return false;
+    }
     return amqp_name_object(channel, name.size ? name : warren_text(channel->last_queue), out_name);
 }
 

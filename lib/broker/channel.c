@@ -39,6 +39,8 @@ static void channel_init(warren_channel *channel, warren_connection *connection,
     channel->ledger.host = &broker->host;
     channel->ledger.timers = &broker->timers;
     channel->ledger.owner = &channel->counted;
+    channel->ledger.max_properties_bytes =
+        channel->options.max_properties_bytes ? channel->options.max_properties_bytes : SIZE_MAX;
     channel->ledger.timer.fire = warren__on_ack_timeout;
     warren__ledger_init(&channel->ledger);
     warren__completions_init(channel);

@@ -30,6 +30,11 @@ enum {
     OUTCOME_UNSEEN = WARREN_REQUEUE + 1
 };
 
+/* The most that "x-delivery-count" adds to a message's properties. */
+enum {
+    DELIVERY_COUNT_HEADER_BYTES = 32
+};
+
 struct warren_delivery {
     /* Constant while the application holds it. */
     struct ledger *ledger;
@@ -118,6 +123,7 @@ struct ledger {
     const warren_host *host;
     struct timers *timers;
     struct counted *owner;
+    size_t max_properties_bytes;
 
     /* Guarded by lock. */
     struct lock lock;
@@ -205,6 +211,14 @@ static inline bool warren__ledger_prepare(struct ledger *ledger)
            (ledger->slots.size < ledger->slots.capacity || warren__ledger_add_slots(ledger));
 }
 
+static inline bool warren__ledger_can_pass_on(const struct ledger *ledger, struct entry entry)
+{
+    size_t growth = entry.state & ENTRY_REDELIVERED ? DELIVERY_COUNT_HEADER_BYTES : 0;
+    return LIKELY(entry.message->head_size + growth <= ledger->max_properties_bytes) ||
+           warren__message_parts(entry.message).content.encoded_properties.size + growth <=
+               ledger->max_properties_bytes;
+}
+
 static inline warren_delivery *warren__delivery_make(warren_consumer *consumer, struct entry entry)
 {
     struct ledger *ledger = consumer->ledger;
@@ -216,7 +230,7 @@ static inline warren_delivery *warren__delivery_make(warren_consumer *consumer, 
     consumer->in_flight++;
     delivery->shown = entry.message;
     delivery->entry = entry;
-    delivery->auto_ack = consumer->options.auto_ack;
+    delivery->auto_ack = consumer->options.auto_ack && warren__ledger_can_pass_on(ledger, entry);
     delivery->held = false;
     delivery->owns_shown = false;
     delivery->stage = DELIVERY_MAILED;
