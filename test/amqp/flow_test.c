@@ -1,0 +1,330 @@
+/* Waiting: for a reader, for memory and for the disk. */
+#include <warren/storage.h>
+
+#include "amqp/peer.h"
+
+static const uint8_t zeros[50000];
+#define KILOBYTE ((warren_bytes){zeros, 1000})
+
+static struct peer *open_consumer(struct rig *rig, const char *queue, bool no_ack)
+{
+    struct peer *peer = peer_open(rig);
+    script_consume(&peer->out, 1, queue, no_ack);
+    peer_expect(peer, 1, AMQP_BASIC_CONSUME_OK);
+    return peer;
+}
+
+static void open_channel(struct peer *peer, uint16_t channel)
+{
+    script_method(&peer->out, channel, AMQP_CHANNEL_OPEN, AMQP_FIELDS(amqp_u8(0)));
+    peer_expect(peer, channel, AMQP_CHANNEL_OPEN_OK);
+}
+
+/* Counts the frames of one method that come before the loop is idle. */
+static size_t count_arrivals(struct peer *peer, uint32_t method)
+{
+    size_t count = 0;
+    for (struct amqp_frame frame; peer_poll(peer, &frame);) {
+        count += amqp_frame_method(&frame) == method;
+    }
+    return count;
+}
+
+/* ---- A reader ------------------------------------------------------------------------------ */
+
+static void a_consumer_that_stops_reading_holds_little_and_delays_nobody(void **state)
+{
+    struct rig *rig = *state;
+    struct peer *stalled = open_consumer(rig, "q", true);
+    struct peer *eager = open_consumer(rig, "q", true);
+    size_t before = rig->allocator.live_bytes;
+    size_t taken = 0;
+    for (int round = 0; round < 200; round++) {
+        for (int i = 0; i < 50; i++) {
+            rig_put(rig, "q", KILOBYTE);
+        }
+        taken += count_arrivals(eager, AMQP_BASIC_DELIVER);
+    }
+    assert_in_range(taken, 9500, 10000);
+    assert_in_range(rig->allocator.live_bytes - before, 0, 4 << 20);
+    assert_int_equal(taken + count_arrivals(stalled, AMQP_BASIC_DELIVER), 10000);
+}
+
+static void channels_share_a_full_output(void **state)
+{
+    struct rig *rig = *state;
+    assert_ok(warren_queue_declare(rig->host, &(warren_queue_options){.name = "other"}, NULL));
+    for (int i = 0; i < 100; i++) {
+        rig_put(rig, "q", (warren_bytes){zeros, sizeof zeros});
+        rig_put(rig, "other", (warren_bytes){zeros, sizeof zeros});
+    }
+    struct peer *peer = peer_open(rig);
+    open_channel(peer, 2);
+    script_consume(&peer->out, 1, "q", true);
+    script_consume(&peer->out, 2, "other", true);
+    size_t deliveries[3] = {0};
+    for (struct amqp_frame frame; deliveries[1] + deliveries[2] < 100;) {
+        assert_true(peer_poll(peer, &frame));
+        deliveries[frame.channel] += amqp_frame_method(&frame) == AMQP_BASIC_DELIVER;
+    }
+    assert_in_range(deliveries[1], 30, 70);
+}
+
+static void gets_wait_for_a_reader(void **state)
+{
+    struct rig *rig = *state;
+    struct peer *peer = peer_open(rig);
+    for (int i = 0; i < 200; i++) {
+        rig_put(rig, "q", (warren_bytes){zeros, sizeof zeros});
+        script_method(&peer->out, 1, AMQP_BASIC_GET,
+                      AMQP_FIELDS(amqp_u16(0), amqp_short(warren_text("q")), amqp_u8(1)));
+    }
+    assert_true(peer_send(peer));
+    assert_in_range(rig_queue(rig, "q").ready, 180, 199);
+    assert_int_equal(count_arrivals(peer, AMQP_BASIC_GET_OK), 200);
+}
+
+/* ---- Memory -------------------------------------------------------------------------------- */
+
+static int set_up_cramped(void **state)
+{
+    *state =
+        rig_open((warren_broker_options){.memory_limit_bytes = 1 << 20}, (warren_amqp_options){0});
+    return 0;
+}
+
+static void script_flood(struct peer *peer, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        script_publish(&peer->out, 1, "q", KILOBYTE, NO_PROPERTIES);
+    }
+}
+
+static void a_blocked_publisher_is_told_kept_and_resumed(void **state)
+{
+    struct rig *rig = *state;
+    struct peer *publisher = peer_open_tuned(rig, 131072, 1);
+    script_flood(publisher, 5000);
+    script_close(&publisher->out, 0);
+    peer_expect(publisher, 0, AMQP_CONNECTION_BLOCKED);
+    assert_true(publisher->out.size > 3000000);
+
+    rig_pass_time(rig, 10000); /* Its heartbeats could not be read. */
+    assert_false(peer_is_dropped(publisher));
+
+    struct peer *consumer = open_consumer(rig, "q", true);
+    size_t unblocked = 0;
+    for (size_t taken = 0, more = 0; taken < 5000; taken += more) {
+        more = count_arrivals(consumer, AMQP_BASIC_DELIVER);
+        assert_true(more > 0);
+        unblocked += count_arrivals(publisher, AMQP_CONNECTION_UNBLOCKED);
+    }
+    assert_true(unblocked > 0);
+    assert_true(peer_is_dropped(publisher));
+}
+
+static void a_blocked_publisher_that_dies_is_cleaned_up(void **state)
+{
+    struct rig *rig = *state;
+    struct peer *publisher = peer_attach(rig, true);
+    script_handshake(&publisher->out, 4096, 0);
+    script_declare(&publisher->out, 1, "mine", 4);
+    script_flood(publisher, 3000);
+    assert_false(peer_send(publisher));
+    assert_int_equal(count_arrivals(publisher, AMQP_CONNECTION_BLOCKED), 1);
+    peer_hang_up(publisher);
+    rig_pass_time(rig, 5000);
+    warren_queue_options mine = {.name = "mine", .passive = true};
+    assert_status(warren_queue_declare(rig->host, &mine, NULL), WARREN_ERR_NOT_FOUND);
+}
+
+static void acks_pass_blocked_publishes(void **state)
+{
+    for (uint16_t consuming = 1; consuming <= 2; consuming++) {
+        struct peer *peer = peer_open(*state);
+        open_channel(peer, 2);
+        script_consume(&peer->out, consuming, "q", false);
+        script_flood(peer, 4000);
+        for (uint64_t tag = 1; tag <= 4000;) {
+            struct amqp_frame frame;
+            assert_true(peer_poll(peer, &frame));
+            if (amqp_frame_method(&frame) == AMQP_BASIC_DELIVER) {
+                script_ack(&peer->out, consuming, tag++);
+            }
+        }
+        script_close(&peer->out, 0);
+        assert_int_equal(count_arrivals(peer, AMQP_CONNECTION_CLOSE_OK), 1);
+        assert_int_equal(rig_queue(*state, "q").ready, 0);
+    }
+}
+
+static void large_bodies_finish_at_the_bound(void **state)
+{
+    static const uint8_t large[600000];
+    struct peer *publishers[] = {peer_open(*state), peer_open(*state), peer_open(*state)};
+    for (size_t i = 0; i < 9; i++) {
+        script_publish(&publishers[i % 3]->out, 1, "q", (warren_bytes){large, sizeof large},
+                       NO_PROPERTIES);
+        peer_send(publishers[i % 3]);
+    }
+    struct peer *consumer = open_consumer(*state, "q", true);
+    for (size_t i = 0; i < 9; i++) {
+        for (size_t each = 0; each < 3; each++) {
+            peer_send(publishers[each]);
+        }
+        peer_expect_delivery(consumer, 1, (warren_bytes){large, sizeof large});
+    }
+}
+
+/* ---- The disk ------------------------------------------------------------------------------ */
+
+/* Storage whose syncs wait while a mutex is held, and can be made to fail. */
+static struct {
+    warren_memory_store *store;
+    warren_status (*sync)(void *context, const char *name);
+    pthread_mutex_t gate;
+    atomic_bool failing;
+} disk = {.gate = PTHREAD_MUTEX_INITIALIZER};
+
+static warren_status gated_sync(void *context, const char *name)
+{
+    pthread_mutex_lock(&disk.gate);
+    pthread_mutex_unlock(&disk.gate);
+    return disk.failing ? WARREN_ERR_STORAGE : disk.sync(context, name);
+}
+
+static int set_up_stored(void **state)
+{
+    warren_storage storage;
+    assert_ok(warren_memory_store_create(NULL, &disk.store));
+    assert_ok(warren_memory_storage_open(disk.store, &storage));
+    disk.sync = storage.sync;
+    disk.failing = false;
+    storage.sync = gated_sync;
+    struct rig *rig = *state =
+        rig_open((warren_broker_options){.storage = &storage}, (warren_amqp_options){0});
+    warren_queue_options safe = {.name = "safe", .durable = true};
+    warren_queue_options full = {
+        .name = "full", .max_length = WARREN_ZERO, .overflow = WARREN_OVERFLOW_REJECT_PUBLISH};
+    assert_ok(warren_queue_declare(rig->host, &safe, NULL));
+    assert_ok(warren_queue_declare(rig->host, &full, NULL));
+    return 0;
+}
+
+static int tear_down_stored(void **state)
+{
+    rig_close(*state);
+    warren_memory_store_destroy(disk.store);
+    return 0;
+}
+
+static struct peer *open_confirming(struct rig *rig)
+{
+    struct peer *peer = peer_open(rig);
+    script_method(&peer->out, 1, AMQP_CONFIRM_SELECT, AMQP_FIELDS(amqp_u8(1)));
+    return peer;
+}
+
+static void expect_verdict(struct peer *peer, uint32_t verdict, uint64_t id, bool multiple)
+{
+    struct amqp_reader fields = peer_expect(peer, 1, verdict);
+    assert_int_equal(amqp_take64(&fields), id);
+    assert_int_equal(amqp_take8(&fields), multiple);
+}
+
+static void each_publish_gets_one_verdict_and_none_early(void **state)
+{
+    struct peer *peer = open_confirming(*state);
+    pthread_mutex_lock(&disk.gate);
+    const char *queues[] = {"q", "q", "full", "safe", "q", "full", "nowhere"};
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
+        script_publish(&peer->out, 1, queues[i], warren_text("m"), PERSISTENT);
+    }
+    expect_verdict(peer, AMQP_BASIC_ACK, 2, true);
+    expect_verdict(peer, AMQP_BASIC_NACK, 3, false);
+    expect_verdict(peer, AMQP_BASIC_ACK, 5, false);
+    expect_verdict(peer, AMQP_BASIC_NACK, 6, false);
+    peer_expect(peer, 1, AMQP_BASIC_RETURN);
+    peer_expect_content(peer, warren_text("m"));
+    expect_verdict(peer, AMQP_BASIC_ACK, 7, false);
+    peer_expect_silence(peer);
+    pthread_mutex_unlock(&disk.gate);
+    expect_verdict(peer, AMQP_BASIC_ACK, 4, false);
+    peer_expect_alive(peer, 1);
+}
+
+static void a_failed_sync_is_a_nack(void **state)
+{
+    struct peer *peer = open_confirming(*state);
+    disk.failing = true;
+    script_publish(&peer->out, 1, "safe", warren_text("m"), PERSISTENT);
+    expect_verdict(peer, AMQP_BASIC_NACK, 1, false);
+    disk.failing = false;
+}
+
+static void a_failed_sync_is_no_commit(void **state)
+{
+    struct peer *peer = peer_open(*state);
+    disk.failing = true;
+    script_method(&peer->out, 1, AMQP_TX_SELECT, AMQP_NO_FIELDS);
+    script_publish(&peer->out, 1, "safe", warren_text("m"), PERSISTENT);
+    script_method(&peer->out, 1, AMQP_TX_COMMIT, AMQP_NO_FIELDS);
+    peer_expect(peer, 1, AMQP_TX_SELECT_OK);
+    peer_expect_close(peer, 0, AMQP_INTERNAL_ERROR, "storage failed");
+    disk.failing = false;
+}
+
+static void a_sync_holds_up_only_its_own_channel(void **state)
+{
+    struct peer *peer = peer_open(*state);
+    open_channel(peer, 2);
+    pthread_mutex_lock(&disk.gate);
+    script_declare(&peer->out, 1, "new", 2);
+    script_close(&peer->out, 1);
+    script_method(&peer->out, 1, AMQP_CHANNEL_OPEN, AMQP_FIELDS(amqp_u8(0)));
+    script_publish(&peer->out, 1, "new", warren_text("m"), NO_PROPERTIES);
+    peer_expect_alive(peer, 2);
+    script_close(&peer->out, 0);
+    peer_expect_silence(peer);
+    pthread_mutex_unlock(&disk.gate);
+    peer_expect(peer, 1, AMQP_QUEUE_DECLARE_OK);
+    peer_expect(peer, 1, AMQP_CHANNEL_CLOSE_OK);
+    peer_expect(peer, 1, AMQP_CHANNEL_OPEN_OK);
+    peer_expect(peer, 0, AMQP_CONNECTION_CLOSE_OK);
+    assert_int_equal(rig_queue(*state, "new").ready, 1);
+}
+
+static void what_a_departed_client_sent_still_counts(void **state)
+{
+    struct rig *rig = *state;
+    struct peer *consumer = open_consumer(rig, "q", true);
+    struct peer *peer = peer_open(rig);
+    pthread_mutex_lock(&disk.gate);
+    script_declare(&peer->out, 1, "new", 2);
+    script_publish(&peer->out, 1, "q", warren_text("last words"), NO_PROPERTIES);
+    assert_true(peer_send(peer));
+    peer_hang_up(peer);
+    pthread_mutex_unlock(&disk.gate);
+    peer_expect_delivery(consumer, 1, warren_text("last words"));
+}
+
+int main(void)
+{
+#define CRAMPED_TEST(name) cmocka_unit_test_setup_teardown(name, set_up_cramped, rig_tear_down)
+#define STORED_TEST(name) cmocka_unit_test_setup_teardown(name, set_up_stored, tear_down_stored)
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(a_consumer_that_stops_reading_holds_little_and_delays_nobody),
+        RIG_TEST(channels_share_a_full_output),
+        RIG_TEST(gets_wait_for_a_reader),
+        CRAMPED_TEST(a_blocked_publisher_is_told_kept_and_resumed),
+        CRAMPED_TEST(a_blocked_publisher_that_dies_is_cleaned_up),
+        CRAMPED_TEST(acks_pass_blocked_publishes),
+        CRAMPED_TEST(large_bodies_finish_at_the_bound),
+        STORED_TEST(each_publish_gets_one_verdict_and_none_early),
+        STORED_TEST(a_failed_sync_is_a_nack),
+        STORED_TEST(a_failed_sync_is_no_commit),
+        STORED_TEST(a_sync_holds_up_only_its_own_channel),
+        STORED_TEST(what_a_departed_client_sent_still_counts),
+    };
+    return cmocka_run_group_tests_name("AMQP flow", tests, NULL, NULL);
+}

@@ -1,0 +1,1 @@
+$(BUILD)/test/amqp/warrend_test: | $(BUILD)/warrend

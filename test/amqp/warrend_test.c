@@ -1,0 +1,114 @@
+/* warrend's command line, and its start and stop. */
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "amqp/peer.h"
+#include "net/client.h"
+
+struct warrend {
+    pid_t pid;
+    FILE *output; /* Standard output and standard error together. */
+    char line[1024];
+};
+
+static struct warrend start(const char *const flags[4])
+{
+    const char *program = BUILD_DIRECTORY "/warrend";
+    const char *words[] = {program, flags[0], flags[1], flags[2], flags[3], NULL};
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+    struct warrend warrend = {.output = fdopen(ends[0], "r")};
+    assert_int_equal(
+        posix_spawn(&warrend.pid, words[0], &actions, NULL, (char *const *)words, environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    return warrend;
+}
+
+static void await_line(struct warrend *warrend, const char *part)
+{
+    while (fgets(warrend->line, sizeof warrend->line, warrend->output) &&
+           !strstr(warrend->line, part)) {
+    }
+    assert_contains(warrend->line, part);
+}
+
+static int exit_status(struct warrend *warrend)
+{
+    int status = 0;
+    assert_int_equal(waitpid(warrend->pid, &status, 0), warrend->pid);
+    fclose(warrend->output);
+    assert_true(WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static struct command_case {
+    const char *rule;
+    const char *flags[4];
+    int status;
+    const char *words;
+} cases[] = {
+    {"help lists the flags", {"--help"}, 0, "--memory-limit BYTES"},
+    {"version", {"--version"}, 0, "warrend " WARREN_VERSION},
+    {"an unknown flag is named", {"--amq", ":0"}, 2, "--amq is not an option"},
+    {"a flag needs its value", {"--data-dir", "--ephemeral"}, 2, "--data-dir needs a value"},
+    {"a flag comes once", {"--amqp=:0", "--amqp=:0"}, 2, "--amqp is given twice"},
+    {"storage is one or the other", {"--ephemeral", "--data-dir=d"}, 2, "cannot go with"},
+    {"a size is a size", {"--memory-limit", "-5"}, 2, "not '-5'"},
+    {"a size does not wrap", {"--memory-limit", "99999999999999G"}, 2, "takes a size"},
+    {"a tiny bound is explained", {"--ephemeral", "--amqp=:0", "--memory-limit=1K"}, 1, "memory"},
+    {"a bad address is explained", {"--ephemeral", "--amqp", "a:b"}, 1, "the port in 'a:b'"},
+};
+
+static void check_case(void **state)
+{
+    const struct command_case *row = *state;
+    struct warrend warrend = start(row->flags);
+    await_line(&warrend, row->words);
+    assert_int_equal(exit_status(&warrend), row->status);
+}
+
+static void serves_guest_on_the_port_it_prints_until_sigterm(void **state)
+{
+    (void)state;
+    struct warrend warrend =
+        start((const char *[]){"--ephemeral", "--amqp=:0", "--memory-limit", "64 MiB"});
+    await_line(&warrend, "amqp 127.0.0.1:");
+    warrend.line[strcspn(warrend.line, "\n")] = '\0';
+    const char *address = warrend.line + strlen("amqp ");
+
+    struct warrend second = start((const char *[]){"--ephemeral", "--amqp", address, NULL});
+    await_line(&second, "cannot listen for AMQP");
+    assert_int_equal(exit_status(&second), 1);
+
+    struct net_client client;
+    struct script script = {0};
+    script_handshake(&script, 4096, 0);
+    assert_ok(warren__client_open(&client, &(struct net_client_options){.address = address}, NEVER,
+                                  NULL));
+    assert_ok(
+        warren__client_write(&client, &(warren_bytes){script.data, script.size}, 1, NEVER, NULL));
+    free(script.data);
+    await_line(&warrend, "user 'guest' opened vhost '/'");
+    assert_int_equal(kill(warrend.pid, SIGTERM), 0);
+    assert_int_equal(exit_status(&warrend), 0);
+    warren__client_close(&client);
+}
+
+int main(void)
+{
+    struct CMUnitTest tests[1 + COUNT_OF(cases)] = {
+        cmocka_unit_test(serves_guest_on_the_port_it_prints_until_sigterm)};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        tests[1 + i] = (struct CMUnitTest){
+            .name = cases[i].rule, .test_func = check_case, .initial_state = &cases[i]};
+    }
+    return cmocka_run_group_tests_name("warrend", tests, NULL, NULL);
+}
