@@ -68,8 +68,9 @@ $(BUILD)/$(SONAME): $(call objects,$(LIBRARY_SOURCES))
 $(BUILD)/libwarren.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 
+# Joining two words into one vector load stalls it behind the stores that wrote them.
 $(BUILD)/objects/lib/%.o: FLAGS = $(LIBRARY_FLAGS) -fPIC -fvisibility=hidden \
-                                  -fno-semantic-interposition
+                                  -fno-semantic-interposition -fno-tree-slp-vectorize
 $(call objects,$(wildcard lib/http/*.c)): | $(BUILD)/generated/console_files.h
 
 $(BUILD)/generated/console_files.h: .make/embed $(CONSOLE_FILES)

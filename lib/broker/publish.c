@@ -10,7 +10,8 @@
 struct outgoing {
     struct message_parts parts;
     struct routing routing;
-    warren_bytes id;
+    bool has_properties;
+    warren_bytes id; /* Only with properties. */
 };
 
 /* What a caller adds to a plain publish, and learns from it. */
@@ -169,7 +170,6 @@ static ALWAYS_INLINE warren_status publish_route(warren_channel *channel,
                     .routing_key = publish_name(message->routing_key, message->routing_key_size),
                     .body = body},
         .ttl_ms = NEVER};
-    outgoing->id = (warren_bytes){0};
     if (UNLIKELY((content->exchange.size | content->routing_key.size) > WARREN_NAME_MAX ||
                  body.size > channel->broker->options.max_message_bytes ||
                  message->delay_ms > DELAY_MAX_MS || (body.size && !body.data) ||
@@ -177,7 +177,7 @@ static ALWAYS_INLINE warren_status publish_route(warren_channel *channel,
                  (message->routing_key_size && !message->routing_key))) {
         return publish_explain_limits(channel, message, content);
     }
-    bool has_properties = publish_has_properties(message);
+    bool has_properties = outgoing->has_properties = publish_has_properties(message);
     if (has_properties) {
         warren_status status = publish_read_properties(channel, message, outgoing);
         if (status != WARREN_OK) {
@@ -299,7 +299,7 @@ static ALWAYS_INLINE warren_status publish_send(warren_channel *channel,
     arrival.delay_ms = message->delay_ms;
     arrival.start_ms = 0;
     arrival.deliveries = arrival.flags = 0;
-    arrival.id = outgoing->id;
+    arrival.id = outgoing->has_properties ? outgoing->id : (warren_bytes){0};
     arrival.again = arrival.keeps_refusal = false;
     if (UNLIKELY(channel->transactional)) {
         return warren__transaction_hold(channel, to, &arrival, message->mandatory);

@@ -1,6 +1,7 @@
 /* Rebuilding a broker from its journal. */
 #include <stdlib.h>
 
+#include "base/sort.h"
 #include "broker/access.h"
 #include "broker/parameter.h"
 #include "broker/policy.h"
@@ -155,9 +156,9 @@ static int recovery_compare_id(const void *id, const void *element)
     return (*(const uint64_t *)id > other) - (*(const uint64_t *)id < other);
 }
 
-static int recovery_compare_queues(const void *a, const void *b)
+static bool recovery_queue_precedes(const void *a, const void *b)
 {
-    return recovery_compare_id(&recovery_queue_of(a)->id, b);
+    return recovery_queue_of(a)->id < recovery_queue_of(b)->id;
 }
 
 static bool recovery_index_queues(struct recovery *recovery)
@@ -169,10 +170,8 @@ static bool recovery_index_queues(struct recovery *recovery)
                                           &recovery->queues);
     }
     warren__vhosts_release(recovery->broker, &vhosts);
-    if (recovery->queues.size) {
-        qsort(recovery->queues.data, recovery->queues.size / sizeof(struct node *),
-              sizeof(struct node *), recovery_compare_queues);
-    }
+    warren__sort(recovery->queues.data, recovery->queues.size / sizeof(struct node *),
+                 sizeof(struct node *), recovery_queue_precedes);
     return complete;
 }
 

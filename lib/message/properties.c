@@ -113,7 +113,8 @@ warren_status warren_properties_decode(warren_bytes encoded, warren_properties *
     warren_properties *out = out_properties;
     out->content_type = property_read(&reader, PROPERTY_CONTENT_TYPE);
     out->content_encoding = property_read(&reader, PROPERTY_CONTENT_ENCODING);
-    out->headers = warren__table_view(property_read(&reader, PROPERTY_HEADERS));
+    warren_bytes headers = property_read(&reader, PROPERTY_HEADERS);
+    out->headers = (warren_table){.encoded = {headers.data, headers.size}};
     warren_bytes delivery_mode = property_read(&reader, PROPERTY_DELIVERY_MODE);
     warren_bytes priority = property_read(&reader, PROPERTY_PRIORITY);
     out->correlation_id = property_read(&reader, PROPERTY_CORRELATION_ID);

@@ -1,6 +1,5 @@
 /* A backlog's requeued messages: a binary heap in delivery order, whose room is reserved ahead. */
-#include <stdlib.h>
-
+#include "base/sort.h"
 #include "queue/backlog.h"
 
 static struct loose_entry *returned_entries(const struct backlog *backlog)
@@ -8,8 +7,10 @@ static struct loose_entry *returned_entries(const struct backlog *backlog)
     return (void *)backlog->returned.data;
 }
 
-static bool returned_is_before(const struct loose_entry *a, const struct loose_entry *b)
+static bool returned_is_before(const void *left, const void *right)
 {
+    const struct loose_entry *a = left;
+    const struct loose_entry *b = right;
     return a->lane != b->lane ? a->lane > b->lane : a->entry.sequence < b->entry.sequence;
 }
 
@@ -77,24 +78,17 @@ void warren__returned_pop(struct backlog *backlog)
     }
 }
 
-static int returned_compare(const void *a, const void *b)
-{
-    return returned_is_before(b, a) - returned_is_before(a, b);
-}
-
 void warren__returned_sort(struct backlog *backlog)
 {
-    if (backlog->returned.size) {
-        qsort(backlog->returned.data, warren__loose_count(&backlog->returned),
-              sizeof(struct loose_entry), returned_compare);
-    }
+    warren__sort(backlog->returned.data, warren__loose_count(&backlog->returned),
+                 sizeof(struct loose_entry), returned_is_before);
 }
 
-static int returned_compare_deadlines(const void *a, const void *b)
+static bool returned_is_due_before(const void *a, const void *b)
 {
     uint64_t a_ms = warren__entry_deadline(&((const struct loose_entry *)a)->entry);
     uint64_t b_ms = warren__entry_deadline(&((const struct loose_entry *)b)->entry);
-    return a_ms != b_ms ? (a_ms > b_ms) - (a_ms < b_ms) : returned_compare(a, b);
+    return a_ms != b_ms ? a_ms < b_ms : returned_is_before(a, b);
 }
 
 void warren__returned_take_due(struct backlog *backlog, uint64_t now_ms, struct buffer *leaving)
@@ -119,8 +113,8 @@ void warren__returned_take_due(struct backlog *backlog, uint64_t now_ms, struct 
     backlog->returned.size = kept * sizeof *heap;
     size_t left = warren__loose_count(leaving) - left_before;
     if (left) {
-        qsort((struct loose_entry *)(void *)leaving->data + left_before, left, sizeof *heap,
-              returned_compare_deadlines);
+        warren__sort((struct loose_entry *)(void *)leaving->data + left_before, left, sizeof *heap,
+                     returned_is_due_before);
         for (size_t at = kept / 2; at-- > 0;) {
             returned_sift_down(heap, kept, at);
         }
