@@ -97,40 +97,11 @@ warren_status warren__api_bindings(struct http_request *request)
     return warren__request_adopt(request, request->admin, status);
 }
 
-/* Every queue has its implied binding, so none means that there is no such queue. */
-warren_status warren__api_queue_bindings(struct http_request *request)
-{
-    warren_status status = warren__api_bindings(request);
-    return status == WARREN_OK && request->unfiltered_count == 0 ? WARREN_ERR_NOT_FOUND : status;
-}
-
-static bool note_found_exchange(void *context, const warren_exchange_report *exchange)
-{
-    (void)exchange;
-    *(warren_status *)context = WARREN_OK;
-    return false;
-}
-
-static warren_status check_exchange_of_path(struct http_request *request)
-{
-    warren_status found = WARREN_ERR_NOT_FOUND;
-    warren_status status =
-        warren_exchange_list(request->admin, LISTING_FILTER(request), note_found_exchange, &found);
-    return status ? warren__request_adopt(request, request->admin, status) : found;
-}
-
-warren_status warren__api_source_bindings(struct http_request *request)
-{
-    warren_status status = check_exchange_of_path(request);
-    return status ? status : warren__api_bindings(request);
-}
-
 warren_status warren__api_destination_bindings(struct http_request *request)
 {
-    warren_status status = check_exchange_of_path(request);
     request->id = (struct object_name){
         .vhost = request->id.vhost, .destination = request->id.name, .to_exchange = true};
-    return status ? status : warren__api_bindings(request);
+    return warren__api_bindings(request);
 }
 
 warren_status warren__api_bind(struct http_request *request)

@@ -202,8 +202,8 @@ http_handler warren__api_exchanges, warren__api_put_exchange, warren__api_delete
     warren__api_queues, warren__api_put_queue, warren__api_delete_queue;
 
 /* api_bindings.c */
-http_handler warren__api_bindings, warren__api_queue_bindings, warren__api_source_bindings,
-    warren__api_destination_bindings, warren__api_bind, warren__api_unbind;
+http_handler warren__api_bindings, warren__api_destination_bindings, warren__api_bind,
+    warren__api_unbind;
 
 /* api_messages.c */
 http_handler warren__api_publish, warren__api_trace, warren__api_get, warren__api_peek,

@@ -14,7 +14,6 @@ enum resource_shape {
 /* Each audience includes administrators. If the path has a vhost, the user must also enter it. */
 enum resource_audience {
     FOR_ANYONE,
-    FOR_WATCHERS, /* Anyone; and a monitoring user need not be able to enter the vhost. */
     FOR_POLICYMAKERS,
     FOR_MONITORS,
     FOR_ADMINS
@@ -88,8 +87,8 @@ static const struct resource resources[] = {
     {"api/connections/N", RESOURCE_SINGLE, FOR_ANYONE, FOR_ANYONE,
      warren__api_connections, NULL, warren__api_close_connections},
     {"api/connections/N/channels", AS_LIST(FOR_ANYONE, connection_channels)},
-    {"api/vhosts/V/connections", AS_LIST(FOR_WATCHERS, connections)},
-    {"api/vhosts/V/channels", AS_LIST(FOR_WATCHERS, channels)},
+    {"api/vhosts/V/connections", AS_LIST(FOR_ANYONE, connections)},
+    {"api/vhosts/V/channels", AS_LIST(FOR_ANYONE, channels)},
     {"api/channels", AS_LIST(FOR_ANYONE, channels)},
     {"api/channels/N", AS_VIEW(FOR_ANYONE, channels)},
     {"api/consumers", AS_LIST(FOR_ANYONE, consumers)},
@@ -112,8 +111,8 @@ static const struct resource resources[] = {
 
     {"api/bindings", AS_LIST(FOR_ANYONE, bindings)},
     {"api/bindings/V", AS_LIST(FOR_ANYONE, bindings)},
-    {"api/queues/V/D/bindings", AS_LIST(FOR_ANYONE, queue_bindings)},
-    {"api/exchanges/V/E/bindings/source", AS_LIST(FOR_ANYONE, source_bindings)},
+    {"api/queues/V/D/bindings", AS_LIST(FOR_ANYONE, bindings)},
+    {"api/exchanges/V/E/bindings/source", AS_LIST(FOR_ANYONE, bindings)},
     {"api/exchanges/V/E/bindings/destination", AS_LIST(FOR_ANYONE, destination_bindings)},
     {"api/bindings/V/e/E/T/D", RESOURCE_LIST, FOR_ANYONE, FOR_ANYONE,
      warren__api_bindings, warren__api_bind, NULL},
@@ -228,9 +227,7 @@ static warren_status resource_authorize(struct http_request *request,
     const char *vhost = request->id.vhost;
     warren_status status =
         vhost ? warren__vhost_check(request->admin, vhost, &request->error) : WARREN_OK;
-    bool watching =
-        audience == FOR_WATCHERS && warren__request_has_tag(request, WARREN_TAG_MONITORING);
-    if (vhost && status == WARREN_OK && !watching && !warren__request_may_enter(request, vhost)) {
+    if (vhost && status == WARREN_OK && !warren__request_may_enter(request, vhost)) {
         status = request->form.status;
         if (status == WARREN_OK) {
             status = FAIL(&request->error, WARREN_ERR_ACCESS,

@@ -42,7 +42,7 @@ static void tags_decide_who_may_do_what(void **state)
         {"GET /api/overview", NULL, "-yyyy"},
         {"GET /api/queues/%2F", NULL, "-yyyy"},
         {"GET /api/queues/other", NULL, "----y"},
-        {"GET /api/vhosts/other/connections", NULL, "---yy"},
+        {"GET /api/vhosts/other/connections", NULL, "----y"},
         {"PUT /api/queues/%2F/mine", "{}", "-yyyy"},
         {"PUT /api/queues/%2F/theirs", "{}", "-----"},
         {"POST /api/queues/%2F/secret/peek", "{}", "-----"},

@@ -83,7 +83,8 @@ export const rate = (details) => (details?.rate ? `${brief(details.rate)}/s` : "
 /** @param {number} size */
 export function bytes(size) {
   const power = Math.min(4, Math.floor(Math.log2(size || 1) / 10));
-  return `${+(size / 1024 ** power).toFixed(1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+  const scaled = size / 1024 ** power;
+  return `${+scaled.toFixed(scaled < 10 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
 /** @param {string} text */

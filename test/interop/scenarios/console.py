@@ -1,9 +1,8 @@
 """The web console, in headless Chromium."""
 
-import functools
 import json
 import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
@@ -132,10 +131,14 @@ def every_page_works_with_many_queues(t):
     expect(console.driver.get_log("browser"), [])
 
 
+class _BlankPage(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<p>")
+
+
 def another_page_cannot_act_through_the_browser(t):
     warrend = t.warrend("--ephemeral", http=True)
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=t.directory)
-    other = t.enter_context(ThreadingHTTPServer((HOST, 0), handler))
+    other = t.enter_context(ThreadingHTTPServer((HOST, 0), _BlankPage))
     threading.Thread(target=other.serve_forever, daemon=True).start()
     t.callback(other.shutdown)
     driver = _Console(t, warrend).driver
