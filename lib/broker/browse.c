@@ -8,6 +8,17 @@ static bool browse_has_memory(const warren_channel *channel)
     return warren__account_has_room(channel->carver.account, 0, true);
 }
 
+/* Memory that others hold can be paged, so it ends a peek only once that has had a fair share. */
+static bool peek_may_go_on(const warren_channel *channel, const struct buffer *entries)
+{
+    const struct loose_entry *loose = (void *)entries->data;
+    uint64_t weight = 0;
+    for (size_t at = 0; at < warren__loose_count(entries); at++) {
+        weight += warren__message_weight(loose[at].entry.message);
+    }
+    return weight < atomic_load(&channel->carver.account->limit) / 4;
+}
+
 static warren_status peek_gather(warren_channel *channel, struct queue *queue, size_t limit,
                                  struct buffer *entries)
 {
@@ -21,7 +32,8 @@ static warren_status peek_gather(warren_channel *channel, struct queue *queue, s
             return status;
         }
         if (status == WARREN_ERR_WOULD_BLOCK && entries->size &&
-            (!warren__channel_waits(channel) || !browse_has_memory(channel))) {
+            (!warren__channel_waits(channel) ||
+             (!browse_has_memory(channel) && !peek_may_go_on(channel, entries)))) {
             warren__channel_load_waiter(channel, NULL);
             return WARREN_OK;
         }
