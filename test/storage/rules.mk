@@ -1,0 +1,22 @@
+# Where SQLite is installed, its example backend must keep the contract, and hold a broker's data.
+
+ifneq ($(and $(filter test,$(MAKECMDGOALS)),$(findstring $(or $(ONLY),/),test/storage/sqlite)),)
+ifeq ($(call is_missing,sqlite3.h),)
+test: test/storage/sqlite
+endif
+endif
+
+SQLITE_CHECK = $(BUILD)/test/storage/sqlite/check
+
+$(SQLITE_CHECK): $(call objects,test/storage/sqlite/check.c test/storage/contract.c \
+                                examples/sqlite_storage/sqlite_storage.c)
+	@mkdir -p $(@D)
+	$(LINK) $^ $(LIBRARIES_sqlite3.h) $(LDLIBS) -o $@
+
+.PHONY: test/storage/sqlite
+
+test/storage/sqlite: $(SQLITE_CHECK) $(BUILD)/examples/sqlite_storage
+	$(RM) $<.db*
+	$(RUNNER) $< $<.db
+	$(RUNNER) $(word 2,$^) $<.db hello
+	test "$$($(RUNNER) $(word 2,$^) $<.db again)" = 'notes: hello'
