@@ -243,7 +243,7 @@ typedef enum warren_password_hashing {
 
 typedef struct warren_user {
     const char *name;
-    const char *password; /* Hashed with a new salt, and never listed. */
+    const char *password; /* Hashed with a new salt, and never listed. "" never logs in. */
 
     /* In place of `password`, as RabbitMQ has it: base64 of a 4-byte salt and the hash of salt
      * and password. "": no password works. With both NULL, an existing user's stays. */

@@ -426,7 +426,8 @@ typedef struct warren_peeked {
 
 /**
  * Shows the callback up to `limit` ready messages, in delivery order, and changes nothing. It
- * stops early if the callback returns false, or if more would not fit in memory.
+ * stops early if the callback returns false, if more would not fit in memory or, on a
+ * non-waiting channel, where the queue is paged.
  *
  * Errors: WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED.
  */
@@ -523,8 +524,8 @@ WARREN_API warren_status warren_body_append(warren_channel *channel, warren_byte
 /**
  * Transactions. After select, the channel's publishes and settlements take effect only at a
  * commit, all or none across a crash. A message is routed when it is published. A rollback
- * leaves deliveries unsettled, to be settled by tag or recovered. An open transaction may hold
- * half the memory bound; a publish past that fails with WARREN_ERR_TOO_LARGE.
+ * leaves deliveries unsettled, to be settled by tag or recovered. Open transactions together may
+ * hold half the memory bound; a publish past that fails with WARREN_ERR_TOO_LARGE.
  *
  * Errors:
  *   WARREN_ERR_STATE    Commit or rollback without select.
@@ -571,7 +572,8 @@ typedef struct warren_consumer_options {
 } warren_consumer_options;
 
 /**
- * Starts consuming. A queue's messages go to its consumers by priority, then in turn.
+ * Starts consuming. A queue's messages go to its consumers by priority, then in turn. With
+ * `on_delivery`, `out_consumer` may be NULL.
  *
  * Errors:
  *   WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED  As for the queue.
