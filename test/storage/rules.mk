@@ -2,6 +2,7 @@
 
 ifneq ($(and $(filter test,$(MAKECMDGOALS)),$(findstring $(or $(ONLY),/),test/storage/sqlite)),)
 ifeq ($(call is_missing,sqlite3.h),)
+TESTS += test/storage/sqlite
 test: test/storage/sqlite
 endif
 endif
