@@ -47,8 +47,9 @@ static warren_status peek_gather(warren_channel *channel, struct queue *queue, s
 warren_status warren_queue_peek(warren_channel *channel, const char *name, size_t limit,
                                 bool (*visit)(void *context, const warren_peeked *), void *context)
 {
-    if (channel && !visit) {
-        return FAIL(&channel->error, WARREN_ERR_INVALID, "a peek needs a callback");
+    if (!channel || !visit) {
+        return FAIL(channel ? &channel->error : NULL, WARREN_ERR_INVALID,
+                    "a peek needs a callback");
     }
     struct hosted_queue *queue;
     warren_status status = warren__channel_find_queue(channel, name, &queue);

@@ -331,7 +331,7 @@ static warren_status publish_one(warren_channel *channel, const warren_message *
                                  warren_bytes body, struct publish_extras *extras)
 {
     struct outgoing outgoing;
-    struct found_route route;
+    struct found_route route = {0};
     warren_status status = publish_route(channel, message, body, &outgoing, &route);
     bool is_sent = status == WARREN_OK && (route.to.count || channel->transactional);
     if (LIKELY(is_sent)) {

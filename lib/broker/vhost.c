@@ -264,7 +264,7 @@ warren_status warren_vhost_set(warren_channel *channel, const warren_vhost_optio
     if (status == WARREN_OK) {
         status = vhost_check_options(&given, &channel->error);
     }
-    if (status != WARREN_OK) {
+    if (status != WARREN_OK || !given.name) {
         return status;
     }
     warren_broker *broker = channel->broker;

@@ -185,8 +185,9 @@ static enum admission arrival_place(struct queue *queue, struct arrival *arrival
     if (overflows) {
         /* It is alone in the queue, and a consumer with room comes before the limit. */
         warren__queue_dispatch(queue, arrival->entry.sequence, after);
-        if (queue->backlog.ready) {
-            warren__backlog_pop(&queue->backlog, warren__backlog_front(&queue->backlog));
+        struct front unwanted = warren__backlog_front(&queue->backlog);
+        if (unwanted.entry) {
+            warren__backlog_pop(&queue->backlog, unwanted);
             return arrival_refuse(queue, arrival, after);
         }
     }
