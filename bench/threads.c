@@ -34,7 +34,9 @@ static const char *exchange_name(enum shape shape)
 static void declare_queue(warren_channel *channel, enum shape shape, const char *name)
 {
     warren_queue_options options = {.name = name,
-                                    .message_ttl_ms = shape == SHAPE_TTL ? 60000 : 0,
+                                    .message_ttl_ms = shape == SHAPE_TTL         ? 60000
+                                                      : shape == SHAPE_SHORT_TTL ? 5000
+                                                                                 : 0,
                                     .max_priority = shape == SHAPE_PRIORITY ? 10 : 0,
                                     .max_length = shape == SHAPE_LIMIT ? 2 * MOST_IN_FLIGHT : 0};
     MUST(warren_queue_declare(channel, &options, NULL));
@@ -95,15 +97,16 @@ static void publish(void *context, struct sender *sender)
     void *payload = must_allocate(1, rig->workload.size);
     struct name key =
         shape == SHAPE_TOPIC ? (struct name){{0}} : queue_name(&rig->workload, sender->index);
+    bool has_priorities = rig->workload.levels > 1;
     warren_properties properties = {0};
     warren_message message = {.exchange = exchange_name(shape),
                               .routing_key = key.text,
                               .body = {payload, rig->workload.size},
-                              .properties = shape == SHAPE_PRIORITY ? &properties : NULL};
+                              .properties = has_priorities ? &properties : NULL};
     while (sender_next(sender, payload)) {
         if (shape == SHAPE_TOPIC) {
             topic_key(key.text, sender->sent);
-        } else if (shape == SHAPE_PRIORITY) {
+        } else if (has_priorities) {
             properties.priority = (uint8_t)(sender->sent % PRIORITY_LEVELS);
         } else if (shape == SHAPE_REQUEST) {
             request(channel, &message);

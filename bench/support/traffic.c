@@ -36,13 +36,15 @@ struct worker {
 
 static const char usage[] =
     "usage: %s SHAPE [size=BYTES] [threads=N] [rate=PER_SECOND] [seconds=S]\n"
-    "SHAPE is direct, pairs, topic, fanout, request, ttl, priority or limit.\n"
+    "SHAPE is direct, pairs, topic, fanout, request, ttl, short-ttl, priority,\n"
+    "unprioritised (the same messages in a plain queue) or limit.\n"
     "Only direct and pairs take threads, and a rate needs one of each.";
 
 static struct workload parse_workload(int argc, char **argv)
 {
-    static const char *const shapes[] = {"direct",  "pairs", "topic",    "fanout",
-                                         "request", "ttl",   "priority", "limit"};
+    static const char *const shapes[] = {"direct",        "pairs", "topic",     "fanout",
+                                         "request",       "ttl",   "short-ttl", "priority",
+                                         "unprioritised", "limit"};
     struct workload workload = {.size = sizeof(struct stamp), .threads = 1, .seconds = 1};
     while (argc < 2 || strcmp(argv[1], shapes[workload.shape]) != 0) {
         if (workload.shape++ == SHAPE_LIMIT) {
@@ -70,7 +72,9 @@ static struct workload parse_workload(int argc, char **argv)
         give_up(usage, argv[0]);
     }
     workload.copies = workload.shape == SHAPE_FANOUT ? FANOUT_QUEUES : 1;
-    workload.levels = workload.shape == SHAPE_PRIORITY ? PRIORITY_LEVELS : 1;
+    workload.levels = workload.shape == SHAPE_PRIORITY || workload.shape == SHAPE_UNPRIORITISED
+                          ? PRIORITY_LEVELS
+                          : 1;
     return workload;
 }
 

@@ -32,7 +32,9 @@ enum shape {
     SHAPE_FANOUT,
     SHAPE_REQUEST,
     SHAPE_TTL, /* This and the rest: direct, with a feature of the queue. */
+    SHAPE_SHORT_TTL,
     SHAPE_PRIORITY,
+    SHAPE_UNPRIORITISED,
     SHAPE_LIMIT
 };
 
