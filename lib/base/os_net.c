@@ -4,6 +4,8 @@
 
 #ifdef WARREN_LINUX
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <sys/epoll.h>
 
@@ -60,6 +62,12 @@ const struct pollfd *warren__poller_descriptors(const struct poller *poller, siz
 {
     *out_count = 1;
     return &poller->epoll;
+}
+
+/* The system's choice may be BBR, which spaces packets out with a timer. Reno is always there. */
+void warren__stop_pacing(int descriptor)
+{
+    (void)setsockopt(descriptor, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
 }
 
 unsigned warren__processor_count(void)
@@ -165,6 +173,11 @@ const struct pollfd *warren__poller_descriptors(const struct poller *poller, siz
 {
     *out_count = poller_count(poller);
     return poller_descriptors(poller);
+}
+
+void warren__stop_pacing(int descriptor)
+{
+    (void)descriptor;
 }
 
 unsigned warren__processor_count(void)

@@ -49,6 +49,9 @@ size_t warren__poller_wait(struct poller *poller, int timeout_ms,
 /* What another poll must wait on, to wait for this poller. */
 const struct pollfd *warren__poller_descriptors(const struct poller *poller, size_t *out_count);
 
+/* For a TCP socket on loopback, where there is no congestion and pacing only costs time. */
+void warren__stop_pacing(int descriptor);
+
 /* How many processors this thread may run on. */
 unsigned warren__processor_count(void);
 

@@ -182,6 +182,9 @@ bool warren__socket_prepare(int descriptor, warren_peer *out_peer)
         /* Writes are batched already; and a peer without heartbeats must not linger for ever. */
         socket_switch_on(descriptor, IPPROTO_TCP, TCP_NODELAY);
         socket_switch_on(descriptor, SOL_SOCKET, SO_KEEPALIVE);
+        if (warren__endpoint_is_loopback(&far)) {
+            warren__stop_pacing(descriptor);
+        }
     }
     *out_peer = (warren_peer){.loopback = warren__endpoint_is_loopback(&far)};
     out_peer->port = warren__endpoint_describe(&far, out_peer->host, sizeof out_peer->host);
