@@ -8,7 +8,7 @@ from celery import Celery
 
 def create(url, queue):
     app = Celery("tasks", broker=url, backend="rpc://", set_as_current=False)
-    app.conf.update(task_default_queue=queue, control_exchange=queue, task_acks_late=True,
+    app.conf.update(task_default_queue=queue, control_exchange=queue,
                     task_queue_max_priority=9, worker_prefetch_multiplier=1,
                     broker_transport_options={"confirm_publish": True})
 

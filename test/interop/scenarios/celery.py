@@ -21,7 +21,6 @@ def _start(t, broker):
 def a_worker_at_work(t):
     app, worker = _start(t, t.broker())
     add, clock, flaky = (app.tasks[name] for name in ("add", "clock", "flaky"))
-    expect(app.control.inspect(timeout=PATIENCE, limit=1).ping(), {"worker@test": {"ok": "pong"}})
 
     sums = [add.apply_async((n, n), priority=n % 10) for n in range(50)]
     expect([result.get(PATIENCE) for result in sums], list(range(0, 100, 2)))
@@ -29,15 +28,17 @@ def a_worker_at_work(t):
 
     # More waiting tasks than the prefetch: the worker raises its limit so that others get by.
     start = time.time()
-    later = [clock.apply_async(countdown=3) for _ in range(6)]
+    later = [clock.apply_async(countdown=4) for _ in range(6)]
     prompt = clock.delay().get(PATIENCE)
     earliest = min(result.get(PATIENCE) for result in later)
-    assert prompt < start + 3 <= earliest, (prompt - start, earliest - start)
+    assert prompt < start + 4 <= earliest, (prompt - start, earliest - start)
 
     expect(flaky.delay(2).get(PATIENCE), 2)
     expect(repr(flaky.delay(3).get(PATIENCE, propagate=False)), "ValueError('still failing')")
 
-    expect(worker.stop(), 0)
+    expect(app.control.inspect(timeout=PATIENCE, limit=1).ping(), {"worker@test": {"ok": "pong"}})
+
+    worker.kill()  # A warm shutdown of Celery's process pool may wait 30 s for its children.
     with app.connection() as connection:
         expect(connection.default_channel.queue_delete(t.name("tasks")), 0)
         connection.default_channel.exchange_delete(t.name("tasks"))
@@ -56,4 +57,3 @@ def a_worker_outlives_a_crash(t):
     worker.await_output(f"add[{task.id}] succeeded")
     with celery_tasks.create(warrend.url, t.name("tasks")) as fresh:
         expect(fresh.tasks["add"].delay(1, 2).get(PATIENCE), 3)
-    expect(worker.stop(), 0)
