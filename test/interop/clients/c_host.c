@@ -32,27 +32,27 @@ static const warren_field headers[] = {
     {WARREN_TEXT("x"), {WARREN_TYPE_BYTES, .bytes = WARREN_TEXT("\0\xff")}},
     {WARREN_TEXT("F"), {WARREN_TYPE_TABLE, .table = {inner, 1, {0}}}}};
 
-static const warren_properties samples[] = {
-    {.content_type = WARREN_TEXT("text/plain"),
-     .content_encoding = WARREN_TEXT("utf-8"),
-     .headers = {headers, COUNT_OF(headers), {0}},
-     .delivery_mode = WARREN_PERSISTENT,
-     .priority = 7,
-     .correlation_id = WARREN_TEXT("c\0d"),
-     .reply_to = WARREN_TEXT("answers"),
-     .expiration_ms = 600000,
-     .message_id = WARREN_TEXT("id"),
-     .timestamp = UINT64_MAX,
-     .type = WARREN_TEXT("kind"),
-     .user_id = WARREN_TEXT("guest"),
-     .app_id = WARREN_TEXT("app"),
-     .cluster_id = WARREN_TEXT("cluster"),
-     .present = WARREN_HAS_DELIVERY_MODE | WARREN_HAS_PRIORITY | WARREN_HAS_TIMESTAMP |
-                WARREN_HAS_EXPIRATION},
-    {.content_type = WARREN_TEXT(""),
-     .headers = {headers, 0, {0}},
-     .present = WARREN_HAS_PRIORITY | WARREN_HAS_TIMESTAMP},
-    {.present = 0}};
+static const warren_properties samples[] = {{.content_type = WARREN_TEXT("text/plain"),
+                                             .content_encoding = WARREN_TEXT("utf-8"),
+                                             .headers = {headers, COUNT_OF(headers), {0}},
+                                             .delivery_mode = WARREN_PERSISTENT,
+                                             .priority = 7,
+                                             .correlation_id = WARREN_TEXT("c\0d"),
+                                             .reply_to = WARREN_TEXT("answers"),
+                                             .expiration_ms = 600000,
+                                             .message_id = WARREN_TEXT("id"),
+                                             .timestamp = UINT64_MAX,
+                                             .type = WARREN_TEXT("kind"),
+                                             .user_id = WARREN_TEXT("guest"),
+                                             .app_id = WARREN_TEXT("app"),
+                                             .cluster_id = WARREN_TEXT("cluster"),
+                                             .present = WARREN_HAS_DELIVERY_MODE |
+                                                        WARREN_HAS_PRIORITY | WARREN_HAS_TIMESTAMP |
+                                                        WARREN_HAS_EXPIRATION},
+                                            {.content_type = WARREN_TEXT(""),
+                                             .headers = {headers, 0, {0}},
+                                             .present = WARREN_HAS_PRIORITY | WARREN_HAS_TIMESTAMP},
+                                            {.present = 0}};
 
 static bool same_bytes(warren_bytes got, warren_bytes wanted)
 {

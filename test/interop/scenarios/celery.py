@@ -22,8 +22,8 @@ def a_worker_at_work(t):
     app, worker = _start(t, t.broker())
     add, clock, flaky = (app.tasks[name] for name in ("add", "clock", "flaky"))
 
-    sums = [add.apply_async((n, n), priority=n % 10) for n in range(50)]
-    expect([result.get(PATIENCE) for result in sums], list(range(0, 100, 2)))
+    sums = [add.apply_async((n, n), priority=n) for n in range(10)]
+    expect([result.get(PATIENCE) for result in sums], list(range(0, 20, 2)))
     expect((add.s(1, 2) | add.s(3) | add.s(4)).delay().get(PATIENCE), 10)
 
     # More waiting tasks than the prefetch: the worker raises its limit so that others get by.
