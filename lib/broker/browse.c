@@ -60,7 +60,7 @@ warren_status warren_queue_peek(warren_channel *channel, const char *name, size_
     status = peek_gather(channel, &queue->queue, limit, &entries);
     const struct loose_entry *loose = (void *)entries.data;
     for (size_t at = 0; status == WARREN_OK && at < warren__loose_count(&entries); at++) {
-        warren_peeked peeked = {warren__message_parts(loose[at].entry.message).content,
+        warren_peeked peeked = {warren__message_content(loose[at].entry.message),
                                 loose[at].entry.state & ENTRY_REDELIVERED};
         if (!visit(context, &peeked)) {
             break;

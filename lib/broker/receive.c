@@ -327,7 +327,7 @@ warren_bytes warren_delivery_body(const warren_delivery *delivery)
 
 warren_content warren_delivery_content(const warren_delivery *delivery)
 {
-    return warren__message_parts(delivery->shown).content;
+    return warren__message_content(delivery->shown);
 }
 
 warren_properties warren_delivery_properties(const warren_delivery *delivery)

@@ -204,7 +204,7 @@ warren_status warren_transaction_commit(warren_channel *channel)
 
     for (struct held_publish *held = NULL; (held = held_after(all, held));) {
         if (!held->routed) {
-            warren_content content = warren__message_parts(held->message).content;
+            warren_content content = warren__message_content(held->message);
             warren__publish_unroutable(channel, &content, held->mandatory);
         }
     }

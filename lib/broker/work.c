@@ -61,7 +61,7 @@ static void work_report(struct work *work)
                               .queue = one->queue ? warren__node_name(&one->queue->node) : NULL,
                               .count = one->count};
         if (one->message) {
-            event.content = warren__message_parts(one->message).content;
+            event.content = warren__message_content(one->message);
         }
         broker->options.on_event(broker->options.context, &event);
         if (one->message) {

@@ -89,24 +89,37 @@ static inline uint8_t warren__message_priority(const struct message *message)
     return message->head[1];
 }
 
-static inline struct message_parts warren__message_parts(const struct message *message)
+static inline const uint8_t *warren__message_after_names(const struct message *message)
+{
+    return message->head + MESSAGE_FIXED_BYTES + message->head[2] + message->head[3];
+}
+
+/* Built in one step: copying a struct that has just been filled in stalls the processor. */
+static ALWAYS_INLINE warren_content warren__message_content(const struct message *message)
 {
     const uint8_t *head = message->head;
-    const uint8_t *at = head + MESSAGE_FIXED_BYTES + head[2] + head[3];
-    struct message_parts parts = {
-        .content = {.exchange = {head + MESSAGE_FIXED_BYTES, head[2]},
-                    .routing_key = {head + MESSAGE_FIXED_BYTES + head[2], head[3]},
-                    .body = warren__message_body(message)},
-        .ttl_ms = NEVER,
-        .priority = warren__message_priority(message),
-        .persistent = warren__message_is_persistent(message),
-        .has_died = head[0] & MESSAGE_HAS_DIED};
+    const uint8_t *at = warren__message_after_names(message);
     if (UNLIKELY(head[0] & MESSAGE_EXTRAS)) {
+        at += MESSAGE_EXTRAS_BYTES + warren__load32(at + 8);
+    }
+    return (warren_content){.exchange = {head + MESSAGE_FIXED_BYTES, head[2]},
+                            .routing_key = {head + MESSAGE_FIXED_BYTES + head[2], head[3]},
+                            .encoded_properties = {at, message->head_size - (size_t)(at - head)},
+                            .body = warren__message_body(message)};
+}
+
+static inline struct message_parts warren__message_parts(const struct message *message)
+{
+    struct message_parts parts = {.content = warren__message_content(message),
+                                  .ttl_ms = NEVER,
+                                  .priority = warren__message_priority(message),
+                                  .persistent = warren__message_is_persistent(message),
+                                  .has_died = message->head[0] & MESSAGE_HAS_DIED};
+    if (UNLIKELY(message->head[0] & MESSAGE_EXTRAS)) {
+        const uint8_t *at = warren__message_after_names(message);
         parts.ttl_ms = warren__load64(at);
         parts.bcc = (warren_bytes){at + MESSAGE_EXTRAS_BYTES, warren__load32(at + 8)};
-        at += MESSAGE_EXTRAS_BYTES + parts.bcc.size;
     }
-    parts.content.encoded_properties = (warren_bytes){at, message->head_size - (size_t)(at - head)};
     return parts;
 }
 

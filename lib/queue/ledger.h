@@ -215,7 +215,7 @@ static inline bool warren__ledger_can_pass_on(const struct ledger *ledger, struc
 {
     size_t growth = entry.state & ENTRY_REDELIVERED ? DELIVERY_COUNT_HEADER_BYTES : 0;
     return LIKELY(entry.message->head_size + growth <= ledger->max_properties_bytes) ||
-           warren__message_parts(entry.message).content.encoded_properties.size + growth <=
+           warren__message_content(entry.message).encoded_properties.size + growth <=
                ledger->max_properties_bytes;
 }
 
