@@ -19,7 +19,7 @@ warren_status warren__listing_start(struct listing *listing, warren_channel *cha
                      : FAIL(&channel->error, WARREN_ERR_INVALID, "a listing needs a callback");
 }
 
-warren_status warren__listing_end(struct listing *listing)
+warren_status warren__listing_finish(struct listing *listing)
 {
     warren__buffer_free(listing->host, &listing->text);
     return listing->failed ? FAIL_NO_MEMORY(&listing->channel->error) : WARREN_OK;
@@ -36,7 +36,7 @@ static warren_status listing_each_vhost(struct listing *listing,
         each(listing, ((struct vhost **)(void *)vhosts.data)[at]);
     }
     warren__vhosts_release(broker, &vhosts);
-    return warren__listing_end(listing);
+    return warren__listing_finish(listing);
 }
 
 static void listing_each_node(struct listing *listing, struct vhost *vhost, bool is_queue,

@@ -26,7 +26,7 @@ struct listing {
 
 warren_status warren__listing_start(struct listing *listing, warren_channel *channel,
                                     const warren_filter *filter, bool has_visit, void *context);
-warren_status warren__listing_end(struct listing *listing);
+warren_status warren__listing_finish(struct listing *listing);
 
 static inline bool warren__listing_goes_on(const struct listing *listing)
 {

@@ -160,7 +160,7 @@ static warren_status clients_list(struct listing *listing, enum client_level lev
                                             : &client->connection->counted);
         }
     }
-    return warren__listing_end(listing);
+    return warren__listing_finish(listing);
 }
 
 warren_status warren_connection_list(warren_channel *channel, const warren_filter *filter,
