@@ -4,7 +4,7 @@
 
 enum {
     /* The weight of a change beyond its bytes, which so limits their number too. */
-    CHANGE_WEIGHT = 256,
+    CHANGE_WEIGHT = 512,
 
     CHANGES_CONGESTED_WEIGHT = 4 << 20
 };
