@@ -1,26 +1,29 @@
 /* Objects from their JSON. The core judges the values; this only finds and types them. */
 #include "http/objects.h"
 
-struct vhost_search {
-    bool found;
-    size_t memory_limit_bytes;
-};
-
-static bool note_found_vhost(void *context, const warren_vhost_report *vhost)
+static bool note_found_exchange(void *context, const warren_exchange_report *exchange)
 {
-    *(struct vhost_search *)context = (struct vhost_search){true, vhost->memory_limit_bytes};
+    (void)exchange;
+    *(bool *)context = true;
     return false;
 }
 
+/* It asks for the default exchange, as a vhost's own report would count every queue in it. */
 warren_status warren__vhost_check(warren_channel *channel, const char *name, warren_error *error)
 {
-    struct vhost_search search = {0};
-    warren_status status =
-        warren_vhost_list(channel, &(warren_filter){.vhost = name}, note_found_vhost, &search);
+    bool found = false;
+    warren_filter filter = {.vhost = name, .name = ""};
+    warren_status status = warren_exchange_list(channel, &filter, note_found_exchange, &found);
     if (status != WARREN_OK) {
         return FAIL(error, status, "%s", warren_channel_error(channel));
     }
-    return search.found ? WARREN_OK : FAIL(error, WARREN_ERR_NOT_FOUND, "no vhost '%s'", name);
+    return found ? WARREN_OK : FAIL(error, WARREN_ERR_NOT_FOUND, "no vhost '%s'", name);
+}
+
+static bool note_memory_limit(void *context, const warren_vhost_report *vhost)
+{
+    *(size_t *)context = vhost->memory_limit_bytes;
+    return false;
 }
 
 static warren_array split_vhost_tags(struct form *form, const char *tags)
@@ -59,13 +62,13 @@ warren_status warren__define_vhost(warren_channel *channel, const struct object_
                                    struct form *form)
 {
     /* RabbitMQ's tools know nothing of the memory limit, and must not lift it by their silence. */
-    struct vhost_search old = {0};
-    warren__form_adopt(
-        form, channel,
-        warren_vhost_list(channel, &(warren_filter){.vhost = id->name}, note_found_vhost, &old));
+    size_t old_limit = 0;
+    warren__form_adopt(form, channel,
+                       warren_vhost_list(channel, &(warren_filter){.vhost = id->name},
+                                         note_memory_limit, &old_limit));
     warren_vhost_options options = {.name = id->name};
-    options.memory_limit_bytes = (size_t)warren__form_integer(
-        form, "memory_limit_bytes", (int64_t)old.memory_limit_bytes, 0, PTRDIFF_MAX);
+    options.memory_limit_bytes = (size_t)warren__form_integer(form, "memory_limit_bytes",
+                                                              (int64_t)old_limit, 0, PTRDIFF_MAX);
 
     const struct json *object = form->object;
     form->object = warren__form_value(form, "metadata");

@@ -4,7 +4,8 @@
 
 enum {
     LISTING_PAGE_SIZE = 100,
-    LISTING_PAGE_SIZE_MAX = 500
+    LISTING_PAGE_SIZE_MAX = 500,
+    LISTING_COLUMNS_BYTES_MAX = 4096 /* Each field of each row is looked for in them. */
 };
 
 static bool listing_admits(const struct http_request *request, warren_bytes name)
@@ -63,6 +64,10 @@ static void listing_put_range(struct http_request *request, const char *name, si
                               size_t count)
 {
     warren_bytes columns = warren__request_parameter(request, "columns");
+    if (columns.size > LISTING_COLUMNS_BYTES_MAX) {
+        warren__form_refuse(&request->form, "columns", "is over 4,096 bytes");
+        return;
+    }
     struct json_writer *out = &request->answer.body;
     warren__json_begin_array(out, name);
     for (size_t i = 0; i < count; i++) {
