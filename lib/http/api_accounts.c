@@ -6,7 +6,8 @@ static bool list_vhost_row(void *context, const warren_vhost_report *vhost)
     struct http_request *request = context;
     bool visible = warren__request_has_tag(request, WARREN_TAG_MONITORING) ||
                    warren__request_may_enter(request, vhost->name);
-    struct json_writer *json = visible ? warren__listing_begin(request, NULL, vhost->name) : NULL;
+    struct json_writer *json =
+        visible ? warren__listing_begin_row(request, NULL, vhost->name) : NULL;
     if (!json) {
         return true;
     }
@@ -20,7 +21,7 @@ static bool list_vhost_row(void *context, const warren_vhost_report *vhost)
     warren__statistics_put_depth(json, vhost->ready, vhost->unacknowledged, vhost->delayed);
     struct statistics_subject subject = {.kind = "vhost", .name = vhost->name};
     warren__statistics_put_messages(request, json, subject, &vhost->counters);
-    return warren__listing_end(request);
+    return warren__listing_end_row(request);
 }
 
 warren_status warren__api_vhosts(struct http_request *request)
@@ -52,11 +53,11 @@ warren_status warren__api_delete_vhost(struct http_request *request)
 
 static bool list_user_row(void *request, const warren_user *user)
 {
-    struct json_writer *json = warren__listing_begin(request, NULL, user->name);
+    struct json_writer *json = warren__listing_begin_row(request, NULL, user->name);
     if (json) {
         warren__render_user(json, user);
     }
-    return !json || warren__listing_end(request);
+    return !json || warren__listing_end_row(request);
 }
 
 warren_status warren__api_users(struct http_request *request)
@@ -81,11 +82,12 @@ warren_status warren__api_delete_user(struct http_request *request)
 
 static bool list_permission_row(void *request, const warren_permission *permission)
 {
-    struct json_writer *json = warren__listing_begin(request, permission->vhost, permission->user);
+    struct json_writer *json =
+        warren__listing_begin_row(request, permission->vhost, permission->user);
     if (json) {
         warren__render_permission(json, permission);
     }
-    return !json || warren__listing_end(request);
+    return !json || warren__listing_end_row(request);
 }
 
 warren_status warren__api_permissions(struct http_request *request)

@@ -64,12 +64,12 @@ static bool list_binding_row(void *context, const warren_binding_report *report)
         properties_key_of(request, warren__binding_key(binding), binding->arguments);
     struct json_writer *json =
         is_wanted_binding(request, report, warren__buffer_bytes(&key))
-            ? warren__listing_begin_guarded(request, report->vhost, binding->exchange)
+            ? warren__listing_begin_guarded_row(request, report->vhost, binding->exchange)
             : NULL;
     if (json) {
         warren__render_binding(json, report);
         warren__json_put_bytes(json, "properties_key", warren__buffer_bytes(&key));
-        warren__listing_end(request);
+        warren__listing_end_row(request);
     }
     warren__buffer_free(request->site->host, &key);
     return !request->rows.failed;

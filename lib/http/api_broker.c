@@ -103,7 +103,7 @@ warren_status warren__api_overview(struct http_request *request)
     overview_put_totals(json, &overview.sum);
     struct statistics_subject subject = {.kind = "overview", .name = request->user};
     warren__statistics_put_messages(request, json, subject, &overview.sum.counters);
-    warren__listing_end(request);
+    warren__listing_end_row(request);
     return warren__request_adopt(request, request->admin, status);
 }
 
@@ -138,7 +138,7 @@ warren_status warren__api_whoami(struct http_request *request)
         warren__json_end_array(json);
     }
     warren__json_put_bool(json, "is_internal_user", search.found);
-    warren__listing_end(request);
+    warren__listing_end_row(request);
     return warren__request_adopt(request, request->admin, status);
 }
 
@@ -146,7 +146,7 @@ warren_status warren__api_cluster_name(struct http_request *request)
 {
     warren__json_put_string(warren__rows_begin(&request->rows, NULL, NULL), "name",
                             request->site->node_name);
-    warren__listing_end(request);
+    warren__listing_end_row(request);
     return WARREN_OK;
 }
 
@@ -156,7 +156,7 @@ warren_status warren__api_nodes(struct http_request *request)
     warren_broker_report broker;
     warren_status status = warren_broker_inspect(request->admin, &broker);
     bool wanted = status == WARREN_OK && (!request->id.name || strcmp(request->id.name, name) == 0);
-    struct json_writer *json = wanted ? warren__listing_begin(request, NULL, name) : NULL;
+    struct json_writer *json = wanted ? warren__listing_begin_row(request, NULL, name) : NULL;
     if (json) {
         warren__json_put_string(json, "name", name);
         warren__json_put_string(json, "type", broker.has_storage ? "disc" : "ram");
@@ -174,7 +174,7 @@ warren_status warren__api_nodes(struct http_request *request)
         warren__json_put_bool(json, "replicated", broker.replicated);
         warren__json_put_raw(json, "partitions", warren_text("[]"));
         overview_put_exchange_types(json);
-        warren__listing_end(request);
+        warren__listing_end_row(request);
     }
     return warren__request_adopt(request, request->admin, status);
 }
@@ -187,7 +187,7 @@ warren_status warren__api_feature_flags(struct http_request *request)
         {"implicit_default_bindings", "Every queue is bound to the default exchange"},
         {"virtual_host_metadata", "Vhosts have descriptions and tags"}};
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
-        struct json_writer *json = warren__listing_begin(request, NULL, flags[i][0]);
+        struct json_writer *json = warren__listing_begin_row(request, NULL, flags[i][0]);
         if (json) {
             warren__json_put_string(json, "name", flags[i][0]);
             warren__json_put_string(json, "desc", flags[i][1]);
@@ -195,7 +195,7 @@ warren_status warren__api_feature_flags(struct http_request *request)
             warren__json_put_string(json, "state", "enabled");
             warren__json_put_string(json, "stability", "required");
             warren__json_put_string(json, "provided_by", "warren");
-            warren__listing_end(request);
+            warren__listing_end_row(request);
         }
     }
     return WARREN_OK;

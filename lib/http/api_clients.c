@@ -76,7 +76,7 @@ static bool list_connection_row(void *context, const warren_connection_report *c
     const char *vhost = connection->options.vhost;
     struct client_name name = name_of_connection(connection->options.name, connection->id);
     struct json_writer *json = is_wanted_connection(request, connection, name.text)
-                                   ? warren__listing_begin(request, vhost, name.text)
+                                   ? warren__listing_begin_row(request, vhost, name.text)
                                    : NULL;
     if (!json) {
         return true;
@@ -90,7 +90,7 @@ static bool list_connection_row(void *context, const warren_connection_report *c
     uint64_t totals[] = {connection->bytes_received, connection->bytes_sent};
     struct statistics_subject subject = {"connection", vhost, name.text};
     warren__statistics_put(request, json, subject, names, totals, COUNT_OF(names));
-    return warren__listing_end(request);
+    return warren__listing_end_row(request);
 }
 
 warren_status warren__api_connections(struct http_request *request)
@@ -139,7 +139,7 @@ static bool list_channel_row(void *context, const warren_channel_report *channel
                   is_same_or_any(request->id.name, name.text) &&
                   is_same_or_any(request->extra, owner.text);
     struct json_writer *json =
-        wanted ? warren__listing_begin(request, channel->vhost, name.text) : NULL;
+        wanted ? warren__listing_begin_row(request, channel->vhost, name.text) : NULL;
     if (!json) {
         return true;
     }
@@ -161,7 +161,7 @@ static bool list_channel_row(void *context, const warren_channel_report *channel
     if (request->id.name) {
         warren__api_put_consumers(request, json, channel->vhost, NULL, channel->id);
     }
-    return warren__listing_end(request);
+    return warren__listing_end_row(request);
 }
 
 warren_status warren__api_channels(struct http_request *request)
@@ -207,11 +207,11 @@ static void put_consumer_fields(struct json_writer *json, const warren_consumer_
 static bool list_consumer_row(void *request, const warren_consumer_report *consumer)
 {
     struct json_writer *json =
-        warren__listing_begin_guarded(request, consumer->vhost, consumer->queue);
+        warren__listing_begin_guarded_row(request, consumer->vhost, consumer->queue);
     if (json) {
         put_consumer_fields(json, consumer);
     }
-    return !json || warren__listing_end(request);
+    return !json || warren__listing_end_row(request);
 }
 
 warren_status warren__api_consumers(struct http_request *request)

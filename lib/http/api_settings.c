@@ -5,11 +5,12 @@
 
 static bool list_policy_row(void *request, const warren_policy *policy)
 {
-    struct json_writer *json = warren__listing_begin_guarded(request, policy->vhost, policy->name);
+    struct json_writer *json =
+        warren__listing_begin_guarded_row(request, policy->vhost, policy->name);
     if (json) {
         warren__render_policy(json, policy);
     }
-    return !json || warren__listing_end(request);
+    return !json || warren__listing_end_row(request);
 }
 
 warren_status warren__api_policies(struct http_request *request)
@@ -47,11 +48,11 @@ static bool list_parameter_row(void *context, const warren_parameter *parameter)
         return true;
     }
     struct json_writer *json =
-        warren__listing_begin_guarded(request, parameter->vhost, parameter->name);
+        warren__listing_begin_guarded_row(request, parameter->vhost, parameter->name);
     if (json) {
         warren__render_parameter(json, parameter);
     }
-    return !json || warren__listing_end(request);
+    return !json || warren__listing_end_row(request);
 }
 
 /* This also guards a PUT or a DELETE, as each looks at the parameter first. */
@@ -111,7 +112,7 @@ static bool list_link_row(void *context, const warren_link_report *link)
     bool wanted = (!id->vhost || strcmp(id->vhost, link->vhost) == 0) &&
                   (!id->name || strcmp(id->name, link->name) == 0);
     struct json_writer *json =
-        wanted ? warren__listing_begin_guarded(request, link->vhost, link->name) : NULL;
+        wanted ? warren__listing_begin_guarded_row(request, link->vhost, link->name) : NULL;
     if (!json) {
         return true;
     }
@@ -133,7 +134,7 @@ static bool list_link_row(void *context, const warren_link_report *link)
     warren__json_put_count(json, "pending", link->pending);
     put_link_end(json, &link->source, true);
     put_link_end(json, &link->destination, false);
-    return warren__listing_end(request);
+    return warren__listing_end_row(request);
 }
 
 warren_status warren__api_links(struct http_request *request)

@@ -11,7 +11,7 @@ static bool list_exchange_row(void *request, const warren_exchange_report *excha
 {
     static const char *const names[] = {"publish_in", "publish_out"};
     struct json_writer *json =
-        warren__listing_begin_guarded(request, exchange->vhost, exchange->name);
+        warren__listing_begin_guarded_row(request, exchange->vhost, exchange->name);
     if (!json) {
         return true;
     }
@@ -27,7 +27,7 @@ static bool list_exchange_row(void *request, const warren_exchange_report *excha
     warren__json_begin_object(json, "message_stats");
     warren__statistics_put(request, json, subject, names, totals, COUNT_OF(names));
     warren__json_end_object(json);
-    return warren__listing_end(request);
+    return warren__listing_end_row(request);
 }
 
 warren_status warren__api_exchanges(struct http_request *request)
@@ -58,7 +58,8 @@ warren_status warren__api_delete_exchange(struct http_request *request)
 static bool list_queue_row(void *context, const warren_queue_report *queue)
 {
     struct http_request *request = context;
-    struct json_writer *json = warren__listing_begin_guarded(request, queue->vhost, queue->name);
+    struct json_writer *json =
+        warren__listing_begin_guarded_row(request, queue->vhost, queue->name);
     if (!json) {
         return true;
     }
@@ -78,7 +79,7 @@ static bool list_queue_row(void *context, const warren_queue_report *queue)
     if (request->id.name) {
         warren__api_put_consumers(request, json, queue->vhost, queue->name, 0);
     }
-    return warren__listing_end(request);
+    return warren__listing_end_row(request);
 }
 
 warren_status warren__api_queues(struct http_request *request)

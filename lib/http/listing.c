@@ -22,8 +22,8 @@ static bool listing_admits(const struct http_request *request, warren_bytes name
     return part.size == 0;
 }
 
-struct json_writer *warren__listing_begin(struct http_request *request, const char *vhost,
-                                          const char *name)
+struct json_writer *warren__listing_begin_row(struct http_request *request, const char *vhost,
+                                              const char *name)
 {
     request->unfiltered_count++;
     if (!listing_admits(request, warren_text(name))) {
@@ -36,11 +36,12 @@ struct json_writer *warren__listing_begin(struct http_request *request, const ch
     return json;
 }
 
-struct json_writer *warren__listing_begin_guarded(struct http_request *request, const char *vhost,
-                                                  const char *name)
+struct json_writer *warren__listing_begin_guarded_row(struct http_request *request,
+                                                      const char *vhost, const char *name)
 {
-    return warren__request_may_enter(request, vhost) ? warren__listing_begin(request, vhost, name)
-                                                     : NULL;
+    return warren__request_may_enter(request, vhost)
+               ? warren__listing_begin_row(request, vhost, name)
+               : NULL;
 }
 
 /* Names match whatever their case, as they do in RabbitMQ. */

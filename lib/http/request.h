@@ -133,14 +133,14 @@ bool warren__request_flag(struct http_request *request, const char *name);
 warren_status warren__listing_answer(struct http_request *request, http_handler *list);
 
 /* Opens a row, with its vhost; or gives NULL if the name filter leaves it out. */
-struct json_writer *warren__listing_begin(struct http_request *request, const char *vhost,
-                                          const char *name);
+struct json_writer *warren__listing_begin_row(struct http_request *request, const char *vhost,
+                                              const char *name);
 
 /* The same, and also NULL if the user may not enter the vhost. */
-struct json_writer *warren__listing_begin_guarded(struct http_request *request, const char *vhost,
-                                                  const char *name);
+struct json_writer *warren__listing_begin_guarded_row(struct http_request *request,
+                                                      const char *vhost, const char *name);
 
-static inline bool warren__listing_end(struct http_request *request)
+static inline bool warren__listing_end_row(struct http_request *request)
 {
     return warren__rows_end(&request->rows);
 }
