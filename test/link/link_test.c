@@ -497,16 +497,17 @@ static void a_link_recovers_from_garbled_frames(void **state)
     expect_numbers(route.to, "clean", 7, 1);
 }
 
-static void waits_while_the_destination_blocks_publishers(void **state)
+static warren_status send_block(const struct site *site)
 {
     static const uint8_t ZEROS[8192];
-    struct fixture *fixture = *state;
-    warren_broker_close(fixture->far.broker);
-    far_open(fixture, (warren_broker_options){.memory_limit_bytes = (size_t)512 * 1024});
-    struct route route = route_for(fixture, OUTWARD);
+    return warren_publish(site->channel,
+                          &(warren_message){.routing_key = "from", .body = {ZEROS, sizeof ZEROS}});
+}
+
+static void overfill_the_destination(struct fixture *fixture, struct route route)
+{
     for (int i = 0; i < 300; i++) {
-        warren_message message = {.routing_key = "from", .body = {ZEROS, sizeof ZEROS}};
-        assert_ok(warren_publish(route.from->channel, &message));
+        assert_ok(send_block(route.from));
     }
     start(fixture, &route);
     assert_soon(look(fixture)->blocked);
@@ -515,6 +516,45 @@ static void waits_while_the_destination_blocks_publishers(void **state)
     }
     assert_soon(look(fixture)->forwarded == 300);
     assert_int_equal(fixture->connections, 1);
+}
+
+static const warren_broker_options SMALL = {.ephemeral = true,
+                                            .memory_limit_bytes = (size_t)512 * 1024};
+
+static void waits_while_the_peer_blocks_publishers(void **state)
+{
+    struct fixture *fixture = *state;
+    warren_broker_close(fixture->far.broker);
+    far_open(fixture, SMALL);
+    overfill_the_destination(fixture, route_for(fixture, OUTWARD));
+}
+
+static void waits_at_its_own_brokers_memory_bound(void **state)
+{
+    struct fixture *fixture = *state;
+    warren_broker_close(fixture->near.broker);
+    near_open(fixture, SMALL);
+    overfill_the_destination(fixture, route_for(fixture, INWARD));
+}
+
+static void moves_a_queue_that_fills_memory(void **state)
+{
+    struct fixture *fixture = *state;
+    warren_broker_close(fixture->near.broker);
+    near_open(fixture, SMALL);
+    struct route route = route_for(fixture, WITHIN);
+    struct site hasty = {.broker = fixture->near.broker};
+    assert_ok(warren_channel_open(hasty.broker, &(warren_channel_options){.publish_timeout_ms = 1},
+                                  &hasty.channel));
+    int count = 0;
+    while (send_block(&hasty) == WARREN_OK) {
+        count++;
+    }
+    assert_true(count > 10);
+    start(fixture, &route);
+    for (int i = 0; i < count; i++) {
+        warren_delivery_release(receive(route.to, "to"));
+    }
 }
 
 static warren_status set_shovel(const struct fixture *fixture, warren_field first,
@@ -620,7 +660,9 @@ int main(void)
         TEST(nothing_is_acknowledged_until_it_is_confirmed),
         TEST(frames_may_arrive_a_byte_at_a_time),
         TEST(a_link_recovers_from_garbled_frames),
-        TEST(waits_while_the_destination_blocks_publishers),
+        TEST(waits_while_the_peer_blocks_publishers),
+        TEST(waits_at_its_own_brokers_memory_bound),
+        TEST(moves_a_queue_that_fills_memory),
         TEST(moves_a_number_of_messages_and_deletes_itself),
         TEST(rewrites_properties),
         TEST(a_bad_definition_is_refused_or_shown_as_failed),
