@@ -95,6 +95,7 @@ static void pressure_compact_ledger(warren_channel *channel, struct buffer *repl
 {
     struct ledger *ledger = &channel->ledger;
     warren__lock(&ledger->lock);
+    warren__refund_pay(&ledger->refund);
     for (size_t at = ledger->first_slot; at < warren__ledger_slot_count(ledger); at++) {
         warren_delivery *delivery = warren__ledger_slots(ledger)[at].delivery;
         struct message *message = delivery && !delivery->held ? delivery->entry.message : NULL;

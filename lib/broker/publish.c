@@ -197,7 +197,12 @@ static ALWAYS_INLINE warren_status publish_route(warren_channel *channel,
         outgoing->routing = bare;
         outgoing->routing.query.key = content->routing_key;
     }
-    return warren__route_look_up(channel, content->exchange, &outgoing->routing, out_route);
+    /* Only this copy has its address taken, so the caller's can stay in registers. */
+    struct found_route found = {0};
+    warren_status status =
+        warren__route_look_up(channel, content->exchange, &outgoing->routing, &found);
+    *out_route = found;
+    return status;
 }
 
 static void publish_report(const warren_channel *channel, warren_event_kind kind,

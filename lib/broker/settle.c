@@ -186,13 +186,16 @@ static ALWAYS_INLINE void settle_one_unlocking(warren_delivery *delivery, warren
     struct message *message = delivery->entry.message;
     warren_consumer *consumer = delivery->consumer;
     warren__delivery_retire(delivery);
+    bool refunded = ledger->backlogged && warren__message_refund(message, &ledger->refund);
     if (UNLIKELY(consumer->starved || !consumer->holds ||
                  !warren__list_is_empty(&ledger->starved))) {
         settle_make_room_unlocking(consumer);
     } else {
         warren__unlock(&ledger->lock);
     }
-    warren__message_release(message);
+    if (!refunded) {
+        warren__message_release(message);
+    }
 }
 
 /* Frees the handle and, unless `outcome` is NULL, settles the delivery. */

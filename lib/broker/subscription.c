@@ -242,6 +242,8 @@ static void consumer_withdraw(warren_consumer *consumer, struct chain *claimed,
     consumer->closed = true;
     warren__lock(&consumer->ledger->lock);
     warren__ledger_recall_mail(consumer->ledger, consumer, claimed);
+    warren__refund_pay(&consumer->ledger->refund);
+    consumer->ledger->backlogged = false;
     consumer->end_told = true;
     consumer->needs_visit = false;
     warren__consumer_refresh(consumer, after);

@@ -133,4 +133,18 @@ static inline void warren__chunk_return(struct chunk *chunk, size_t size)
     }
 }
 
+/* Bytes of one chunk that are dead, and will be returned together. All zero is none. */
+struct refund {
+    struct chunk *chunk;
+    size_t bytes;
+};
+
+static inline void warren__refund_pay(struct refund *refund)
+{
+    if (refund->chunk) {
+        warren__chunk_return(refund->chunk, refund->bytes);
+        *refund = (struct refund){0};
+    }
+}
+
 #endif

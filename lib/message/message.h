@@ -232,4 +232,23 @@ static inline void warren__message_release(struct message *message)
     }
 }
 
+/* Releases the last reference to a carved message with no atomic write, or else returns false. */
+static inline bool warren__message_refund(struct message *message, struct refund *refund)
+{
+    size_t offset = message->placement & ~(size_t)MESSAGE_LENT;
+    if (!offset || atomic_load_explicit(&message->references, memory_order_acquire) != 1) {
+        return false;
+    }
+    struct chunk *chunk = (void *)((char *)message - offset);
+    if (UNLIKELY(refund->chunk != chunk)) {
+        warren__refund_pay(refund);
+        refund->chunk = chunk;
+    }
+    refund->bytes += warren__message_weight(message);
+    if (UNLIKELY(refund->bytes == atomic_load_explicit(&chunk->live_bytes, memory_order_relaxed))) {
+        warren__refund_pay(refund);
+    }
+    return true;
+}
+
 #endif

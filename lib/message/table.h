@@ -9,7 +9,8 @@
 
 static inline warren_table warren__table_view(warren_bytes encoded)
 {
-    return (warren_table){.encoded = encoded};
+    /* Copied word by word: as one vector, it would stall behind the stores that wrote it. */
+    return (warren_table){.encoded = {encoded.data, encoded.size}};
 }
 
 static inline bool warren__table_is_present(const warren_table *table)

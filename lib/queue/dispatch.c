@@ -35,7 +35,9 @@ static ALWAYS_INLINE warren_delivery *consumer_receive(warren_consumer *consumer
         if (!consumer_reserve_more(consumer)) {
             return NULL;
         }
-        front = warren__backlog_front(&queue->backlog); /* Requeued entries may have moved. */
+        if (!front.block) {
+            front.entry = (void *)queue->backlog.returned.data; /* The heap may have moved. */
+        }
     }
     warren_delivery *delivery =
         warren__delivery_make(consumer, warren__backlog_pop(&queue->backlog, front));
@@ -243,6 +245,11 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
     consumer->waiting = false;
     taken->delivery = NULL;
     warren_status status = take_locked(consumer, front, taken, after);
+    ledger->backlogged = status == WARREN_OK && queue->backlog.ready && !consumer->is_getter &&
+                         !consumer->options.push;
+    if (UNLIKELY(!ledger->backlogged)) {
+        warren__refund_pay(&ledger->refund);
+    }
     bool advance = take_must_rejoin(consumer, mode, status);
     if (UNLIKELY(advance)) {
         warren__consumer_rejoin(consumer, after);

@@ -41,6 +41,7 @@ void warren__ledger_destroy(struct ledger *ledger)
         }
         warren__free(ledger->host, delivery);
     }
+    warren__refund_pay(&ledger->refund);
     warren__buffer_free(ledger->host, &ledger->slots);
     warren__doorbell_destroy(&ledger->bell);
 }

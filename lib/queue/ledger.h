@@ -135,6 +135,8 @@ struct ledger {
     bool lingering;   /* Its channel is closed, and is kept only for the deliveries in use. */
     size_t in_flight; /* Of what `prefetch` limits. */
     size_t unsettled;
+    bool backlogged; /* Its last take left more behind, so another will come to pay `refund`. */
+    struct refund refund;
     uint64_t last_tag;
     struct buffer slots; /* `struct ledger_slot` in tag order, with gaps. */
     size_t first_slot;
@@ -219,7 +221,8 @@ static inline bool warren__ledger_can_pass_on(const struct ledger *ledger, struc
                ledger->max_properties_bytes;
 }
 
-static inline warren_delivery *warren__delivery_make(warren_consumer *consumer, struct entry entry)
+static ALWAYS_INLINE warren_delivery *warren__delivery_make(warren_consumer *consumer,
+                                                            struct entry entry)
 {
     struct ledger *ledger = consumer->ledger;
     warren_delivery *delivery = ledger->unused;
