@@ -117,7 +117,9 @@ void warren__amqp_schedule_tick(struct amqp_connection *connection)
         gap_ms = AMQP_PROBE_MS;
     }
     uint64_t due_ns = gap_ms ? session->loop->now_ns + gap_ms * NS_PER_MS : NEVER;
-    warren__session_set_deadline(session, due_ns);
+    /* Never later, or a client that is paused again and again would get no heartbeat. */
+    connection->tick_due_ns = MIN_OF(connection->tick_due_ns, due_ns);
+    warren__session_set_deadline(session, connection->tick_due_ns);
 }
 
 static void amqp_tick(struct amqp_connection *connection)
@@ -131,6 +133,7 @@ static void amqp_tick(struct amqp_connection *connection)
         warren__session_abort(session, "it missed its heartbeats");
         return;
     }
+    connection->tick_due_ns = NEVER;
     connection->tick_received = session->bytes_received;
     connection->tick_sent = session->bytes_sent;
     if (!sent && warren__output_size(&session->output) == 0 &&
@@ -398,6 +401,7 @@ static bool amqp_accept(struct session *session)
     connection->server = session->owner;
     connection->host = session->host;
     connection->frame_max = AMQP_HANDSHAKE_FRAME_MAX;
+    connection->tick_due_ns = NEVER;
     warren__list_init(&connection->confirming);
     warren__list_init(&connection->parked);
     warren__list_init(&connection->woken);

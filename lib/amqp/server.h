@@ -72,6 +72,7 @@ struct amqp_connection {
     bool told_blocked;
     bool settles; /* It has been given something to acknowledge, or may be. */
 
+    uint64_t tick_due_ns;
     uint64_t tick_received; /* The session's totals, at the latest heartbeat tick. */
     uint64_t tick_sent;
     unsigned silent_ticks;

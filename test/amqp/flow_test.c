@@ -123,6 +123,32 @@ static void a_blocked_publisher_is_told_kept_and_resumed(void **state)
     assert_true(peer_is_dropped(publisher));
 }
 
+static void a_throttled_publisher_still_hears_heartbeats(void **state)
+{
+    struct rig *rig = *state;
+    struct peer *publisher = peer_attach(rig, true);
+    script_bytes(&publisher->out, AMQP_PROTOCOL_HEADER, AMQP_PROTOCOL_HEADER_BYTES);
+    script_method(&publisher->out, 0, AMQP_CONNECTION_START_OK, /* With no capabilities. */
+                  AMQP_FIELDS(amqp_u32(0), amqp_short(warren_text("PLAIN")),
+                              amqp_long((warren_bytes)WARREN_TEXT("\0guest\0guest")), amqp_u8(0)));
+    script_tuning(&publisher->out, 131072, 2);
+    script_flood(publisher, 14000);
+    assert_int_equal(count_arrivals(publisher, AMQP_CHANNEL_OPEN_OK), 1);
+    size_t heartbeats = 0;
+    for (int step = 0; step < 60; step++) {
+        for (int i = 0; i < 200; i++) {
+            warren_delivery *delivery = NULL;
+            assert_ok(warren_queue_get(rig->host, "q", false, &delivery, NULL));
+            assert_ok(warren_delivery_ack(delivery));
+        }
+        rig_pass_time(rig, 100);
+        for (struct amqp_frame frame; peer_poll(publisher, &frame);) {
+            heartbeats += frame.type == AMQP_FRAME_HEARTBEAT;
+        }
+    }
+    assert_true(heartbeats >= 2);
+}
+
 static void a_blocked_publisher_that_dies_is_cleaned_up(void **state)
 {
     struct rig *rig = *state;
@@ -317,6 +343,7 @@ int main(void)
         RIG_TEST(channels_share_a_full_output),
         RIG_TEST(gets_wait_for_a_reader),
         CRAMPED_TEST(a_blocked_publisher_is_told_kept_and_resumed),
+        CRAMPED_TEST(a_throttled_publisher_still_hears_heartbeats),
         CRAMPED_TEST(a_blocked_publisher_that_dies_is_cleaned_up),
         CRAMPED_TEST(acks_pass_blocked_publishes),
         CRAMPED_TEST(large_bodies_finish_at_the_bound),

@@ -174,6 +174,11 @@ void script_login(struct script *script, warren_bytes plain_response)
 void script_handshake(struct script *script, uint32_t frame_max, uint16_t heartbeat_s)
 {
     script_login(script, (warren_bytes)WARREN_TEXT("\0guest\0guest"));
+    script_tuning(script, frame_max, heartbeat_s);
+}
+
+void script_tuning(struct script *script, uint32_t frame_max, uint16_t heartbeat_s)
+{
     script_method(script, 0, AMQP_CONNECTION_TUNE_OK,
                   AMQP_FIELDS(amqp_u16(2047), amqp_u32(frame_max), amqp_u16(heartbeat_s)));
     script_method(script, 0, AMQP_CONNECTION_OPEN,

@@ -67,7 +67,11 @@ void script_publish(struct script *script, uint16_t channel, const char *queue, 
 
 /* From the protocol header to channel.open for channel 1. */
 void script_handshake(struct script *script, uint32_t frame_max, uint16_t heartbeat_s);
+
+/* Its two halves: up to connection.start-ok, and the rest. */
 void script_login(struct script *script, warren_bytes plain_response);
+void script_tuning(struct script *script, uint32_t frame_max, uint16_t heartbeat_s);
+
 void script_declare(struct script *script, uint16_t channel, const char *queue, unsigned flags);
 void script_consume(struct script *script, uint16_t channel, const char *queue, bool no_ack);
 void script_ack(struct script *script, uint16_t channel, uint64_t tag);
