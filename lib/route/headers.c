@@ -57,17 +57,6 @@ static bool headers_term_precedes(const void *a, const void *b)
     return order ? order < 0 : (uintptr_t)left->field.name.data < (uintptr_t)right->field.name.data;
 }
 
-/* RabbitMQ compares a byte array as a string, and a timestamp as an integer. */
-static warren_value headers_comparable(warren_value value)
-{
-    if (value.type == WARREN_TYPE_BYTES) {
-        value.type = WARREN_TYPE_STRING;
-    } else if (value.type == WARREN_TYPE_TIMESTAMP && value.timestamp <= INT64_MAX) {
-        return (warren_value){.type = WARREN_TYPE_INT64, .integer = (int64_t)value.timestamp};
-    }
-    return value;
-}
-
 /* Fills an empty buffer with the fields that `skip` allows, in order, the first of each name. */
 static size_t headers_collect(const struct router *router, warren_table table,
                               bool (*skip)(warren_bytes name), struct buffer *buffer)
@@ -76,7 +65,9 @@ static size_t headers_collect(const struct router *router, warren_table table,
     while (warren_table_next(&table, &term.field)) {
         if (!skip || !skip(term.field.name)) {
             term.name_hash = warren__hash(term.field.name, router->seed);
-            term.field.value = headers_comparable(term.field.value);
+            if (term.field.value.type == WARREN_TYPE_BYTES) {
+                term.field.value.type = WARREN_TYPE_STRING; /* As RabbitMQ compares them. */
+            }
             warren__buffer_append(router->host, buffer, &term, sizeof term);
         }
     }
