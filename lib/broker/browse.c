@@ -93,6 +93,8 @@ static struct hosted_queue *redrive_target(const struct redrive *redrive,
     }
     parts->content.exchange = death.exchange;
     parts->content.routing_key = death.routing_key;
+    /* A retry here may have left it with the rest of this queue's time to live. */
+    parts->ttl_ms = summary.has_expiration ? summary.expiration_ms : NEVER;
     parts->has_died = false; /* Sending it back is a fresh start, not a turn of a cycle. */
     struct node *node =
         warren__node_find(redrive->channel->vhost, true, death.queue, redrive->channel->slot);

@@ -324,6 +324,20 @@ static void a_message_that_loops_back_is_not_lost_as_a_duplicate_of_itself(void 
     assert_drains("q", "a");
 }
 
+static void a_redriven_message_leaves_the_dead_queue_s_time_to_live_behind(void **state)
+{
+    (void)state;
+    QUEUE(.name = "dead", .message_ttl_ms = 1000, .retry_delay_ms = 10);
+    QUEUE(.name = "q", DIES_INTO("dead"));
+    put("q", "a");
+    reject_next("q");
+    assert_ok(warren_delivery_requeue(get("dead")));
+    advance(10);
+    assert_done(warren_queue_redrive(channel, "dead", 0, NULL));
+    advance(1000);
+    assert_holds("q", "a");
+}
+
 static void a_redrive_ends_even_if_messages_die_again_at_once(void **state)
 {
     (void)state;
@@ -356,6 +370,7 @@ int main(void)
         broker_test(a_redrive_leaves_in_place_what_cannot_go_back),
         broker_test(a_redriven_message_is_not_lost_as_a_duplicate_of_itself),
         broker_test(a_message_that_loops_back_is_not_lost_as_a_duplicate_of_itself),
+        broker_test(a_redriven_message_leaves_the_dead_queue_s_time_to_live_behind),
         broker_test(a_redrive_ends_even_if_messages_die_again_at_once),
     };
     return cmocka_run_group_tests_name("dead_letter", tests, NULL, NULL);
