@@ -10,7 +10,7 @@ enum {
     SPIN_WITHOUT_YIELDING_NS = 4000,
     SPIN_MAX_FAILURES = 8,
     SPIN_TURNS_PER_CLOCK_READ = 16,
-    LINGER_NS = 2000
+    LINGER_NS = 4000
 };
 
 bool warren__spin_until(struct patience *patience, bool (*ready)(const void *), const void *context)

@@ -214,9 +214,11 @@ warren__queue_enqueue(struct queue *queue, struct arrival *arrival, struct after
     struct entry entry = {message, queue->next_sequence++,
                           warren__entry_state(deadline_ms, 0, arrival->flags)};
     queue->inbox.entries[queue->inbox.count++] = entry;
-    if (queue->gate_room > INBOX_AHEAD_ENTRIES) {
+    /* The other side has just read these lines, and the next lock would wait for each in turn. */
+    for (size_t ahead = queue->inbox.count == 1 ? 2 : INBOX_AHEAD_ENTRIES;
+         ahead <= INBOX_AHEAD_ENTRIES && ahead < queue->gate_room; ahead += 2) {
         warren__prefetch_to_write(queue->inbox.entries,
-                                  (queue->inbox.count + INBOX_AHEAD_ENTRIES) * sizeof entry);
+                                  (queue->inbox.count + ahead) * sizeof entry);
     }
     if (UNLIKELY(lane > queue->gate_priority)) {
         queue->gate_priority = (uint8_t)lane;
