@@ -1,6 +1,6 @@
 """Less travelled paths, and features in combination."""
 
-from client import bodies, outcome
+from client import Channel, bodies, outcome
 from harness import Case
 from wire import Typed
 
@@ -256,8 +256,11 @@ def large_reply_with_confirms(t: Case):
 def every_channel_at_once(t: Case):
     """A connection can have all 2,047 channels open."""
     connection = t.connect()
-    for number in range(1, 2048):
-        channel = connection.channel(number)
+    channels = [Channel(connection, number) for number in range(1, 2048)]
+    for channel in channels:
+        channel.send("channel.open")
+    for channel in channels:
+        channel.reply("channel.open-ok")
     channel.put(q := t.queue(), "m")
     return t.ch.contents(q, 1)
 
