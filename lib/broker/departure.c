@@ -6,6 +6,7 @@
  */
 #include "broker/send.h"
 #include "message/death.h"
+#include "queue/seen.h"
 
 enum {
     TEND_AT_ONCE = 64,
@@ -277,6 +278,23 @@ static void leaving_forget(struct queue *queue, size_t count)
     }
 }
 
+static bool departure_has_stale_ids(const struct queue *queue)
+{
+    uint64_t due_ms = warren__seen_due_ms(queue);
+    return due_ms != NEVER && due_ms <= warren__now_ms(queue->services->timers);
+}
+
+static void departure_forget_ids(struct work *work, struct queue *queue)
+{
+    if (queue->stored) {
+        warren__work_journal(work);
+    }
+    warren__lock(&queue->head_lock);
+    warren__seen_expire(queue);
+    warren__queue_advance(queue, &work->after);
+    warren__unlock(&queue->head_lock);
+}
+
 /* One thread at a time tends a queue, which keeps its dead letters in order. */
 void warren__tend(struct work *work, struct queue *queue)
 {
@@ -289,12 +307,16 @@ void warren__tend(struct work *work, struct queue *queue)
                count * sizeof *batch);
     }
     bool must_page = queue->page_down_to != NEVER;
+    bool has_stale_ids = departure_has_stale_ids(queue);
     bool abandoned = warren__queue_is_abandoned(queue);
     warren__unlock(&queue->head_lock);
 
     size_t done = 0;
     while (done < count && departure_handle(work, queue, &batch[done])) {
         done++;
+    }
+    if (has_stale_ids) {
+        departure_forget_ids(work, queue);
     }
     warren__work_commit(work);
     if (abandoned) {
@@ -309,7 +331,7 @@ void warren__tend(struct work *work, struct queue *queue)
     if (done < count) {
         warren__queue_stall(queue);
     } else if (queue->leaving.size || queue->page_down_to != NEVER ||
-               warren__queue_is_abandoned(queue)) {
+               warren__queue_is_abandoned(queue) || departure_has_stale_ids(queue)) {
         warren__queue_needs_tending(queue, &work->after);
     }
     warren__unlock(&queue->head_lock);

@@ -1,6 +1,6 @@
 /*
  * What a publisher does at the memory bound: it makes room if it can, by paging and by copying
- * stragglers out of their chunks, and otherwise waits.
+ * stragglers out of their chunks, and otherwise waits. Loading makes room in the same way.
  */
 #include <inttypes.h>
 
@@ -25,14 +25,14 @@ void warren__pressure_init(warren_broker *broker)
     broker->rouse_timer.fire = pressure_on_timer;
 }
 
-/* The queues that share whichever bound the channel has reached. */
-static void pressure_find_queues(warren_channel *channel, size_t size, struct buffer *queues)
+/* The queues that share whichever bound the vhost has reached. */
+static void pressure_find_queues(const struct vhost *vhost, size_t size, struct buffer *queues)
 {
-    warren_broker *broker = channel->broker;
+    warren_broker *broker = vhost->broker;
     bool is_broker_bound =
         !warren__bound_admits(atomic_load(&broker->memory.used), broker->memory.limit, size, false);
     struct buffer vhosts = {0};
-    warren__vhosts_snapshot(broker, is_broker_bound ? NULL : channel->vhost->name, &vhosts);
+    warren__vhosts_snapshot(broker, is_broker_bound ? NULL : vhost->name, &vhosts);
     for (size_t at = 0; at < vhosts.size / sizeof(struct vhost *); at++) {
         warren__nodes_snapshot(((struct vhost **)(void *)vhosts.data)[at], true, NULL, queues);
     }
@@ -135,9 +135,9 @@ static uint64_t pressure_rest_until(uint64_t started_ns)
 }
 
 /* Returns whether storage is taking messages, so that the wait will be short. */
-static bool pressure_relieve(warren_channel *channel, size_t size)
+static bool pressure_relieve(const struct vhost *vhost, size_t size)
 {
-    warren_broker *broker = channel->broker;
+    warren_broker *broker = vhost->broker;
     bool can_page = broker->journal && warren__journal_health(broker->journal) == WARREN_OK;
     if (atomic_exchange(&broker->relieving, true)) {
         return can_page;
@@ -148,14 +148,14 @@ static bool pressure_relieve(warren_channel *channel, size_t size)
     uint64_t freed = 0;
     struct buffer queues = {0};
     if (may_page || may_compact) {
-        pressure_find_queues(channel, size, &queues);
+        pressure_find_queues(vhost, size, &queues);
     }
     if (may_page) {
         freed = pressure_page(&queues);
         broker->next_paging_ns = freed ? 0 : pressure_rest_until(now_ns);
         broker->last_paged_ns = freed ? now_ns : broker->last_paged_ns;
     }
-    if (may_compact && freed < atomic_load(&channel->carver.account->limit) / 16) {
+    if (may_compact && freed < atomic_load(&vhost->services.account->limit) / 16) {
         pressure_compact(&queues);
         pressure_compact_unsettled(broker);
         broker->next_compaction_ns = pressure_rest_until(now_ns);
@@ -164,6 +164,20 @@ static bool pressure_relieve(warren_channel *channel, size_t size)
     bool is_paging = can_page && now_ns - broker->last_paged_ns < 1000 * NS_PER_MS;
     atomic_store(&broker->relieving, false);
     return is_paging;
+}
+
+void warren__services_make_room(const struct queue_services *services)
+{
+    if (atomic_load(services->stopping) || warren__account_has_room(services->account, 0, false)) {
+        return;
+    }
+    const struct vhost *vhost = CONTAINER_OF(services, struct vhost, services);
+    pressure_relieve(vhost, 0);
+    /* What was paged or dead-lettered is freed by a sync, so loading must not outrun writing. */
+    if (!warren__account_has_room(services->account, 0, true) &&
+        warren__journal_health(services->journal) == WARREN_OK) {
+        (void)warren__journal_wait(services->journal, warren__store_ticket(vhost->broker));
+    }
 }
 
 static bool ledger_holds_deliveries(struct ledger *ledger)
@@ -192,7 +206,7 @@ static bool pressure_may_use_reserve(warren_channel *channel)
 static warren_status pressure_explain(warren_channel *channel, size_t size)
 {
     struct buffer queues = {0};
-    pressure_find_queues(channel, size, &queues);
+    pressure_find_queues(channel->vhost, size, &queues);
     const char *largest = NULL;
     uint64_t largest_bytes = 0;
     uint64_t largest_count = 0;
@@ -244,7 +258,7 @@ warren_status warren__channel_await_room(warren_channel *channel, size_t size,
     uint64_t deadline_ns = warren__deadline_after(channel->options.publish_timeout_ms);
     warren_status status = WARREN_OK;
     while (status == WARREN_OK) {
-        bool is_paging = pressure_relieve(channel, size);
+        bool is_paging = pressure_relieve(channel->vhost, size);
         warren__doorbell_take(bell, BELL_CALL);
         if ((may_pass && may_pass(channel)) ||
             !warren__memory_watch(&channel->memory_waiter, account, size,

@@ -122,7 +122,8 @@ static struct vhost *vhost_allocate(warren_broker *broker, const char *name)
         .run_bytes = warren__run_bytes(broker),
         .ack_timeout_ms = broker->options.ack_timeout_ms ? broker->options.ack_timeout_ms : NEVER,
         .stopping = &broker->stopping,
-        .finish = warren__services_finish};
+        .finish = warren__services_finish,
+        .make_room = warren__services_make_room};
     vhost->topology = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     warren__list_init(&vhost->exchanges);
     warren__list_init(&vhost->queues);

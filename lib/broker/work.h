@@ -56,8 +56,9 @@ static inline uint64_t warren__work_finish(struct work *work)
     return warren__work_finish_all(work);
 }
 
-/* The `finish` of a vhost's queue services. */
+/* The `finish` and `make_room` of a vhost's queue services. */
 void warren__services_finish(const struct queue_services *services, struct aftermath *after);
+void warren__services_make_room(const struct queue_services *services);
 
 static inline bool warren__wants_events(const struct vhost *vhost)
 {

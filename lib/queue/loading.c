@@ -2,7 +2,8 @@
 #include "queue/paging.h"
 
 enum {
-    READ_AHEAD_MAX_BLOCKS = 32
+    READ_AHEAD_MAX_BLOCKS = 32,
+    LOAD_KEPT_MS = 1000 /* For the reader to come back for its message. */
 };
 
 struct load {
@@ -74,6 +75,7 @@ static void load_install(struct load *load, struct aftermath *after)
         warren__list_insert_after(&backlog->resident, &block->resident_link);
         queue->kept_sequence = block->entries[0].sequence;
     }
+    queue->kept_until_ms = warren__now_ms(queue->services->timers) + LOAD_KEPT_MS;
     if (load->count < load->request.run.count) {
         struct loose_entry lost = {.entry.sequence = load->request.run.count - load->count,
                                    .reason = WARREN_REASON_CORRUPT};
@@ -120,6 +122,7 @@ static void load_on_done(struct journal_load *request, warren_status status)
     warren__blocks_discard(services->account, &load->blocks);
     warren__free(services->host, load);
     services->finish(services, &after);
+    services->make_room(services);
     warren__release(queue->owner);
 }
 

@@ -191,6 +191,9 @@ void warren__queue_page_out(struct queue *queue)
     struct buffer spent = {0};
     warren__journal_begin(journal);
     warren__lock(&queue->head_lock);
+    if (queue->kept_until_ms <= warren__now_ms(queue->services->timers)) {
+        queue->kept_sequence = NEVER;
+    }
     for (int step = 0; step < PAGING_BLOCKS_AT_ONCE && !queue->leaving.size; step++) {
         if (warren__backlog_resident_bytes(&queue->backlog) <= queue->page_down_to ||
             warren__journal_health(journal) != WARREN_OK || !paging_step(queue, &spent)) {

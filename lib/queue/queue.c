@@ -200,10 +200,11 @@ static void queue_set_timer(struct queue *queue, struct aftermath *after)
     if (earliest_ms != NO_DEADLINE && !queue->load && !queue->stalled) {
         queue_wake_by(queue, earliest_ms);
     }
-    if (warren__queue_is_abandoned(queue)) {
+    uint64_t chore_ms = MIN_OF(queue_abandoned_at(queue), warren__seen_due_ms(queue));
+    if (chore_ms != NEVER && chore_ms <= warren__now_ms(queue->services->timers)) {
         warren__queue_needs_tending(queue, after);
     } else {
-        queue_wake_by(queue, queue_abandoned_at(queue));
+        queue_wake_by(queue, chore_ms);
     }
 }
 

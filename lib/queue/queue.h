@@ -33,6 +33,9 @@ struct queue_services {
 
     /* Deals with the aftermath of a timer or a load. */
     void (*finish)(const struct queue_services *services, struct aftermath *after);
+
+    /* Follows a load, which may have passed the memory bound with no publisher to notice. */
+    void (*make_room)(const struct queue_services *services);
 };
 
 enum {
@@ -111,7 +114,8 @@ struct queue {
     size_t left_count;     /* Of those, how many have been dealt with. */
     struct queue *next_to_tend;
     uint64_t page_down_to;  /* Resident bytes that paging is to leave, or NEVER. */
-    uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again. */
+    uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again for a while. */
+    uint64_t kept_until_ms;
     struct load *load;
     struct list load_waiters;
     struct seen_ids *seen;

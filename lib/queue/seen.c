@@ -2,6 +2,10 @@
 
 #include "queue/paging.h"
 
+enum {
+    SEEN_GRACE_MS = 1000 /* So that the timer forgets many ids at a time. */
+};
+
 /* A stored id is kept in the journal as a message whose routing key it is. */
 struct seen_id {
     struct map_node node;
@@ -50,16 +54,28 @@ static void seen_forget_oldest(struct queue *queue, bool unstore)
     warren__seen_abandon(queue, seen);
 }
 
+uint64_t warren__seen_due_ms(const struct queue *queue)
+{
+    return queue->seen && queue->seen->oldest && !queue->deleted
+               ? queue->seen->oldest->until_ms + SEEN_GRACE_MS
+               : NEVER;
+}
+
+void warren__seen_expire(struct queue *queue)
+{
+    uint64_t now_ms = warren__now_ms(queue->services->timers);
+    while (queue->seen->oldest && queue->seen->oldest->until_ms <= now_ms) {
+        seen_forget_oldest(queue, true);
+    }
+}
+
 bool warren__seen_contains(struct queue *queue, warren_bytes id)
 {
     struct seen_ids *ids = queue->seen;
     if (!ids) {
         return false;
     }
-    uint64_t now_ms = warren__now_ms(queue->services->timers);
-    while (ids->oldest && ids->oldest->until_ms <= now_ms) {
-        seen_forget_oldest(queue, true);
-    }
+    warren__seen_expire(queue);
     for (struct map_node *node = warren__map_find(&ids->map, seen_hash(ids, id)); node;
          node = warren__map_find_next(node)) {
         const struct seen_id *seen = CONTAINER_OF(node, struct seen_id, node);

@@ -9,6 +9,12 @@ struct seen_id;
 /* Forgets the ids whose time is over, and says whether this one remains. */
 bool warren__seen_contains(struct queue *queue, warren_bytes id);
 
+/* When forgetting is overdue, if no publish has done it by then; or NEVER. */
+uint64_t warren__seen_due_ms(const struct queue *queue);
+
+/* Forgets the ids whose time is over. In a stored queue the journal must be open. */
+void warren__seen_expire(struct queue *queue);
+
 /* Remembering takes two steps, so that the queue can still refuse the message between them. */
 struct seen_id *warren__seen_prepare(struct queue *queue, warren_bytes id, bool stored);
 void warren__seen_commit(struct queue *queue, struct seen_id *seen, const struct entry *entry,

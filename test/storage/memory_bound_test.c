@@ -1,0 +1,111 @@
+/* With storage, nothing but unsettled deliveries holds a broker at or over its memory bound. */
+#include <stdio.h>
+
+#include "broker_rig.h"
+#include "journal_rig.h"
+
+enum {
+    MEMORY_BYTES = 256 * 1024,
+    BACKLOG = 1000
+};
+
+static int start(void **state)
+{
+    struct site *site = site_create(disk_create(262144));
+    site->memory_limit_bytes = MEMORY_BYTES;
+    site->body_size = 8000;
+    site_open(site);
+    *state = site;
+    return 0;
+}
+
+static int finish(void **state)
+{
+    site_destroy(*state);
+    return 0;
+}
+
+static void await_memory_below(struct site *site, size_t bytes)
+{
+    for (unsigned rounds = 0; site_inspect(site).memory_bytes >= bytes;) {
+        keep_waiting(&rounds);
+    }
+}
+
+static void a_backlog_that_expires_into_another_queue_pages_again(void **state)
+{
+    struct site *site = *state;
+    site_declare(site, (warren_queue_options){.name = "dead"});
+    site_declare(site, (warren_queue_options){.name = "jobs",
+                                              .message_ttl_ms = 1000,
+                                              .dead_letter_exchange = "",
+                                              .dead_letter_routing_key = "dead"});
+    site_publish(site, "jobs", 1, BACKLOG);
+    site_advance(site, 2000);
+    site_await_ready(site, "dead", BACKLOG);
+    await_memory_below(site, 2 * (size_t)MEMORY_BYTES);
+    site_expect(site, "dead", 1, BACKLOG);
+}
+
+static bool ignore_peeked(void *context, const warren_peeked *peeked)
+{
+    (void)context;
+    (void)peeked;
+    return true;
+}
+
+static void what_readers_left_behind_does_not_block_publishers(void **state)
+{
+    enum {
+        QUEUES = 50
+    };
+    struct site *site = *state;
+    char names[QUEUES][8];
+    for (unsigned i = 0; i < QUEUES; i++) {
+        (void)snprintf(names[i], sizeof names[i], "q%u", i);
+        site_declare(site, (warren_queue_options){.name = names[i]});
+        site_publish(site, names[i], i, i);
+    }
+    site_restart(site);
+    for (unsigned i = 0; i < QUEUES; i++) {
+        assert_ok(warren_queue_peek(site->channel, names[i], 1, ignore_peeked, NULL));
+    }
+    site_advance(site, 2000);
+    site_publish(site, names[0], 1, 100);
+    site_expect(site, names[0], 0, 100);
+}
+
+static void an_idle_queue_forgets_ids_whose_window_is_over(void **state)
+{
+    struct site *site = *state;
+    site_declare(site, (warren_queue_options){.name = "jobs", .deduplication_ms = 5000});
+    for (unsigned i = 0; i < BACKLOG / 2; i++) {
+        char id[201];
+        (void)snprintf(id, sizeof id, "%0200u", i);
+        warren_message message = {.routing_key = "jobs",
+                                  .properties =
+                                      &(warren_properties){.message_id = warren_text(id)}};
+        assert_ok(site_send(site, site->channel, message, i));
+        site_expect(site, "jobs", i, i);
+    }
+    site_restart(site);
+    assert_true(site_inspect(site).memory_bytes > 100000);
+    site_advance(site, 7000);
+    assert_true(site_inspect(site).memory_bytes < 10000);
+    for (unsigned rounds = 0; disk_used(site->disk) > 100000;) {
+        keep_waiting(&rounds);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(a_backlog_that_expires_into_another_queue_pages_again,
+                                        start, finish),
+        cmocka_unit_test_setup_teardown(what_readers_left_behind_does_not_block_publishers, start,
+                                        finish),
+        cmocka_unit_test_setup_teardown(an_idle_queue_forgets_ids_whose_window_is_over, start,
+                                        finish),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
