@@ -262,6 +262,35 @@ static void a_client_may_leave_before_its_answer(void **state)
     rig_send(rig, PUT_QUEUE "\r\n");
 }
 
+/* Characters are swapped for others of the same request, which keeps most of them nearly valid. */
+static void damaged_requests_get_an_answer(void **state)
+{
+    struct rig *rig = *state;
+    static const char *const sound[][2] = {
+        {"PUT /api/queues/%2F/q", "{'durable':true,'arguments':{'x-max-length':5,'a':[1.5,{}]}}"},
+        {"POST /api/bindings/%2F/e/amq.match/q/q",
+         "{'routing_key':'','arguments':{'x-match':'any'}}"},
+        {"POST /api/exchanges/%2F/amq.default/publish",
+         "{'routing_key':'q','payload':'','properties':{'priority':1,'headers':{'CC':['q']}}}"},
+        {"POST /api/queues/%2F/q/get", "{'count':2,'truncate':1,'ackmode':'ack_requeue_true'}"},
+        {"GET /api/queues?page=1&sort=arguments.a&columns=arguments.a,name&name=q&use_regex=true",
+         "{}"},
+        {"DELETE /api/bindings/%2F/e/amq.match/q/q/a%252E~1", "{}"},
+        {"POST /api/definitions", "{'vhosts':[{'name':'v','metadata':{'tags':['a']}}],"
+                                  "'queues':[{'vhost':'v','name':'q','arguments':[]}]}"}};
+    struct generator generator = generator_seeded(3);
+    for (size_t round = 0; round < 700; round++) {
+        char parts[2][160];
+        for (size_t i = 0; i < 2; i++) {
+            (void)snprintf(parts[i], sizeof parts[i], "%s", sound[round % COUNT_OF(sound)][i]);
+        }
+        char *victim = parts[generator_below(&generator, 2)];
+        size_t from = generator_below(&generator, strlen(victim));
+        victim[generator_below(&generator, strlen(victim))] = victim[from];
+        assert_in_range(rig_call(rig, parts[0], parts[1]), 200, 405);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -276,6 +305,7 @@ int main(void)
         cmocka_unit_test(sizes_are_limited),
         rig_test(a_slow_request_is_ended),
         rig_test(pipelined_requests_are_answered_in_order),
+        rig_test(damaged_requests_get_an_answer),
         rig_test(a_client_may_leave_before_its_answer),
     };
     return cmocka_run_group_tests_name("management safety", tests, NULL, NULL);
