@@ -36,7 +36,12 @@ function askToBind(known) {
   );
 }
 
-/** @param {string} title @param {string} source @param {Row} known @returns {import("./dom.js").View} */
+/**
+ * @param {string} title
+ * @param {string} source
+ * @param {Row} known
+ * @returns {import("./dom.js").View}
+ */
 export function bindingsCard(title, source, known) {
   const list = listing(source, "No bindings.", [
     { title: "From", cell: (row) => linkTo("exchange", row.vhost, row.source) },

@@ -23,7 +23,11 @@ export function h(tag, properties, ...children) {
   return element;
 }
 
-/** @param {string} tag @param {Record<string, string | number>} attributes @param {Child[]} children */
+/**
+ * @param {string} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
 export function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, `${value}`);
@@ -63,7 +67,12 @@ export const tile = (label, value) => h("div", "tile", h("span", "", label), h("
 export const linkTo = (type, vhost, name) =>
   h("a", { href: path`#/${type}/${vhost}/${name || "amq.default"}` }, name || "(default)");
 
-/** A view that is made of others. @param {Child[]} children @param {View[]} views @returns {View} */
+/**
+ * A view that is made of others.
+ * @param {Child[]} children
+ * @param {View[]} views
+ * @returns {View}
+ */
 export const compose = (children, ...views) => ({
   element: h("div", "page", ...children),
   refresh: () => Promise.all(views.map((view) => view.refresh())),

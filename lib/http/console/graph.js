@@ -67,7 +67,12 @@ function arrange(depths, lit) {
   return spots;
 }
 
-/** @param {{x: number, y: number}} from @param {{x: number, y: number}} to @param {string[]} keys @param {string} state */
+/**
+ * @param {{x: number, y: number}} from
+ * @param {{x: number, y: number}} to
+ * @param {string[]} keys
+ * @param {string} state
+ */
 function edge(from, to, keys, state) {
   const [x1, y1, x2, y2] = [
     from.x + BOX_WIDTH,
@@ -87,7 +92,12 @@ function edge(from, to, keys, state) {
   );
 }
 
-/** @param {string} vhost @param {Place} place @param {{x: number, y: number}} spot @param {boolean} isLit */
+/**
+ * @param {string} vhost
+ * @param {Place} place
+ * @param {{x: number, y: number}} spot
+ * @param {boolean} isLit
+ */
 function box(vhost, { type, name, note }, { x, y }, isLit) {
   const href = path`#/${type}/${vhost}/${name || "amq.default"}`;
   return svg(

@@ -51,7 +51,11 @@ function duration(ms) {
   return minutes ? `${hours} h ${minutes % 60} min` : `${Math.floor(ms / 1000)} s`;
 }
 
-/** @param {Row} overview @param {Row | undefined} node @returns {[string, import("./dom.js").Child][]} */
+/**
+ * @param {Row} overview
+ * @param {Row | undefined} node
+ * @returns {[string, import("./dom.js").Child][]}
+ */
 function factsOf(overview, node) {
   const listeners = overview.listeners.map((/** @type {Row} */ { protocol, ip_address, port }) =>
     badge(`${protocol} ${ip_address}${port ? `:${port}` : ""}`),

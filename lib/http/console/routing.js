@@ -46,7 +46,10 @@ async function loadPlaces(vhost) {
   return places;
 }
 
-/** Exchanges with bindings, starting with those that no other leads to. @param {Map<string, Place>} places */
+/**
+ * Exchanges with bindings, starting with those that no other leads to.
+ * @param {Map<string, Place>} places
+ */
 function rootsOf(places) {
   const bound = [...places.values()].filter((place) => place.name && place.exits.size > 0);
   const reached = new Set(bound.flatMap((place) => [...place.exits.keys()]));

@@ -81,7 +81,10 @@ class Listing {
     fill(this.head, ...cells);
   }
 
-  /** Leaves alone the rows that have not changed, so that focus and selections survive. @param {Row[]} rows */
+  /**
+   * Leaves alone the rows that have not changed, so that focus and selections survive.
+   * @param {Row[]} rows
+   */
   drawRows(rows) {
     const texts = rows.map((row) => JSON.stringify(row));
     rows.forEach((row, i) => {
