@@ -196,6 +196,13 @@ static warren_status log_store(struct journal *journal)
     return status;
 }
 
+/* Segments are small while storage holds little, so that a small reserve can evacuate one. */
+static uint64_t log_segment_limit(const struct journal *journal)
+{
+    return MIN_OF(journal->object_bytes,
+                  MAX_OF(journal->object_bytes / 8, warren__journal_stored_bytes(journal) / 4));
+}
+
 warren_status warren__log_flush(struct journal *journal)
 {
     struct journal_log *log = &journal->log;
@@ -219,8 +226,9 @@ warren_status warren__log_flush(struct journal *journal)
         warren__waiters_announce(journal, journal->written, 0);
     }
     warren__changes_finish(journal);
-    return log->segment && log->segment->size >= journal->object_bytes ? warren__log_roll(journal)
-                                                                       : WARREN_OK;
+    return log->segment && log->segment->size >= log_segment_limit(journal)
+               ? warren__log_roll(journal)
+               : WARREN_OK;
 }
 
 warren_status warren__log_seal(struct journal *journal)

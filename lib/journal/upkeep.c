@@ -19,6 +19,7 @@ enum {
 };
 
 struct upkeep_survey {
+    enum upkeep_mood mood;
     uint64_t dead_bytes;   /* A snapshot would free these. */
     uint64_t sparse_bytes; /* Evacuating would. */
     size_t small_packs;
@@ -82,14 +83,21 @@ static bool upkeep_is_small_pack(const struct journal *journal, const struct sto
     return object->kind == STORED_PACK && object->size < upkeep_pack_bytes(journal) / 32;
 }
 
-static struct upkeep_survey upkeep_take_survey(const struct journal *journal)
+/* On a full disk, it is worth copying much to free a little. */
+static bool upkeep_is_wasteful(const struct stored_object *object, enum upkeep_mood mood)
 {
-    struct upkeep_survey survey = {0};
+    return mood == UPKEEP_TIGHT ? object->live_bytes < object->size - object->size / 8
+                                : warren__object_is_sparse(object);
+}
+
+static struct upkeep_survey upkeep_take_survey(const struct journal *journal, enum upkeep_mood mood)
+{
+    struct upkeep_survey survey = {.mood = mood};
     LIST_EACH (link, &journal->store.objects) {
         struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
         if (upkeep_may_evacuate(object)) {
             survey.small_packs += upkeep_is_small_pack(journal, object);
-            if (warren__object_is_sparse(object)) {
+            if (upkeep_is_wasteful(object, mood)) {
                 survey.sparse_bytes += object->size - object->live_bytes;
                 if (!survey.sparsest || object->live_bytes < survey.sparsest->live_bytes) {
                     survey.sparsest = object;
@@ -108,12 +116,15 @@ static warren_status upkeep_evacuate(struct journal *journal, const struct upkee
                                      bool *out_worked)
 {
     uint64_t room = upkeep_pack_bytes(journal);
+    if (survey->mood == UPKEEP_TIGHT) {
+        room = MIN_OF(room, journal->store.bytes / 16); /* The reserve had at least twice that. */
+    }
     room -= MIN_OF(room, survey->sparsest->live_bytes);
     survey->sparsest->victim = true;
     LIST_EACH (link, &journal->store.objects) {
         struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
         bool wasteful =
-            warren__object_is_sparse(object) ||
+            upkeep_is_wasteful(object, survey->mood) ||
             (survey->small_packs > UPKEEP_SMALL_PACKS && upkeep_is_small_pack(journal, object));
         if (!object->victim && wasteful && upkeep_may_evacuate(object) &&
             object->live_bytes <= room) {
@@ -168,7 +179,7 @@ static uint64_t upkeep_waste_limit(const struct journal *journal, enum upkeep_mo
     if (mood == UPKEEP_BUSY) {
         return 4 * MAX_OF(journal->object_bytes, cost);
     }
-    return mood == UPKEEP_QUIET ? MAX_OF(journal->object_bytes / 32, 2 * cost) : 2 * cost;
+    return mood == UPKEEP_QUIET ? MAX_OF(journal->object_bytes / 32, 2 * cost) : cost;
 }
 
 static warren_status upkeep_reclaim(struct journal *journal, enum upkeep_mood mood,
@@ -176,11 +187,11 @@ static warren_status upkeep_reclaim(struct journal *journal, enum upkeep_mood mo
 {
     const struct journal_log *log = &journal->log;
     uint64_t limit = upkeep_waste_limit(journal, mood);
-    struct upkeep_survey survey = upkeep_take_survey(journal);
+    struct upkeep_survey survey = upkeep_take_survey(journal, mood);
     uint64_t estimate = warren__snapshot_estimate(&journal->index);
     uint64_t outdated = log->snapshot_estimate - MIN_OF(log->snapshot_estimate, estimate);
     *out_worked = true;
-    if (mood != UPKEEP_BUSY && log->segment && warren__object_is_sparse(log->segment) &&
+    if (mood != UPKEEP_BUSY && log->segment && upkeep_is_wasteful(log->segment, mood) &&
         log->segment->size - log->segment->live_bytes > limit) {
         return warren__log_roll(journal);
     }
@@ -194,7 +205,8 @@ static warren_status upkeep_reclaim(struct journal *journal, enum upkeep_mood mo
     }
     *out_worked = false;
     warren_status status = evacuates ? upkeep_evacuate(journal, &survey, out_worked) : WARREN_OK;
-    if (status == WARREN_OK && !*out_worked && survey.dead_bytes + outdated > limit) {
+    bool cramped = status == WARREN_ERR_FULL && mood == UPKEEP_TIGHT && survey.dead_bytes > 0;
+    if (cramped || (status == WARREN_OK && !*out_worked && survey.dead_bytes + outdated > limit)) {
         *out_worked = true;
         return warren__log_checkpoint(journal);
     }

@@ -131,8 +131,26 @@ static void writer_forgive_objects(struct journal *journal)
     }
 }
 
-/* Frees what space it can first, which may be just what the pending changes need. */
-static warren_status writer_mend(struct journal *journal)
+/* Whether the pending changes hold puts, and none of them is half of a move that frees space. */
+static bool writer_would_only_add(const struct journal *journal)
+{
+    const struct journal_change *changes =
+        ARRAY_OF(struct journal_change, journal->pending.changes);
+    bool adds = false;
+    for (size_t i = 0; i < LENGTH_OF(struct journal_change, journal->pending.changes); i++) {
+        if (changes[i].kind == RECORD_REMOVE && !(changes[i].flags & CHANGE_ALONE)) {
+            return false;
+        }
+        adds |= changes[i].kind == RECORD_PUT;
+    }
+    return adds;
+}
+
+/*
+ * Frees what space it can before it writes the pending changes. New messages must not take the room
+ * that reclaiming needs, so until the `last_chance` they wait for the reserve to be back.
+ */
+static warren_status writer_mend(struct journal *journal, bool last_chance)
 {
     struct journal_log *log = &journal->log;
     warren_status status = log->unapplied ? warren__log_flush(journal) : WARREN_OK;
@@ -140,6 +158,7 @@ static warren_status writer_mend(struct journal *journal)
         return status;
     }
     warren__changes_take(journal);
+    log->snapshot_due |= writer_would_only_add(journal);
     if (log->snapshot_due) {
         warren__changes_salvage(journal);
         status = warren__log_checkpoint(journal);
@@ -154,14 +173,17 @@ static warren_status writer_mend(struct journal *journal)
     for (int step = 0; worked && step < WRITER_MENDING_STEPS; step++) {
         worked = warren__upkeep_step(journal, UPKEEP_TIGHT, &worked) == WARREN_OK && worked;
     }
-    return warren__log_flush(journal);
+    if (!last_chance && writer_would_only_add(journal)) {
+        status = warren__reserve_adjust(journal, UPKEEP_BUSY);
+    }
+    return status == WARREN_OK ? warren__log_flush(journal) : status;
 }
 
 static void writer_retry(struct journal *journal, struct writer_schedule *schedule)
 {
     uint64_t start_ns = warren__real_ns();
     writer_forgive_objects(journal);
-    warren_status status = writer_mend(journal);
+    warren_status status = writer_mend(journal, false);
     status = status == WARREN_OK ? warren__reserve_adjust(journal, UPKEEP_BUSY) : status;
     if (status == WARREN_OK) {
         journal->broken = false;
@@ -251,7 +273,7 @@ static void writer_finish(struct journal *journal)
 {
     warren__journal_begin(journal);
     warren__journal_commit(journal, true);
-    warren_status status = journal->broken ? writer_mend(journal) : WARREN_OK;
+    warren_status status = journal->broken ? writer_mend(journal, true) : WARREN_OK;
     while (status == WARREN_OK && journal->synced < writer_last_ticket(journal)) {
         warren__changes_take(journal);
         journal->wanted = journal->pending.ticket;

@@ -259,12 +259,13 @@ static void a_failed_read_loses_nothing(void **state)
     assert_int_equal(rig_count(rig, 1), 2000);
 }
 
-/* Publishes to queues 1 and 2 in turn until storage refuses, and returns the last sequence. */
+/* Publishes to queue 1 and, twice as often, to queue 2 until storage refuses, and returns the last
+ * sequence. */
 static uint64_t fill(struct rig *rig, uint64_t sequence)
 {
     while (warren__journal_health(rig->journal) == WARREN_OK) {
         sequence++;
-        uint64_t ticket = rig_publish(rig, 1 + sequence % 2, sequence, 500);
+        uint64_t ticket = rig_publish(rig, sequence % 3 ? 2 : 1, sequence, 500);
         if (sequence % 20 == 0) {
             (void)warren__journal_wait(rig->journal, ticket);
         }
@@ -287,11 +288,34 @@ static void draining_one_queue_ends_a_full_disk(void **state)
         }
         rig_await_health(rig);
     }
-    assert_true(last > 1700);
+    assert_true(last > 1500);
     rig_close(rig, true);
     rig_open(rig, given->disk);
     assert_int_equal(rig_count(rig, 1), 0);
-    assert_int_equal(rig_count(rig, 2), (last + 1) / 2);
+    assert_int_equal(rig_count(rig, 2), last - last / 3);
+}
+
+static void unconfirmed_messages_do_not_take_the_room_for_reclaiming(void **state)
+{
+    struct rig_state *given = *state;
+    struct rig *rig = given->rig;
+    for (uint64_t sequence = 1; sequence <= 100; sequence++) {
+        confirm_each(rig, 1 + sequence % 2, sequence, sequence, 5000);
+    }
+    disk_await_rest(given->disk);
+    size_t reserve = 0;
+    for (size_t i = 0, size; (size = disk_find(given->disk, ".reserve", i).size); i++) {
+        reserve += size;
+    }
+    disk_set_capacity(given->disk, disk_used(given->disk));
+    uint64_t ticket = rig_publish(rig, 1, 101, reserve - 12000);
+    assert_status(warren__journal_wait(rig->journal, ticket), WARREN_ERR_UNKNOWN);
+    (void)warren__journal_wait(rig->journal, rig_ack(rig, 2, 1));
+    for (uint64_t sequence = 3; sequence < 100; sequence += 2) {
+        rig_ack(rig, 2, sequence);
+    }
+    rig_await_health(rig);
+    assert_ok(warren__journal_outcome(rig->journal, ticket));
 }
 
 static void draining_frees_space_even_if_others_take_the_reserve(void **state)
@@ -434,6 +458,7 @@ int main(void)
         rig_test(a_failed_sync_confirms_nothing_and_forgets_nothing),
         rig_test(a_failed_read_loses_nothing),
         rig_test(draining_one_queue_ends_a_full_disk),
+        rig_test(unconfirmed_messages_do_not_take_the_room_for_reclaiming),
         rig_test(draining_frees_space_even_if_others_take_the_reserve),
         rig_test(a_message_too_large_for_the_disk_blocks_it_only_until_it_is_settled),
         rig_test(deleting_a_queue_on_a_full_disk_spares_a_move_that_is_not_stored),
