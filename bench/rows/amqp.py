@@ -47,7 +47,11 @@ def rows(bench: Bench) -> Iterator[Row]:
         yield Row(name, title, Unit.PER_SECOND, side(False, name), side(True, name, *window),
                   "RabbitMQ", target, charted=True)
 
-    yield Row("bare", "The same, beside a bare loopback-and-fdatasync loop", Unit.PER_SECOND,
+    yield Row("64k-window", "64 KiB, each at its best window: 8 in flight, and RabbitMQ 128",
+              Unit.PER_SECOND, side(False, "64k", "in_flight=8"),
+              side(True, "64k", "in_flight=128"), "RabbitMQ", 2)
+
+    yield Row("bare", "One confirm at a time, beside a bare loopback-and-fdatasync loop", Unit.PER_SECOND,
               side(False, "confirm"),
               bench.side("amqp", "bare", f"seconds={bench.seconds}"), "bare loop", 0.8)
 
