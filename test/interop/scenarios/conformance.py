@@ -4,30 +4,33 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from support import BUILD, ROOT, run
+from harness import Case
+from support import PATIENCE, ROOT, run, wait_for
 
 MEMORY_LIMIT = 5 << 18  # Just over the largest message in the corpus.
 EMPTY_QUEUES = 5000
 
 
 def _start(t, *flags):
-    t.require_warren()
-    return t.warrend(*flags, http="--http" in run(BUILD / "warrend", "--help"))
+    return t.warrend(*flags, http=True)
 
 
 def _check(warrend):
-    http = ["--http-port", warrend.http_port] if warrend.http_port else []
-    run(sys.executable, ROOT / "test" / "conformance" / "run", "--port", warrend.port, *http)
+    run(sys.executable, ROOT / "test" / "conformance" / "run", "--port", warrend.port,
+        "--http-port", warrend.http_port)
+
+
+def _await_paging_of_a_small_queue(warrend):
+    case = Case(warrend.port, warrend.http_port, PATIENCE)
+    path = f"queues/%2F/{case.filled('abc')}"
+    wait_for(lambda: case.http("GET", path).body["messages_paged_out"], "three messages to page")
+    case.clean_up()
 
 
 def _keep_at_the_bound(channel, finished):
-    """Returns how many times it overfilled the memory."""
-    rounds = 0
     while not finished.wait(0.02):
         channel.put("ballast", *[bytes(MEMORY_LIMIT // 8)] * 16)
         assert channel.call("queue.purge", queue="ballast").message_count == 16
-        rounds += 1
-    return rounds
 
 
 def ephemeral(t):
@@ -48,7 +51,8 @@ def while_paging(t):
     with ThreadPoolExecutor() as pool:
         pressure = pool.submit(_keep_at_the_bound, channel, finished)
         try:
+            _await_paging_of_a_small_queue(warrend)
             _check(warrend)
         finally:
             finished.set()
-    assert pressure.result() >= 10, "memory was seldom at its bound"
+    pressure.result()
