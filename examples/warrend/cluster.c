@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <warren/etcd.h>
 
@@ -12,14 +13,26 @@
 struct cluster {
     const struct settings *settings;
     struct service service;
+    bool cannot_start;
     char password_line[1024];
 };
+
+/* Trouble with etcd may pass, but a busy port or a bad file needs the operator. */
+static bool is_worth_retrying(warren_status status)
+{
+    return status == WARREN_ERR_STORAGE || status == WARREN_ERR_FULL ||
+           status == WARREN_ERR_UNKNOWN;
+}
 
 static warren_status become_active(void *context, const warren_storage *storage)
 {
     struct cluster *cluster = context;
-    return service_start(&cluster->service, cluster->settings, storage) ? WARREN_OK
-                                                                        : WARREN_ERR_STATE;
+    warren_status status = service_start(&cluster->service, cluster->settings, storage);
+    if (status != WARREN_OK && !is_worth_retrying(status)) {
+        cluster->cannot_start = true;
+        kill(getpid(), SIGTERM); /* Ends the wait in cluster_run. */
+    }
+    return status;
 }
 
 static void stand_by(void *context, const char *reason)
@@ -92,5 +105,5 @@ int cluster_run(const struct settings *settings, const sigset_t *stop_signals)
     sigwait(stop_signals, &received);
     log_line(settings, WARREN_LOG_INFO, "stopping");
     warren_etcd_close(node);
-    return EXIT_SUCCESS;
+    return cluster.cannot_start ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -29,11 +29,12 @@ static char *read_all(FILE *file, size_t *out_size)
     return text;
 }
 
-bool import_definitions(warren_broker *broker, const struct settings *settings, warren_error *error)
+warren_status import_definitions(warren_broker *broker, const struct settings *settings,
+                                 warren_error *error)
 {
     const char *path = settings->definitions;
     if (!path) {
-        return true;
+        return WARREN_OK;
     }
     size_t size = 0;
     FILE *file = fopen(path, "rbe");
@@ -44,21 +45,23 @@ bool import_definitions(warren_broker *broker, const struct settings *settings, 
         fclose(file);
     }
     warren_definitions_options options = {.error = &cause};
-    bool imported = text && warren_definitions_import(broker, (warren_bytes){text, size},
-                                                      &options) == WARREN_OK;
+    warren_status status =
+        text ? warren_definitions_import(broker, (warren_bytes){text, size}, &options)
+             : WARREN_ERR_SYSTEM;
     free(text);
-    if (imported) {
+    if (status == WARREN_OK) {
         log_line(settings, WARREN_LOG_INFO, "imported %s", path);
     } else {
         snprintf(error->text, sizeof error->text, "cannot import %.200s: %.540s", path, cause.text);
     }
-    return imported;
+    return status;
 }
 
-bool serve_http(const struct service *service, const struct settings *settings, warren_error *error)
+warren_status serve_http(const struct service *service, const struct settings *settings,
+                         warren_error *error)
 {
     if (!settings->http) {
-        return true;
+        return WARREN_OK;
     }
     warren_http_endpoint amqp = {"amqp", warren_listener_address(service->amqp)};
     warren_http_options options = {.listener.address = settings->http,
@@ -68,10 +71,11 @@ bool serve_http(const struct service *service, const struct settings *settings, 
                                    .links = {warren_link_list, service->links},
                                    .error = error};
     warren_listener *listener = NULL;
-    if (warren_http_listen(service->broker, &options, &listener) != WARREN_OK) {
-        return false;
+    warren_status status = warren_http_listen(service->broker, &options, &listener);
+    if (status != WARREN_OK) {
+        return status;
     }
     printf("http %s\n", warren_listener_address(listener));
     fflush(stdout);
-    return true;
+    return WARREN_OK;
 }

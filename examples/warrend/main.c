@@ -34,7 +34,7 @@ static int run_alone(const struct settings *settings, const sigset_t *stop_signa
     warren_storage storage;
     struct service service = {0};
     if ((!settings->ephemeral && !open_directory(settings, &storage)) ||
-        !service_start(&service, settings, settings->ephemeral ? NULL : &storage)) {
+        service_start(&service, settings, settings->ephemeral ? NULL : &storage) != WARREN_OK) {
         return EXIT_FAILURE;
     }
     int received = 0;

@@ -24,16 +24,17 @@ static warren_status add_guest(warren_channel *channel)
     return status == WARREN_ERR_NOT_FOUND ? WARREN_OK : status; /* "/" may have been deleted. */
 }
 
-static bool ensure_a_user(warren_broker *broker, const struct settings *settings,
-                          warren_error *error)
+static warren_status ensure_a_user(warren_broker *broker, const struct settings *settings,
+                                   warren_error *error)
 {
     warren_channel *channel = NULL;
     warren_channel_options options = {.no_vhost = true, .error = error};
-    if (warren_channel_open(broker, &options, &channel) != WARREN_OK) {
-        return false;
+    warren_status status = warren_channel_open(broker, &options, &channel);
+    if (status != WARREN_OK) {
+        return status;
     }
     bool has_user = false;
-    warren_status status = warren_user_list(channel, NULL, note_user, &has_user);
+    status = warren_user_list(channel, NULL, note_user, &has_user);
     if (status == WARREN_OK && !has_user) {
         log_line(settings, WARREN_LOG_INFO,
                  "there are no users, so adding guest/guest, for logins from this machine only");
@@ -43,25 +44,26 @@ static bool ensure_a_user(warren_broker *broker, const struct settings *settings
         snprintf(error->text, sizeof error->text, "%s", warren_channel_error(channel));
     }
     warren_channel_close(channel);
-    return status == WARREN_OK;
+    return status;
 }
 
-static bool serve_amqp(struct service *service, const struct settings *settings,
-                       warren_error *error)
+static warren_status serve_amqp(struct service *service, const struct settings *settings,
+                                warren_error *error)
 {
     warren_amqp_options options = {
         .listener = {.address = settings->amqp, .threads = settings->thread_count}, .error = error};
-    if (warren_amqp_listen(service->broker, &options, &service->amqp) != WARREN_OK) {
-        return false;
+    warren_status status = warren_amqp_listen(service->broker, &options, &service->amqp);
+    if (status != WARREN_OK) {
+        return status;
     }
     /* Scripts wait for this line, and learn the port from it. */
     printf("amqp %s\n", warren_listener_address(service->amqp));
     fflush(stdout);
-    return true;
+    return WARREN_OK;
 }
 
-bool service_start(struct service *service, const struct settings *settings,
-                   const warren_storage *storage)
+warren_status service_start(struct service *service, const struct settings *settings,
+                            const warren_storage *storage)
 {
     warren_error error;
     warren_broker_options options = {.storage = storage,
@@ -69,17 +71,28 @@ bool service_start(struct service *service, const struct settings *settings,
                                      .memory_limit_bytes = settings->memory_limit_bytes,
                                      .host = logging_host(settings),
                                      .error = &error};
-    bool started = warren_broker_open(&options, &service->broker) == WARREN_OK &&
-                   warren_links_open(service->broker, &(warren_links_options){.error = &error},
-                                     &service->links) == WARREN_OK &&
-                   import_definitions(service->broker, settings, &error) &&
-                   ensure_a_user(service->broker, settings, &error) &&
-                   serve_amqp(service, settings, &error) && serve_http(service, settings, &error);
-    if (!started) {
+    warren_status status = warren_broker_open(&options, &service->broker);
+    if (status == WARREN_OK) {
+        status = warren_links_open(service->broker, &(warren_links_options){.error = &error},
+                                   &service->links);
+    }
+    if (status == WARREN_OK) {
+        status = import_definitions(service->broker, settings, &error);
+    }
+    if (status == WARREN_OK) {
+        status = ensure_a_user(service->broker, settings, &error);
+    }
+    if (status == WARREN_OK) {
+        status = serve_amqp(service, settings, &error);
+    }
+    if (status == WARREN_OK) {
+        status = serve_http(service, settings, &error);
+    }
+    if (status != WARREN_OK) {
         log_line(settings, WARREN_LOG_ERROR, "%s", error.text);
         service_stop(service);
     }
-    return started;
+    return status;
 }
 
 void service_stop(struct service *service)

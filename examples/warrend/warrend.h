@@ -59,15 +59,15 @@ struct service {
 };
 
 /* Takes over `storage`, which is NULL for --ephemeral. If it fails, it logs why. */
-bool service_start(struct service *service, const struct settings *settings,
-                   const warren_storage *storage);
+warren_status service_start(struct service *service, const struct settings *settings,
+                            const warren_storage *storage);
 void service_stop(struct service *service);
 
 /* Steps of service_start, which do nothing without their flags. */
-bool import_definitions(warren_broker *broker, const struct settings *settings,
-                        warren_error *error);
-bool serve_http(const struct service *service, const struct settings *settings,
-                warren_error *error);
+warren_status import_definitions(warren_broker *broker, const struct settings *settings,
+                                 warren_error *error);
+warren_status serve_http(const struct service *service, const struct settings *settings,
+                         warren_error *error);
 
 /* Runs as a node of a cluster until one of the signals comes, and returns the exit status. */
 int cluster_run(const struct settings *settings, const sigset_t *stop_signals);

@@ -162,6 +162,17 @@ def full_etcd_refuses_publishes_until_the_queue_is_drained(t):
         wait_for(lambda: all(accepts() for _ in range(20)), "room in etcd", 90)
 
 
+def node_that_cannot_start_says_why_and_exits(t):
+    etcd = Etcd(t, size=1)
+    taken = f"{HOST}:{t.warrend('--ephemeral').port}"
+    for flags, cause in ((["--amqp", taken], taken),
+                         (["--amqp", f"{HOST}:0", "--definitions", "absent.json"], "absent.json")):
+        failed = subprocess.run([BUILD / "warrend", *flags, *etcd.flags("a")],
+                                capture_output=True, text=True, timeout=30)
+        assert failed.returncode == 1 and cause in failed.stderr, failed
+        expect(etcd.control("get", "warren/test/owner"), "")
+
+
 def tls_through_the_wrapper_hook(t):
     t.require_warren()
     key, certificate = t.directory / "key.pem", t.directory / "certificate.pem"
