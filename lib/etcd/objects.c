@@ -444,6 +444,17 @@ static warren_status catalogue_load(struct etcd_storage *storage)
     return status;
 }
 
+/* A member that is still learning has no vote, so a write does not wait for it. */
+static warren_status etcd_count_voters(struct etcd_storage *storage, size_t *out_count)
+{
+    (void)warren__gateway_begin(&storage->reader);
+    warren_status status = etcd_storage_call(storage, &storage->reader, "cluster/member/list");
+    JSON_EACH (member, warren__json_member(storage->reader.reply, "members")) {
+        *out_count += !warren__json_is(warren__json_member(member, "isLearner"), JSON_TRUE);
+    }
+    return status;
+}
+
 static void etcd_storage_free(struct etcd_storage *storage)
 {
     MAP_EACH (node, &storage->objects) {
@@ -481,11 +492,19 @@ warren_status warren__etcd_storage_open(struct term *term, warren_storage *out_s
                                      .reader_lock = PTHREAD_MUTEX_INITIALIZER};
     warren__gateway_init(&storage->writer, &node->members, &term->end);
     warren__gateway_init(&storage->reader, &node->members, &term->end);
-    warren_status status = catalogue_load(storage);
+    size_t voters = 0;
+    warren_status status = etcd_count_voters(storage, &voters);
+    if (status == WARREN_OK) {
+        status = catalogue_load(storage);
+    }
     if (status != WARREN_OK) {
         *error = storage->reader.error;
         etcd_storage_free(storage);
         return status;
+    }
+    if (voters < 2) {
+        warren__log(storage->host, WARREN_LOG_WARNING,
+                    "etcd has only one voting member, so nothing is replicated");
     }
     pthread_mutex_lock(&node->lock);
     term->references++;
@@ -498,7 +517,7 @@ warren_status warren__etcd_storage_open(struct term *term, warren_storage *out_s
                                     .remove = etcd_hook_remove,
                                     .close = etcd_hook_close,
                                     .context = storage,
-                                    .replicated = true,
+                                    .replicated = voters > 1,
                                     .object_size_hint = ETCD_OBJECT_BYTES};
     return WARREN_OK;
 }

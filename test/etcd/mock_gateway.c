@@ -50,6 +50,7 @@ struct mock {
     size_t deleted_bytes;
     size_t compacted_bytes;
     bool alarmed;
+    bool has_learner;
     unsigned token;
     const char *fated_path;
     enum mock_fate fate;
@@ -279,6 +280,16 @@ static int on_status(struct mock *mock, const struct json *request, struct json_
     return 0;
 }
 
+static int on_members(struct mock *mock, const struct json *request, struct json_writer *reply)
+{
+    (void)request;
+    warren__json_put_raw(reply, "members",
+                         warren_text(mock->has_learner
+                                         ? "[{\"ID\":\"1\"},{\"ID\":\"2\",\"isLearner\":true}]"
+                                         : "[{\"ID\":\"1\"},{\"ID\":\"2\"}]"));
+    return 0;
+}
+
 static int on_login(struct mock *mock, const struct json *request, struct json_writer *reply)
 {
     if (!mock->token) {
@@ -295,11 +306,12 @@ static const struct {
     const char *path;
     int (*handle)(struct mock *mock, const struct json *request, struct json_writer *reply);
 } CALLS[] = {
-    {"/v3/auth/authenticate", on_login}, {"/v3/kv/range", on_range},
-    {"/v3/kv/txn", on_transaction},      {"/v3/kv/compaction", on_compaction},
-    {"/v3/lease/grant", on_grant},       {"/v3/lease/keepalive", on_keepalive},
-    {"/v3/lease/revoke", on_revoke},     {"/v3/maintenance/defragment", on_defragment},
-    {"/v3/maintenance/alarm", on_alarm}, {"/v3/maintenance/status", on_status},
+    {"/v3/auth/authenticate", on_login},     {"/v3/kv/range", on_range},
+    {"/v3/kv/txn", on_transaction},          {"/v3/kv/compaction", on_compaction},
+    {"/v3/lease/grant", on_grant},           {"/v3/lease/keepalive", on_keepalive},
+    {"/v3/lease/revoke", on_revoke},         {"/v3/maintenance/defragment", on_defragment},
+    {"/v3/maintenance/alarm", on_alarm},     {"/v3/maintenance/status", on_status},
+    {"/v3/cluster/member/list", on_members},
 };
 
 /* ---- HTTP ---------------------------------------------------------------------------------- */
@@ -530,6 +542,13 @@ void mock_stop_member(struct mock *mock, size_t member)
 {
     pthread_mutex_lock(&mock->lock);
     mock->stopped[member] = true;
+    pthread_mutex_unlock(&mock->lock);
+}
+
+void mock_demote_second_member(struct mock *mock)
+{
+    pthread_mutex_lock(&mock->lock);
+    mock->has_learner = true;
     pthread_mutex_unlock(&mock->lock);
 }
 

@@ -27,6 +27,7 @@ void mock_set_fate(struct mock *mock, const char *path, enum mock_fate fate, uns
 void mock_release_held(struct mock *mock);
 
 void mock_stop_member(struct mock *mock, size_t member);
+void mock_demote_second_member(struct mock *mock);
 void mock_expire_lease(struct mock *mock);
 
 /* As in etcd, deleted values count until they are compacted and defragmented. */

@@ -105,6 +105,14 @@ static void a_standby_takes_over_when_the_active_node_closes(void **state)
     assert_status(store(storage, "x", warren_text("late")), WARREN_ERR_STORAGE);
 }
 
+static void one_voting_member_is_not_called_replicated(void **state)
+{
+    struct fixture *fixture = *state;
+    mock_demote_second_member(fixture->mock);
+    assert_false(activate_a(fixture)->replicated);
+    assert_true(log_catcher_saw(&fixture->a.log, "nothing is replicated"));
+}
+
 static void a_node_that_missed_the_end_of_its_lease_cannot_write(void **state)
 {
     struct fixture *fixture = *state;
@@ -329,6 +337,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_standby_takes_over_when_the_active_node_closes),
+        TEST(one_voting_member_is_not_called_replicated),
         TEST(a_node_that_missed_the_end_of_its_lease_cannot_write),
         TEST(an_idle_node_learns_that_its_lease_ended_and_stands_again),
         TEST(a_node_that_cannot_renew_stands_down),

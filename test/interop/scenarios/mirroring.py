@@ -162,6 +162,13 @@ def full_etcd_refuses_publishes_until_the_queue_is_drained(t):
         wait_for(lambda: all(accepts() for _ in range(20)), "room in etcd", 90)
 
 
+def lone_etcd_member_is_not_called_replicated(t):
+    broker = _active([t.warrend(*Etcd(t, size=1).flags("a"), http=True, wait=False)])
+    broker.await_port(broker.http_port)
+    api(broker, "PUT", "queues/%2F/q", {"durable": True, "arguments": {"x-queue-type": "quorum"}})
+    expect(api(broker, "GET", "queues/%2F/q")["replicated"], False)
+
+
 def node_that_cannot_start_says_why_and_exits(t):
     etcd = Etcd(t, size=1)
     taken = f"{HOST}:{t.warrend('--ephemeral').port}"
