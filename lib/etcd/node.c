@@ -100,6 +100,9 @@ static void *node_run(void *context)
         struct term *term = NULL;
         uint64_t rest_ns = check_gap_ns;
         warren_status status = warren__term_begin(node, &term);
+        if (status == WARREN_OK || status == WARREN_ERR_LOCKED) {
+            warren__etcd_note_activity(node);
+        }
         if (status == WARREN_OK) {
             node_serve(node, term);
             warren__term_end(term, "the term is over");

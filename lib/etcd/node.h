@@ -115,6 +115,9 @@ warren_status warren__etcd_storage_open(struct term *term, warren_storage *out_s
 void warren__etcd_note_removal(warren_etcd *node, int64_t revision);
 void warren__etcd_note_over_quota(warren_etcd *node);
 
+/* Some node has become or is still active, so there may be space to win back again. */
+void warren__etcd_note_activity(warren_etcd *node);
+
 /* When warren__etcd_tidy will have work, or NEVER. */
 uint64_t warren__etcd_tidy_due_locked(const warren_etcd *node);
 

@@ -32,6 +32,14 @@ void warren__etcd_note_over_quota(warren_etcd *node)
     pthread_mutex_unlock(&node->lock);
 }
 
+void warren__etcd_note_activity(warren_etcd *node)
+{
+    pthread_mutex_lock(&node->lock);
+    node->over_quota = false;
+    node->worth_rescuing = true;
+    pthread_mutex_unlock(&node->lock);
+}
+
 static uint64_t rescue_due_locked(const warren_etcd *node)
 {
     return node->over_quota && node->worth_rescuing ? node->next_rescue_ns : NEVER;

@@ -571,6 +571,13 @@ void mock_set_quota(struct mock *mock, size_t bytes)
     pthread_mutex_unlock(&mock->lock);
 }
 
+void mock_raise_alarm(struct mock *mock)
+{
+    pthread_mutex_lock(&mock->lock);
+    mock->alarmed = true;
+    pthread_mutex_unlock(&mock->lock);
+}
+
 void mock_require_login(struct mock *mock)
 {
     pthread_mutex_lock(&mock->lock);

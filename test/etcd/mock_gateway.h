@@ -32,6 +32,7 @@ void mock_expire_lease(struct mock *mock);
 
 /* As in etcd, deleted values count until they are compacted and defragmented. */
 void mock_set_quota(struct mock *mock, size_t bytes);
+void mock_raise_alarm(struct mock *mock);
 
 /* Requires the user "warren" with the password "p\"w". Tokens given so far stop working. */
 void mock_require_login(struct mock *mock);

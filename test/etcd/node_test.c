@@ -264,6 +264,19 @@ static void an_etcd_over_its_quota_serves_again_once_space_is_freed(void **state
     assert_int_equal(fixture->a.standbys, 0);
 }
 
+static void a_standby_clears_the_alarm_each_time_it_bars_the_lease(void **state)
+{
+    struct fixture *fixture = *state;
+    warren_etcd_options options = test_node_options(&fixture->a, fixture->mock, "a");
+    options.lease_s = 2;
+    mock_raise_alarm(fixture->mock);
+    test_node_activate(&fixture->a, &options);
+    assert_int_equal(mock_count_calls(fixture->mock, "defragment"), 2);
+    mock_raise_alarm(fixture->mock);
+    mock_expire_lease(fixture->mock);
+    assert_soon(fixture->a.activations > 1);
+}
+
 static void a_login_is_renewed_and_a_wrong_one_is_refused(void **state)
 {
     struct fixture *fixture = *state;
@@ -348,6 +361,7 @@ int main(void)
         TEST(many_objects_are_listed_in_pages),
         TEST(storage_is_full_at_its_capacity_and_removals_are_compacted),
         TEST(an_etcd_over_its_quota_serves_again_once_space_is_freed),
+        TEST(a_standby_clears_the_alarm_each_time_it_bars_the_lease),
         TEST(a_login_is_renewed_and_a_wrong_one_is_refused),
         TEST(bad_options_are_named),
         TEST(allocation_failures_are_survived),
