@@ -305,6 +305,16 @@ static warren_status shovel_check_whole(const struct link_definition *definition
                                             error);
 }
 
+/* The default exchange with a key is a queue by another name, and must not be missing either. */
+static void shovel_find_queue_in_key(struct link_side *destination)
+{
+    if (!destination->queue.is_set && destination->exchange.is_set &&
+        !destination->exchange.text[0] && destination->key.text[0]) {
+        destination->queue = destination->key;
+        destination->predeclared = true;
+    }
+}
+
 warren_status warren__link_definition_read(const warren_parameter *parameter,
                                            struct link_definition *out_definition,
                                            warren_error *error)
@@ -318,6 +328,7 @@ warren_status warren__link_definition_read(const warren_parameter *parameter,
         status = shovel_read_key(&field, out_definition, error);
     }
     if (status == WARREN_OK) {
+        shovel_find_queue_in_key(&out_definition->destination);
         status = shovel_check_whole(out_definition, error);
     }
     if (status == WARREN_OK && !out_definition->source.queue.is_set) {

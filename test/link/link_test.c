@@ -331,6 +331,18 @@ static void outlives_its_queues(struct fixture *fixture, struct route route)
     expect_numbers(route.to, "to", 5, 1);
 }
 
+static void awaits_a_queue_named_by_key(struct fixture *fixture, struct route route)
+{
+    route.link.destination.queue = NULL;
+    route.link.destination.exchange = "";
+    route.link.destination.key = "to";
+    send_numbers(route.from, "from", 0, 5);
+    start(fixture, &route);
+    await_failure(fixture, "'to'");
+    declare(route.to, (warren_queue_options){.name = "to"});
+    expect_numbers(route.to, "to", 0, 5);
+}
+
 static void joins_exchanges(struct fixture *fixture, struct route route)
 {
     declare(route.to, (warren_queue_options){.name = "to"});
@@ -373,6 +385,7 @@ IN_EVERY_DIRECTION(moves_in_order)
 IN_EVERY_DIRECTION(keeps_large_and_empty_bodies)
 IN_EVERY_DIRECTION(holds_what_a_full_queue_refuses)
 IN_EVERY_DIRECTION(outlives_its_queues)
+IN_EVERY_DIRECTION(awaits_a_queue_named_by_key)
 IN_EVERY_DIRECTION(joins_exchanges)
 
 /* ---- The rest ------------------------------------------------------------------------------ */
@@ -653,6 +666,7 @@ int main(void)
         TESTS(keeps_large_and_empty_bodies),
         TESTS(holds_what_a_full_queue_refuses),
         TESTS(outlives_its_queues),
+        TESTS(awaits_a_queue_named_by_key),
         TESTS(joins_exchanges),
         TEST(failed_allocations_lose_nothing),
         TEST(an_offline_device_forwards_after_a_restart),
