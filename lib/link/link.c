@@ -234,20 +234,43 @@ static void link_back_off(struct link *link, uint64_t delay_ms)
     }
 }
 
+/* Stops the link's own queue from filling. False if it may still hold messages. */
+static bool link_unbind_leaves_queue_empty(struct link *link)
+{
+    struct link_end *source = &link->source;
+    const struct link_window *window = &link->window;
+    uint64_t ready = 0;
+    return source->calls->unbind_queue(source) == WARREN_OK &&
+           source->calls->declare_queue(source, true, &ready) == WARREN_OK &&
+           source->calls->receive(source) == WARREN_OK && ready == 0 &&
+           window->first == window->end && !window->has_surplus;
+}
+
+static void link_dispose_of_queue(struct link *link)
+{
+    struct link_end *source = &link->source;
+    enum link_queue_fate fate =
+        link->remaining == 0 ? LINK_QUEUE_DELETE : atomic_load(&link->queue_fate);
+    if (!source->side->owns_queue || fate == LINK_QUEUE_KEEP) {
+        return;
+    }
+    bool deleted = source->calls && !source->failed &&
+                   (fate == LINK_QUEUE_DELETE || link_unbind_leaves_queue_empty(link)) &&
+                   source->calls->delete_queue(source) == WARREN_OK;
+    if (!deleted) {
+        warren__log(link->host, WARREN_LOG_WARNING, "link '%s' leaves its queue '%s' behind at %s",
+                    link->name, source->side->queue.text, link->status.source_uri.text);
+    }
+}
+
 /* Collects the confirms that are on their way, so that a clean stop repeats no message. */
 static void link_wind_down(struct link *link)
 {
-    struct link_end *source = &link->source;
     uint64_t until_ns = warren__deadline_after(LINK_PARTING_MS);
     link->winding_down = true;
     while (!link_is_done(link) && warren__real_ns() < until_ns && !link_turn(link, until_ns)) {
     }
-    if (source->side->owns_queue && (atomic_load(&link->retiring) || link->remaining == 0) &&
-        !(source->calls && !source->failed &&
-          link_end_check(source, source->calls->delete_queue(source)))) {
-        warren__log(link->host, WARREN_LOG_WARNING, "link '%s' leaves its queue '%s' behind at %s",
-                    link->name, source->side->queue.text, link->status.source_uri.text);
-    }
+    link_dispose_of_queue(link);
     link_close_both(link);
     link_show_progress(link);
 }

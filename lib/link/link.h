@@ -28,6 +28,7 @@ struct link_end_calls {
     /* WARREN_ERR_NOT_FOUND leaves the end usable. */
     warren_status (*declare_queue)(struct link_end *end, bool passive, uint64_t *out_ready);
     warren_status (*bind_queue)(struct link_end *end);
+    warren_status (*unbind_queue)(struct link_end *end);
     warren_status (*delete_queue)(struct link_end *end);
     warren_status (*consume)(struct link_end *end, uint16_t prefetch);
 
@@ -82,6 +83,7 @@ struct link_window {
     uint64_t end;   /* The tag of the next delivery. */
     size_t unconfirmed;
     uint64_t bytes;
+    bool has_surplus; /* The source has delivered more than was taken in. */
 
     /* After a refusal, nothing is sent until all answers are in and this time has come. */
     uint64_t resume_ns;
@@ -98,6 +100,14 @@ struct link_status {
     bool blocked;
     uint64_t forwarded;
     uint64_t pending;
+};
+
+/* What a link that is stopping does with a source queue of its own. */
+enum link_queue_fate {
+    LINK_QUEUE_KEEP,
+    LINK_QUEUE_RETIRE, /* Its successor has another: unbind it, and delete it only if it is empty.
+                        */
+    LINK_QUEUE_DELETE
 };
 
 struct link {
@@ -122,7 +132,7 @@ struct link {
 
     atomic_bool stopping;
     atomic_bool deleted_itself;
-    atomic_bool retiring; /* Its own queue is to go with it. */
+    _Atomic enum link_queue_fate queue_fate;
 
     /* The link's thread's. */
     struct link_end source;

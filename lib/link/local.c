@@ -149,13 +149,24 @@ static warren_status local_declare_queue(struct link_end *end, bool passive, uin
     return local_check(end, status);
 }
 
+static warren_binding local_binding(const struct link_side *side)
+{
+    return (warren_binding){
+        .exchange = side->exchange.text, .key = side->key.text, .destination = side->queue.text};
+}
+
 static warren_status local_bind_queue(struct link_end *end)
 {
     const struct local_end *local = end->state;
-    warren_binding binding = {.exchange = end->side->exchange.text,
-                              .key = end->side->key.text,
-                              .destination = end->side->queue.text};
+    warren_binding binding = local_binding(end->side);
     return local_check(end, warren_queue_bind(local->channel, &binding));
+}
+
+static warren_status local_unbind_queue(struct link_end *end)
+{
+    const struct local_end *local = end->state;
+    warren_binding binding = local_binding(end->side);
+    return local_check(end, warren_queue_unbind(local->channel, &binding));
 }
 
 static warren_status local_delete_queue(struct link_end *end)
@@ -261,6 +272,7 @@ const struct link_end_calls *warren__link_local_calls(void)
     static const struct link_end_calls CALLS = {.open = local_open,
                                                 .declare_queue = local_declare_queue,
                                                 .bind_queue = local_bind_queue,
+                                                .unbind_queue = local_unbind_queue,
                                                 .delete_queue = local_delete_queue,
                                                 .consume = local_consume,
                                                 .publish = local_publish,

@@ -41,6 +41,7 @@ static warren_status remote_call(struct remote_end *remote, enum amqp_method met
     if (remote->failure != WARREN_OK) {
         return remote->failure;
     }
+    warren__session_pause(remote->session, false); /* The answer comes behind any deliveries. */
     remote_send(remote, method, fields, count);
     return remote_await(remote, (enum amqp_method)(method + 1));
 }
@@ -196,12 +197,18 @@ static warren_status remote_bind_queue(struct link_end *end)
                                    amqp_u8(0), amqp_u32(0)));
 }
 
+static warren_status remote_unbind_queue(struct link_end *end)
+{
+    const struct link_side *side = end->side;
+    return remote_call(end->state, AMQP_QUEUE_UNBIND,
+                       AMQP_FIELDS(amqp_u16(0), remote_text(side->queue.text),
+                                   remote_text(side->exchange.text), remote_text(side->key.text),
+                                   amqp_u32(0)));
+}
+
 static warren_status remote_delete_queue(struct link_end *end)
 {
     struct remote_end *remote = end->state;
-    if (remote->session) {
-        warren__session_pause(remote->session, false);
-    }
     warren_status status =
         remote_call(remote, AMQP_QUEUE_DELETE,
                     AMQP_FIELDS(amqp_u16(0), remote_text(end->side->queue.text), amqp_u8(0)));
@@ -314,6 +321,7 @@ const struct link_end_calls *warren__link_remote_calls(void)
     static const struct link_end_calls CALLS = {.open = remote_open,
                                                 .declare_queue = remote_declare_queue,
                                                 .bind_queue = remote_bind_queue,
+                                                .unbind_queue = remote_unbind_queue,
                                                 .delete_queue = remote_delete_queue,
                                                 .consume = remote_consume,
                                                 .publish = remote_publish,

@@ -183,10 +183,12 @@ static void links_stop_unwanted(warren_links *links, const struct map *successor
             continue;
         }
         const struct link *successor = successors ? link_find_namesake(successors, link) : NULL;
-        bool queue_is_needed =
-            !successors || (successor && strcmp(successor->definition.source.queue.text,
-                                                link->definition.source.queue.text) == 0);
-        atomic_store(&link->retiring, !queue_is_needed);
+        if (successors && !successor) {
+            atomic_store(&link->queue_fate, LINK_QUEUE_DELETE);
+        } else if (successor && strcmp(successor->definition.source.queue.text,
+                                       link->definition.source.queue.text) != 0) {
+            atomic_store(&link->queue_fate, LINK_QUEUE_RETIRE);
+        }
         atomic_store(&link->stopping, true);
         warren__loop_post(link->loop, &link->wake);
     }

@@ -85,6 +85,7 @@ bool warren__link_take(struct link *link, uint64_t tag, struct link_slot slot)
     bool is_surplus = count >= link->remaining || link->winding_down;
     if (is_surplus || tag != window->end || count > window->mask) {
         link_slot_free(link, &slot);
+        window->has_surplus = true;
         return is_surplus;
     }
     *window_slot(window, window->end++) = slot;

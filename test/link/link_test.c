@@ -367,6 +367,45 @@ static void joins_exchanges(struct fixture *fixture, struct route route)
     assert_soon(warren_publish(route.from->channel, &message) == WARREN_ERR_UNROUTABLE);
 }
 
+static bool note_own_queue(void *name, const warren_link_report *report)
+{
+    (void)snprintf(name, WARREN_NAME_MAX + 1, "%s", report->source.queue);
+    return false;
+}
+
+/* Redefines the link, and waits for it to read `key` through the queue that `out_queue` gets. */
+static void follow_key(struct fixture *fixture, struct route *route, const char *key,
+                       char *out_queue)
+{
+    route->link.source.key = key;
+    start(fixture, route);
+    assert_soon(warren_publish(route->from->channel,
+                               &(warren_message){.exchange = "amq.topic", .routing_key = key}) ==
+                WARREN_OK);
+    assert_ok(warren_link_list(fixture->links, note_own_queue, out_queue));
+}
+
+static void keeps_its_backlog_when_its_key_changes(struct fixture *fixture, struct route route)
+{
+    char queues[3][WARREN_NAME_MAX + 1];
+    declare(route.to, (warren_queue_options){.name = "to",
+                                             .max_length = 1,
+                                             .overflow = WARREN_OVERFLOW_REJECT_PUBLISH});
+    route.link.source.queue = NULL;
+    route.link.source.exchange = "amq.topic";
+    follow_key(fixture, &route, "forwarded", queues[0]);
+    assert_soon(look(fixture)->forwarded == 1);
+    follow_key(fixture, &route, "held", queues[1]);
+    follow_key(fixture, &route, "latest", queues[2]);
+
+    warren_queue_options emptied = {.name = queues[0], .passive = true};
+    assert_status(warren_queue_declare(route.from->channel, &emptied, NULL), WARREN_ERR_NOT_FOUND);
+    warren_message late = {.exchange = "amq.topic", .routing_key = "held"};
+    assert_status(warren_publish(route.from->channel, &late), WARREN_ERR_UNROUTABLE);
+    assert_soon(inspect(route.from, queues[1]).ready == 1);
+    assert_true(log_catcher_saw(&fixture->log, queues[1]));
+}
+
 #define IN_EVERY_DIRECTION(check)                                                                  \
     static void check##_within(void **state)                                                       \
     {                                                                                              \
@@ -387,6 +426,7 @@ IN_EVERY_DIRECTION(holds_what_a_full_queue_refuses)
 IN_EVERY_DIRECTION(outlives_its_queues)
 IN_EVERY_DIRECTION(awaits_a_queue_named_by_key)
 IN_EVERY_DIRECTION(joins_exchanges)
+IN_EVERY_DIRECTION(keeps_its_backlog_when_its_key_changes)
 
 /* ---- The rest ------------------------------------------------------------------------------ */
 
@@ -668,6 +708,7 @@ int main(void)
         TESTS(outlives_its_queues),
         TESTS(awaits_a_queue_named_by_key),
         TESTS(joins_exchanges),
+        TESTS(keeps_its_backlog_when_its_key_changes),
         TEST(failed_allocations_lose_nothing),
         TEST(an_offline_device_forwards_after_a_restart),
         TEST(a_refused_login_is_reported_and_the_next_uri_is_tried),
