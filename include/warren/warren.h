@@ -729,7 +729,7 @@ typedef struct warren_connection_options {
  *
  * Errors:
  *   WARREN_ERR_ACCESS     The login failed, or the user has no permissions in the vhost.
- *   WARREN_ERR_NOT_FOUND  There is no such vhost.
+ *   WARREN_ERR_NOT_FOUND  The login succeeded, but there is no such vhost.
  */
 WARREN_API warren_status warren_connection_open(warren_broker *broker,
                                                 const warren_connection_options *options,

@@ -72,14 +72,31 @@ static bool access_granted(const warren_connection *connection, warren_right rig
     return granted;
 }
 
+static warren_status login_decide(warren_broker *broker, warren_connection_options login,
+                                  struct login_verdict *out_verdict)
+{
+    login.password.size = login.password.data ? login.password.size : 0;
+    *out_verdict = login_judge(broker, &login);
+    return out_verdict->accepted ? WARREN_OK
+                                 : FAIL(login.error, WARREN_ERR_ACCESS,
+                                        "login was refused for user '%s'", login.user);
+}
+
+warren_status warren__access_identify(warren_broker *broker, const warren_connection_options *login)
+{
+    return login_decide(broker, *login, &(struct login_verdict){0});
+}
+
 warren_status warren__access_login(warren_connection *connection, warren_bytes password,
                                    warren_error *error)
 {
     warren_connection_options login = connection->options;
-    login.password = password.data ? password : (warren_bytes){0};
-    struct login_verdict verdict = login_judge(connection->broker, &login);
-    if (!verdict.accepted) {
-        return FAIL(error, WARREN_ERR_ACCESS, "login was refused for user '%s'", login.user);
+    login.password = password;
+    login.error = error;
+    struct login_verdict verdict;
+    warren_status status = login_decide(connection->broker, login, &verdict);
+    if (status != WARREN_OK) {
+        return status;
     }
     connection->hook_user = verdict.by_hook;
     connection->hook_tags = verdict.tags;

@@ -12,6 +12,10 @@
 warren_status warren__access_open(warren_broker *broker);
 void warren__access_close(warren_broker *broker);
 
+/* Checks only the password, for a login whose vhost does not exist. */
+warren_status warren__access_identify(warren_broker *broker,
+                                      const warren_connection_options *login);
+
 /*
  * Checks the password, unless the connection is `trusted`, and then that the user may open the
  * vhost. Only for a connection that has a user, as are the three below.

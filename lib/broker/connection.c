@@ -122,6 +122,11 @@ warren_status warren_connection_open(warren_broker *broker,
     }
     warren_connection *connection;
     warren_status status = warren__connection_create(broker, &given, false, &connection);
+    if (status == WARREN_ERR_NOT_FOUND && given.user) {
+        /* A stranger must not learn which vhosts exist. */
+        warren_status identified = warren__access_identify(broker, &given);
+        return identified == WARREN_OK ? status : identified;
+    }
     if (status == WARREN_OK && given.user) {
         status = connection_log_in(connection, &given);
         if (status != WARREN_OK) {

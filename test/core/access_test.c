@@ -492,6 +492,18 @@ static void a_consumer_that_races_a_revocation_is_refused_or_ended(void **state)
     }
 }
 
+static void a_missing_vhost_is_admitted_only_after_the_login(void **state)
+{
+    (void)state;
+    prepare();
+    warren_connection_options login = {.vhost = "away", .user = "ann"};
+    assert_status(try_connect(login), WARREN_ERR_ACCESS);
+    login.password = warren_text("pw");
+    assert_status(try_connect(login), WARREN_ERR_NOT_FOUND);
+    login.user = "bob";
+    assert_status(try_connect(login), WARREN_ERR_ACCESS);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -516,6 +528,7 @@ int main(void)
         broker_test(permissions_go_with_their_vhost_or_user_and_do_not_come_back),
         broker_test(the_hosts_hooks_judge_only_users_whom_the_broker_does_not_know),
         broker_test(a_consumer_that_races_a_revocation_is_refused_or_ended),
+        broker_test(a_missing_vhost_is_admitted_only_after_the_login),
     };
     return cmocka_run_group_tests_name("access", tests, NULL, NULL);
 }
