@@ -403,7 +403,8 @@ WARREN_API warren_status warren_queue_declare(warren_channel *channel,
                                               warren_queue_info *out_info);
 
 /**
- * Discards a queue's ready and delayed messages. `out_count` may be NULL.
+ * Discards a queue's ready and delayed messages. `out_count`, which may be NULL, is how many were
+ * ready.
  *
  * Errors: WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED.
  */
@@ -516,7 +517,11 @@ WARREN_API warren_status warren_publish_owned(warren_channel *channel,
  * `body_appended`. Begin checks the size, reserves nothing, and discards any unpublished body.
  * Append waits at the bound as a publish does, but one body at a time may always finish.
  *
- * Errors: WARREN_ERR_TOO_LARGE, WARREN_ERR_FULL.
+ * Errors:
+ *   WARREN_ERR_TOO_LARGE  The size is over the broker's limit.
+ *   WARREN_ERR_INVALID    The part would go past the size. It is not appended.
+ *   WARREN_ERR_STATE      No body has been begun.
+ *   WARREN_ERR_FULL       The wait timed out.
  */
 WARREN_API warren_status warren_body_begin(warren_channel *channel, uint64_t size);
 WARREN_API warren_status warren_body_append(warren_channel *channel, warren_bytes part);
@@ -595,7 +600,8 @@ WARREN_API const char *warren_consumer_tag(const warren_consumer *consumer);
 /**
  * Waits up to `timeout_ms`, which may be 0 or WARREN_FOREVER, for the next delivery.
  *
- * Ownership: the delivery is yours until you ack, reject, requeue or release it.
+ * Ownership: the delivery is yours until you ack, reject, requeue or release it. While you hold
+ * it, even a small one may keep up to 64 KiB counted against the memory bound.
  * Errors:
  *   WARREN_ERR_TIMEOUT      Nothing came.
  *   WARREN_ERR_CANCELLED    The queue was deleted.
