@@ -264,7 +264,7 @@ static ALWAYS_INLINE warren_status publish_await_turn(warren_channel *channel,
         status = warren__publish_await_storage(channel, to, parts->persistent);
     }
     if (UNLIKELY(!warren__account_has_room(channel->carver.account, size, false)) &&
-        status == WARREN_OK && !message->body_appended) {
+        status == WARREN_OK && !(message->body_appended && parts->content.body.size)) {
         status = warren__channel_await_room(channel, size, NULL);
     }
     return status;

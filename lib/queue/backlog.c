@@ -349,10 +349,15 @@ static void entry_compact(struct entry *entry, struct carver *carver)
     }
 }
 
-void warren__backlog_compact(struct backlog *backlog, struct carver *carver)
+void warren__backlog_free_spare(struct backlog *backlog)
 {
     warren__blocks_discard(backlog->account, &backlog->spare);
     backlog->spare_count = 0;
+}
+
+void warren__backlog_compact(struct backlog *backlog, struct carver *carver)
+{
+    warren__backlog_free_spare(backlog);
     LIST_EACH (link, &backlog->resident) {
         struct block *block = CONTAINER_OF(link, struct block, resident_link);
         for (size_t at = block->first; at < block->end; at++) {

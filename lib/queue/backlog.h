@@ -157,6 +157,8 @@ enum {
 /* Roughly the memory that its messages take. */
 uint64_t warren__backlog_resident_bytes(const struct backlog *backlog);
 
+void warren__backlog_free_spare(struct backlog *backlog);
+
 /* Copies stragglers out of the chunks that they pin, and frees what is spare. */
 void warren__backlog_compact(struct backlog *backlog, struct carver *carver);
 

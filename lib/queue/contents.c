@@ -1,6 +1,7 @@
 /* Counting, peeking at and emptying a queue. */
 #include "queue/consumer.h"
 #include "queue/paging.h"
+#include "queue/seen.h"
 
 /* Adds what the queue's consumers have done to `counters`, unless that is NULL. */
 static uint64_t holders_total(struct queue *queue, warren_counters *counters)
@@ -159,6 +160,10 @@ unsigned warren__queue_retire(struct queue *queue, unsigned conditions, struct r
     remains->returned = queue->backlog.returned;
     queue->backlog.returned = (struct buffer){0};
     queue_empty(queue, NULL, remains);
+    /* An idle channel's routes may keep the queue for ever, where compaction cannot find it. */
+    warren__queue_free_inbox(queue);
+    warren__backlog_free_spare(&queue->backlog);
+    warren__seen_destroy(queue);
     warren__timer_set(queue->services->timers, &queue->timer, NEVER);
     warren__queue_stir(queue);
     warren__unlock(&queue->head_lock);

@@ -64,7 +64,7 @@ uint64_t warren__seen_due_ms(const struct queue *queue)
 void warren__seen_expire(struct queue *queue)
 {
     uint64_t now_ms = warren__now_ms(queue->services->timers);
-    while (queue->seen->oldest && queue->seen->oldest->until_ms <= now_ms) {
+    while (queue->seen && queue->seen->oldest && queue->seen->oldest->until_ms <= now_ms) {
         seen_forget_oldest(queue, true);
     }
 }
@@ -195,5 +195,6 @@ void warren__seen_destroy(struct queue *queue)
         }
         warren__map_free(queue->services->host, &queue->seen->map);
         warren__free(queue->services->host, queue->seen);
+        queue->seen = NULL;
     }
 }

@@ -391,6 +391,40 @@ static void expiry_frees_memory_for_a_blocked_publisher(void **state)
     assert_done(offer(channel, "q", BOUND / 2));
 }
 
+static void empty_appended_bodies_are_bounded_too(void **state)
+{
+    (void)state;
+    bounded();
+    do {
+        assert_in_range(memory_in_use(), 0, 2 * BOUND);
+        assert_done(warren_body_begin(channel, 0));
+    } while (TRY_PUBLISH(.routing_key = "q", .body_appended = true,
+                         PROPERTIES(.type = {filler, 200})) == WARREN_OK);
+    assert_contains(warren_channel_error(channel), "bound");
+}
+
+/* Passes messages through the queue until their remembered ids fill memory. */
+static void fill_with_ids(const char *queue)
+{
+    QUEUE(.name = queue, .deduplication_ms = 1000);
+    unsigned id[50] = {0};
+    while (TRY_PUBLISH(.routing_key = queue, PROPERTIES(.message_id = {id, sizeof id})) ==
+           WARREN_OK) {
+        assert_ok(warren_delivery_ack(get(queue)));
+        assert_true(++id[0] < BOUND / 100);
+    }
+    assert_contains(warren_channel_error(channel), "bound");
+}
+
+static void a_deleted_queue_holds_no_memory_while_a_channel_remembers_it(void **state)
+{
+    (void)state;
+    bounded();
+    fill_with_ids("once");
+    assert_done(warren_queue_delete(channel, "once", 0, NULL));
+    assert_in_range(memory_in_use(), 0, BOUND / 8);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -416,6 +450,8 @@ int main(void)
         broker_test(an_open_transaction_of_empty_or_unroutable_messages_is_bounded_too),
         broker_test(a_full_queue_with_a_length_limit_never_blocks),
         broker_test(expiry_frees_memory_for_a_blocked_publisher),
+        broker_test(empty_appended_bodies_are_bounded_too),
+        broker_test(a_deleted_queue_holds_no_memory_while_a_channel_remembers_it),
     };
     return cmocka_run_group_tests_name("memory", tests, NULL, NULL);
 }
