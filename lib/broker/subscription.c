@@ -346,6 +346,9 @@ void warren_channel_pause(warren_channel *channel, bool paused)
     warren__aftermath_init(&after);
     warren__lock(&channel->ledger.lock);
     channel->ledger.paused = paused;
+    if (!paused) {
+        warren__ledger_resume(&channel->ledger);
+    }
     warren__ledger_refresh(&channel->ledger, &after);
     warren__unlock(&channel->ledger.lock);
     channel_revive(channel, &after);

@@ -239,10 +239,15 @@ void warren__ledger_revive(struct ledger *ledger, struct aftermath *after)
     warren__list_splice(&waiting, &ledger->starved);
     while (!warren__list_is_empty(&waiting)) {
         warren_consumer *consumer = CONTAINER_OF(waiting.next, warren_consumer, starved_link);
-        if (warren__ledger_holds_back(ledger, consumer)) {
+        bool is_paused = ledger->paused && consumer->options.on_delivery;
+        if (!is_paused && warren__ledger_holds_back(ledger, consumer)) {
             break;
         }
         warren__list_remove(&consumer->starved_link);
+        if (is_paused) {
+            warren__list_append(&ledger->suspended, &consumer->starved_link);
+            continue;
+        }
         consumer->holds++;
         warren__unlock(&ledger->lock);
         warren__consumer_visit(consumer, false, after);

@@ -73,7 +73,9 @@ static void consumer_pass_over(warren_consumer *consumer)
     if (!consumer_is_within_limits(consumer)) {
         consumer->starved = true;
         if (!warren__consumer_is_full(consumer) && warren__list_is_empty(&consumer->starved_link)) {
-            warren__list_append(&ledger->starved, &consumer->starved_link);
+            warren__list_append(warren__consumer_is_limited(consumer) ? &ledger->starved
+                                                                      : &ledger->suspended,
+                                &consumer->starved_link);
         }
     } else if (!consumer->options.push) {
         consumer->alerted = consumer->options.on_delivery || ledger->has_descriptor;

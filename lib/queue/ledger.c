@@ -27,6 +27,7 @@ void warren__ledger_init(struct ledger *ledger)
     warren__list_init(&ledger->dispatchable);
     warren__list_init(&ledger->nextable);
     warren__list_init(&ledger->starved);
+    warren__list_init(&ledger->suspended);
     warren__list_init(&ledger->deliveries);
     ledger->timer_due_ms = NEVER;
     ledger->timer.owner = ledger->owner;
@@ -81,6 +82,17 @@ void warren__consumer_refresh(warren_consumer *consumer, struct aftermath *after
         warren__aftermath_add_bell(after, ledger);
     }
     warren__ledger_refresh(ledger, after);
+}
+
+/* Reviving stops at the first that prefetch holds back, so those that it cannot go in front. */
+void warren__ledger_resume(struct ledger *ledger)
+{
+    LIST_EACH (link, &ledger->suspended) {
+        bool is_limited =
+            warren__consumer_is_limited(CONTAINER_OF(link, warren_consumer, starved_link));
+        warren__list_remove(link);
+        warren__list_insert_after(is_limited ? ledger->starved.previous : &ledger->starved, link);
+    }
 }
 
 bool warren__ledger_add_delivery(struct ledger *ledger)

@@ -148,7 +148,8 @@ struct ledger {
     struct chain uncommitted;
     struct list dispatchable; /* Consumers with callbacks that have work besides mail. */
     struct list nextable;     /* Consumers without that have a result. */
-    struct list starved;      /* Consumers that only the ledger's own limits hold back. */
+    struct list starved;      /* Consumers that only `prefetch` holds back. */
+    struct list suspended;    /* Those that `paused` does, also by their `starved_link`. */
     struct list deliveries;
     uint64_t timer_due_ms;
     struct timer timer; /* For acknowledgement timeouts. */
@@ -202,6 +203,9 @@ static inline bool warren__ledger_holds_back(const struct ledger *ledger,
            (ledger->prefetch && ledger->in_flight >= ledger->prefetch &&
             warren__consumer_is_limited(consumer));
 }
+
+/* Readies the consumers that a pause held back for warren__ledger_revive. */
+void warren__ledger_resume(struct ledger *ledger);
 
 bool warren__ledger_add_delivery(struct ledger *ledger);
 bool warren__ledger_add_slots(struct ledger *ledger);

@@ -527,6 +527,41 @@ static void a_callback_consumer_hears_of_its_ack_timeout(void **state)
     assert_drains("q", "a'");
 }
 
+static void a_channel_at_its_prefetch_resumes_an_auto_ack_consumer(void **state)
+{
+    (void)state;
+    struct inbox inbox = {0};
+    QUEUE(.name = "q");
+    QUEUE(.name = "free");
+    assert_done(warren_channel_set_prefetch(channel, 1));
+    put("q", "ab");
+    assert_receives(CONSUMER(channel, .queue = "q", .push = true), "a");
+    CONSUMER(channel, .queue = "free", .auto_ack = true, .on_delivery = keep, .context = &inbox);
+    warren_channel_pause(channel, true);
+    put("free", "c");
+    warren_channel_pause(channel, false);
+    dispatch_all();
+    assert_string_equal(inbox.letters, "c");
+}
+
+static void a_paused_consumer_does_not_keep_freed_prefetch_from_another(void **state)
+{
+    (void)state;
+    struct inbox inbox = {0};
+    listen_with(&inbox, keep);
+    QUEUE(.name = "other");
+    assert_done(warren_channel_set_prefetch(channel, 1));
+    warren_channel_pause(channel, true);
+    put("q", "a");
+    int descriptor = descriptor_of(channel);
+    put("other", "bc");
+    warren_delivery *first = next(CONSUMER(channel, .queue = "other", .push = true));
+    assert_false(is_readable(descriptor));
+    assert_ok(warren_delivery_ack(first));
+    assert_true(is_readable(descriptor));
+    warren_consumer_close(inbox.consumer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -557,6 +592,8 @@ int main(void)
         broker_test(the_descriptor_follows_a_channel_limit_and_a_hand_over),
         broker_test(a_busy_queue_does_not_starve_another_on_the_same_channel),
         broker_test(a_callback_consumer_hears_of_its_ack_timeout),
+        broker_test(a_channel_at_its_prefetch_resumes_an_auto_ack_consumer),
+        broker_test(a_paused_consumer_does_not_keep_freed_prefetch_from_another),
     };
     return cmocka_run_group_tests_name("consume", tests, NULL, NULL);
 }
