@@ -79,6 +79,7 @@ void warren__backlog_destroy(struct backlog *backlog)
     }
     warren__buffer_free(host, &backlog->higher);
     warren__buffer_free(host, &backlog->returned);
+    warren__buffer_free(host, &backlog->returned_deadlines);
     warren__blocks_discard(backlog->account, &backlog->spare);
 }
 

@@ -58,6 +58,7 @@ struct backlog {
 
     /* A heap of `struct loose_entry`, with room for all that consumers have reserved. */
     struct buffer returned;
+    struct buffer returned_deadlines; /* A `uint64_t` for each place; only its capacity is kept. */
     size_t returned_reserved;
     uint64_t returned_earliest_ms;
 

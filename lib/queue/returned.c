@@ -1,4 +1,7 @@
-/* A backlog's requeued messages: a binary heap in delivery order, whose room is reserved ahead. */
+/*
+ * A backlog's requeued messages: a binary heap in delivery order, whose room is reserved ahead.
+ * Beside each place is the earliest deadline at or below it, which leads to what expires next.
+ */
 #include "base/sort.h"
 #include "queue/backlog.h"
 
@@ -14,9 +17,51 @@ static bool returned_is_before(const void *left, const void *right)
     return a->lane != b->lane ? a->lane > b->lane : a->entry.sequence < b->entry.sequence;
 }
 
-static void returned_sift_down(struct loose_entry *heap, size_t count, size_t at)
+static uint64_t *returned_deadlines(const struct backlog *backlog)
 {
-    struct loose_entry moving = heap[at];
+    return (void *)backlog->returned_deadlines.data;
+}
+
+static void returned_measure(struct backlog *backlog, size_t at)
+{
+    size_t count = warren__loose_count(&backlog->returned);
+    uint64_t *deadlines = returned_deadlines(backlog);
+    uint64_t earliest_ms =
+        at < count ? warren__entry_deadline(&returned_entries(backlog)[at].entry) : NO_DEADLINE;
+    for (size_t child = 2 * at + 1; child <= 2 * at + 2 && child < count; child++) {
+        earliest_ms = MIN_OF(earliest_ms, deadlines[child]);
+    }
+    deadlines[at] = earliest_ms;
+}
+
+/* Follows a change to this place, or to any above it. */
+static void returned_measure_upwards(struct backlog *backlog, size_t at)
+{
+    for (; at; at = (at - 1) / 2) {
+        returned_measure(backlog, at);
+    }
+    returned_measure(backlog, 0);
+    backlog->returned_earliest_ms = returned_deadlines(backlog)[0];
+}
+
+static void returned_measure_all(struct backlog *backlog)
+{
+    backlog->returned_earliest_ms = NO_DEADLINE;
+    for (size_t at = warren__loose_count(&backlog->returned); at-- > 0;) {
+        returned_measure(backlog, at);
+        backlog->returned_earliest_ms = returned_deadlines(backlog)[at];
+    }
+}
+
+/* Fills a vacant place, and moves the entry up or down to where it belongs. */
+static void returned_place(struct backlog *backlog, size_t vacant, struct loose_entry moving)
+{
+    struct loose_entry *heap = returned_entries(backlog);
+    size_t count = warren__loose_count(&backlog->returned);
+    size_t at = vacant;
+    for (; at && returned_is_before(&moving, &heap[(at - 1) / 2]); at = (at - 1) / 2) {
+        heap[at] = heap[(at - 1) / 2];
+    }
     for (size_t child = 2 * at + 1; child < count; at = child, child = 2 * at + 1) {
         if (child + 1 < count && returned_is_before(&heap[child + 1], &heap[child])) {
             child++;
@@ -27,13 +72,27 @@ static void returned_sift_down(struct loose_entry *heap, size_t count, size_t at
         heap[at] = heap[child];
     }
     heap[at] = moving;
+    returned_measure_upwards(backlog, MAX_OF(at, vacant));
+}
+
+static void returned_remove(struct backlog *backlog, size_t at)
+{
+    backlog->returned.size -= sizeof(struct loose_entry);
+    size_t last = warren__loose_count(&backlog->returned);
+    returned_measure_upwards(backlog, last);
+    if (at < last) {
+        returned_place(backlog, at, returned_entries(backlog)[last]);
+    }
 }
 
 bool warren__returned_reserve(struct backlog *backlog, size_t count)
 {
-    size_t room = (backlog->returned_reserved + count) * sizeof(struct loose_entry);
-    if (!warren__buffer_reserve(backlog->account->memory->host, &backlog->returned, room)) {
-        backlog->returned.failed = false;
+    const warren_host *host = backlog->account->memory->host;
+    size_t room = backlog->returned_reserved + count;
+    size_t places = warren__loose_count(&backlog->returned) + room;
+    if (!warren__buffer_reserve(host, &backlog->returned, room * sizeof(struct loose_entry)) ||
+        !warren__buffer_reserve(host, &backlog->returned_deadlines, places * sizeof(uint64_t))) {
+        backlog->returned.failed = backlog->returned_deadlines.failed = false;
         return false;
     }
     backlog->returned_reserved += count;
@@ -45,43 +104,30 @@ void warren__returned_unreserve(struct backlog *backlog, size_t count)
     backlog->returned_reserved -= count;
     if (!backlog->returned_reserved && !backlog->returned.size) {
         warren__buffer_free(backlog->account->memory->host, &backlog->returned);
+        warren__buffer_free(backlog->account->memory->host, &backlog->returned_deadlines);
     }
 }
 
 void warren__returned_push(struct backlog *backlog, struct entry entry, unsigned lane)
 {
-    struct loose_entry *heap = returned_entries(backlog);
-    struct loose_entry added = {.entry = entry, .lane = (uint16_t)lane};
-    size_t at = warren__loose_count(&backlog->returned);
-    for (; at && returned_is_before(&added, &heap[(at - 1) / 2]); at = (at - 1) / 2) {
-        heap[at] = heap[(at - 1) / 2];
-    }
-    heap[at] = added;
-    backlog->returned.size += sizeof added;
+    backlog->returned.size += sizeof(struct loose_entry);
     backlog->returned_reserved--;
-    backlog->returned_earliest_ms =
-        MIN_OF(backlog->returned_earliest_ms, warren__entry_deadline(&entry));
+    returned_place(backlog, warren__loose_count(&backlog->returned) - 1,
+                   (struct loose_entry){.entry = entry, .lane = (uint16_t)lane});
     backlog->ready++;
     backlog->ready_bytes += entry.message->body_size;
 }
 
 void warren__returned_pop(struct backlog *backlog)
 {
-    struct loose_entry *heap = returned_entries(backlog);
-    backlog->returned.size -= sizeof *heap;
-    size_t count = warren__loose_count(&backlog->returned);
-    if (count) {
-        heap[0] = heap[count];
-        returned_sift_down(heap, count, 0);
-    } else {
-        backlog->returned_earliest_ms = NO_DEADLINE;
-    }
+    returned_remove(backlog, 0);
 }
 
 void warren__returned_sort(struct backlog *backlog)
 {
     warren__sort(backlog->returned.data, warren__loose_count(&backlog->returned),
                  sizeof(struct loose_entry), returned_is_before);
+    returned_measure_all(backlog);
 }
 
 static bool returned_is_due_before(const void *a, const void *b)
@@ -91,33 +137,34 @@ static bool returned_is_due_before(const void *a, const void *b)
     return a_ms != b_ms ? a_ms < b_ms : returned_is_before(a, b);
 }
 
+static size_t returned_find_earliest(const struct backlog *backlog)
+{
+    uint64_t earliest_ms = backlog->returned_earliest_ms;
+    size_t at = 0;
+    while (warren__entry_deadline(&returned_entries(backlog)[at].entry) != earliest_ms) {
+        at = returned_deadlines(backlog)[2 * at + 1] == earliest_ms ? 2 * at + 1 : 2 * at + 2;
+    }
+    return at;
+}
+
 void warren__returned_take_due(struct backlog *backlog, uint64_t now_ms, struct buffer *leaving)
 {
-    const warren_host *host = backlog->account->memory->host;
-    struct loose_entry *heap = returned_entries(backlog);
     size_t left_before = warren__loose_count(leaving);
-    size_t kept = 0;
-    backlog->returned_earliest_ms = NO_DEADLINE;
-    for (size_t at = 0; at < warren__loose_count(&backlog->returned); at++) {
-        struct loose_entry loose = heap[at];
-        uint64_t deadline_ms = warren__entry_deadline(&loose.entry);
+    while (backlog->returned_earliest_ms <= now_ms) {
+        size_t at = returned_find_earliest(backlog);
+        struct loose_entry loose = returned_entries(backlog)[at];
         loose.reason = WARREN_REASON_EXPIRED;
-        if (deadline_ms <= now_ms && warren__buffer_append(host, leaving, &loose, sizeof loose)) {
-            backlog->ready--;
-            backlog->ready_bytes -= loose.entry.message->body_size;
-        } else {
-            backlog->returned_earliest_ms = MIN_OF(backlog->returned_earliest_ms, deadline_ms);
-            heap[kept++] = heap[at];
+        if (!warren__buffer_append(backlog->account->memory->host, leaving, &loose, sizeof loose)) {
+            break;
         }
+        backlog->ready--;
+        backlog->ready_bytes -= loose.entry.message->body_size;
+        returned_remove(backlog, at);
     }
-    backlog->returned.size = kept * sizeof *heap;
     size_t left = warren__loose_count(leaving) - left_before;
     if (left) {
-        warren__sort((struct loose_entry *)(void *)leaving->data + left_before, left, sizeof *heap,
-                     returned_is_due_before);
-        for (size_t at = kept / 2; at-- > 0;) {
-            returned_sift_down(heap, kept, at);
-        }
+        warren__sort((struct loose_entry *)(void *)leaving->data + left_before, left,
+                     sizeof(struct loose_entry), returned_is_due_before);
     }
 }
 
@@ -135,7 +182,7 @@ void warren__returned_rejoin(struct backlog *backlog)
         struct lane *lane = warren__backlog_lane(backlog, sorted[start].lane);
         struct block *block = lane ? warren__block_create(backlog->account, end - start) : NULL;
         if (!block) {
-            return;
+            break;
         }
         for (size_t at = start; at < end; at++) {
             block->entries[block->end++] = sorted[at].entry;
@@ -145,5 +192,5 @@ void warren__returned_rejoin(struct backlog *backlog)
         backlog->returned.size = start * sizeof *sorted;
         warren__backlog_insert(backlog, lane, &lane->blocks, block);
     }
-    backlog->returned_earliest_ms = NO_DEADLINE;
+    returned_measure_all(backlog);
 }

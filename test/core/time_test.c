@@ -1,4 +1,6 @@
 /* Times to live, idle queues, delays and retries. */
+#include <stdio.h>
+
 #include "scene.h"
 
 static void put_delayed(const char *letter, uint64_t delay_ms)
@@ -307,6 +309,34 @@ static void the_host_hears_of_the_next_deadline(void **state)
     assert_true(warren_broker_run_timers(broker) == WARREN_FOREVER);
 }
 
+static void requeued_messages_expire_one_by_one_from_any_place(void **state)
+{
+    (void)state;
+    enum {
+        MANY = 200
+    };
+    QUEUE_WITH_DEAD(.name = "q");
+    for (unsigned at = 0; at < MANY; at++) {
+        unsigned rank = at * 77 % MANY;
+        char ttl[16];
+        snprintf(ttl, sizeof ttl, "%u", 10 * rank + 5);
+        PUBLISH(.routing_key = "q", .body = {&rank, sizeof rank},
+                PROPERTIES(.expiration = warren_text(ttl)));
+        warren_delivery_release(get("q"));
+    }
+    assert_done(warren_channel_recover(channel));
+    for (unsigned rank = 0; rank < MANY; rank++) {
+        advance(10);
+        assert_int_equal(queue_report("dead").ready, 1);
+        warren_delivery *dead = get("dead");
+        assert_memory_equal(warren_delivery_body(dead).data, &rank, sizeof rank);
+        assert_ok(warren_delivery_ack(dead));
+        if (rank % 3 == 0) {
+            assert_ok(warren_delivery_requeue(get("q")));
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -330,6 +360,7 @@ int main(void)
         broker_test(a_retry_doubles_its_delay_up_to_the_maximum_and_then_dies),
         broker_test(a_retry_rejoins_the_tail_and_doubling_stops_at_an_hour),
         broker_test(the_host_hears_of_the_next_deadline),
+        broker_test(requeued_messages_expire_one_by_one_from_any_place),
     };
     return cmocka_run_group_tests_name("time", tests, NULL, NULL);
 }
