@@ -295,11 +295,36 @@ static void departure_forget_ids(struct work *work, struct queue *queue)
     warren__unlock(&queue->head_lock);
 }
 
-/* One thread at a time tends a queue, which keeps its dead letters in order. */
-void warren__tend(struct work *work, struct queue *queue)
+/*
+ * One batch at a time keeps a queue's dead letters in order. A helper that has waited for another's
+ * batch has been slowed enough, and gets no turn. Returns with the head lock held if it has one.
+ */
+static bool tending_take_turn(struct queue *queue, bool is_helper)
+{
+    warren__lock(&queue->head_lock);
+    unsigned found = queue->tending_turn;
+    for (unsigned round = 0; queue->tending_turn % 2; round++) {
+        bool has_waited = queue->tending_turn != found;
+        warren__unlock(&queue->head_lock);
+        if (is_helper && has_waited) {
+            return false;
+        }
+        warren__back_off(round);
+        warren__lock(&queue->head_lock);
+    }
+    queue->tending_turn++;
+    return true;
+}
+
+void warren__tend(struct work *work, struct queue *queue, bool is_helper)
 {
     struct loose_entry batch[TEND_AT_ONCE];
-    warren__lock(&queue->head_lock);
+    if (!tending_take_turn(queue, is_helper)) {
+        return;
+    }
+    /* With little left, the next thread to add more takes over, or a stream would keep this one. */
+    bool stays = !is_helper && warren__queue_is_behind(queue);
+    queue->tending &= is_helper || stays;
     size_t count =
         MIN_OF(warren__loose_count(&queue->leaving) - queue->left_count, COUNT_OF(batch));
     if (count) {
@@ -327,11 +352,13 @@ void warren__tend(struct work *work, struct queue *queue)
 
     warren__lock(&queue->head_lock);
     leaving_forget(queue, done);
-    queue->tending = false;
+    queue->tending_turn++;
+    queue->tending &= !stays;
     if (done < count) {
         warren__queue_stall(queue);
-    } else if (queue->leaving.size || queue->page_down_to != NEVER ||
-               warren__queue_is_abandoned(queue) || departure_has_stale_ids(queue)) {
+    } else if (!queue->tending &&
+               (queue->leaving.size || queue->page_down_to != NEVER ||
+                warren__queue_is_abandoned(queue) || departure_has_stale_ids(queue))) {
         warren__queue_needs_tending(queue, &work->after);
     }
     warren__unlock(&queue->head_lock);

@@ -84,12 +84,17 @@ uint64_t warren__work_finish_all(struct work *work)
         if (work->events) {
             work_report(work);
         }
-        struct queue *queue = work->after.first;
+        bool is_helper = work->after.behind;
+        struct queue *queue = is_helper ? work->after.behind : work->after.first;
         if (!queue) {
             break;
         }
-        work->after.first = queue->next_to_tend;
-        warren__tend(work, queue);
+        if (is_helper) {
+            work->after.behind = NULL;
+        } else {
+            work->after.first = queue->next_to_tend;
+        }
+        warren__tend(work, queue, is_helper);
         warren__release(queue->owner);
     }
     if (work->space) {

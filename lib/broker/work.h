@@ -94,8 +94,8 @@ void warren__work_unstore(struct work *work, struct queue *queue, const struct e
 
 /* ---- Departures ---------------------------------------------------------------------------- */
 
-/* Deals with some of what a queue has left for whoever tends it. */
-void warren__tend(struct work *work, struct queue *queue);
+/* Deals with some of what a queue has left for whoever tends it, or helps to. */
+void warren__tend(struct work *work, struct queue *queue, bool is_helper);
 
 /*
  * Sends an entry's message to the queue's dead-letter exchange, or drops it. Without memory it

@@ -17,19 +17,20 @@ enum {
 struct aftermath {
     struct queue *first; /* Retained, and linked by `next_to_tend`. */
     struct queue *last;
+    struct queue *behind; /* Retained: another thread tends it, and needs help. */
     unsigned bell_count;
     struct ledger *bells[AFTERMATH_MAX_BELLS]; /* Retained. */
 };
 
 static inline void warren__aftermath_init(struct aftermath *after)
 {
-    after->first = NULL;
+    after->first = after->behind = NULL;
     after->bell_count = 0;
 }
 
 static inline bool warren__aftermath_is_empty(const struct aftermath *after)
 {
-    return !after->first && !after->bell_count;
+    return !after->first && !after->behind && !after->bell_count;
 }
 
 /* Has the ledger's bell notified later or, if there is no room to remember that, now. */

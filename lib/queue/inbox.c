@@ -16,7 +16,7 @@ static bool gate_may_open(const struct queue *queue)
     bool consumers_can_wait =
         !queue->eager_count && !(queue->returning_count && queue->traits.max_priority);
     return consumers_can_wait && !queue->traits.deduplication_ms && queue->counters &&
-           !queue->stalled && !queue->deleted;
+           !queue->stalled && !queue->deleted && !warren__queue_is_behind(queue);
 }
 
 /* A message that a consumer has room for must not expire in the inbox. */

@@ -89,6 +89,9 @@ void warren__queue_needs_tending(struct queue *queue, struct aftermath *after)
         queue->next_to_tend = NULL;
         *(after->first ? &after->last->next_to_tend : &after->first) = queue;
         after->last = queue;
+    } else if (!after->behind && warren__queue_is_behind(queue)) {
+        warren__retain(queue->owner);
+        after->behind = queue;
     }
 }
 

@@ -113,6 +113,7 @@ struct queue {
     struct buffer leaving; /* `struct loose_entry`, for whoever tends the queue. */
     size_t left_count;     /* Of those, how many have been dealt with. */
     struct queue *next_to_tend;
+    unsigned tending_turn;  /* Odd while a thread is dealing with a batch of them. */
     uint64_t page_down_to;  /* Resident bytes that paging is to leave, or NEVER. */
     uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again for a while. */
     uint64_t kept_until_ms;
@@ -290,7 +291,17 @@ static ALWAYS_INLINE struct front warren__queue_front(struct queue *queue, uint6
 /* Gives messages to the consumers that have room, and alerts those that are busy. */
 void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct aftermath *after);
 
-/* Has the aftermath's owner tend the queue, unless another thread is doing so. */
+enum {
+    QUEUE_BEHIND_COUNT = 1024
+};
+
+/* Whether so many messages are waiting to leave that whoever comes to the queue has to help. */
+static inline bool warren__queue_is_behind(const struct queue *queue)
+{
+    return warren__loose_count(&queue->leaving) - queue->left_count > QUEUE_BEHIND_COUNT;
+}
+
+/* Has the aftermath's owner tend the queue or, if it is behind, help the thread that does. */
 void warren__queue_needs_tending(struct queue *queue, struct aftermath *after);
 
 bool warren__queue_ensure_counters(struct queue *queue);
