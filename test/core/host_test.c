@@ -71,8 +71,11 @@ static void no_thread_runs_until_a_timer_needs_one_and_it_takes_no_signals(void 
     put("q", "a");
     assert_drains("q", "a");
     assert_int_equal(watch.foreign_calls, 0);
-    wait_for_a_delay();
-    assert_true(watch.foreign_calls > 0);
+    /* On a busy machine this thread may find a delay over before the timer's does. */
+    for (int tries = 0; watch.foreign_calls == 0; tries++) {
+        assert_true(tries < 1000);
+        wait_for_a_delay();
+    }
     assert_int_equal(watch.calls_with_signals_open, 0);
     pthread_sigmask(SIG_SETMASK, NULL, &mask);
     assert_false(sigismember(&mask, SIGUSR1));
