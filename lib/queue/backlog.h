@@ -196,8 +196,9 @@ void warren__returned_sort(struct backlog *backlog);
 
 void warren__returned_take_due(struct backlog *backlog, uint64_t now_ms, struct buffer *leaving);
 
-/* Moves them back into their lanes. No delivered message may be outstanding. */
-void warren__returned_rejoin(struct backlog *backlog);
+/* Moves back into its lane each one whose sequence is at least `floors[lane]`, which must be above
+ * that of every delivery from the lane that is outstanding. */
+void warren__returned_rejoin(struct backlog *backlog, const uint64_t *floors);
 
 static inline size_t warren__loose_count(const struct buffer *entries)
 {

@@ -3,26 +3,18 @@
 #include "queue/paging.h"
 #include "queue/seen.h"
 
-/* Adds what the queue's consumers have done to `counters`, unless that is NULL. */
+/* Adds what the queue's consumers have done to `counters`, and returns what they have to settle. */
 static uint64_t holders_total(struct queue *queue, warren_counters *counters)
 {
     uint64_t in_flight = 0;
     LIST_EACH (link, &queue->holders) {
         warren_consumer *consumer = CONTAINER_OF(link, warren_consumer, holder_link);
         warren__lock(&consumer->ledger->lock);
-        in_flight += consumer->in_flight;
-        if (counters) {
-            in_flight -= consumer->options.auto_ack ? consumer->in_flight : 0;
-            warren__tally_add(counters, &consumer->tally);
-        }
+        in_flight += consumer->options.auto_ack ? 0 : consumer->in_flight;
+        warren__tally_add(counters, &consumer->tally);
         warren__unlock(&consumer->ledger->lock);
     }
     return in_flight;
-}
-
-uint64_t warren__queue_in_flight(struct queue *queue)
-{
-    return holders_total(queue, NULL);
 }
 
 /* A queue whose head is paged is over its limit until that has been loaded and dropped. */

@@ -41,6 +41,7 @@ static ALWAYS_INLINE warren_delivery *consumer_receive(warren_consumer *consumer
     }
     warren_delivery *delivery =
         warren__delivery_make(consumer, warren__backlog_pop(&queue->backlog, front));
+    delivery->lane = (uint8_t)front.lane;
     if (UNLIKELY(queue->backlog.paged) && delivery->entry.sequence % READ_AHEAD_INTERVAL == 0) {
         warren__queue_read_ahead(queue);
     }

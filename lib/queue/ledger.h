@@ -41,6 +41,7 @@ struct warren_delivery {
     struct message *shown; /* The entry's message, or a copy with its delivery count. */
     uint64_t tag;
     struct entry entry;
+    uint8_t lane;
     bool auto_ack;
 
     /* Guarded by the ledger's lock; once claimed, `next` and `outcome` are the claimant's. */

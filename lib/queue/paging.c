@@ -166,6 +166,38 @@ static bool paging_page_block(struct queue *queue, struct block *block, size_t s
     return complete;
 }
 
+static void paging_raise_floors(const warren_consumer *consumer, uint64_t *floors)
+{
+    LIST_EACH (link, &consumer->ledger->deliveries) {
+        const warren_delivery *delivery = CONTAINER_OF(link, warren_delivery, link);
+        if (delivery->stage != DELIVERY_RETIRED && delivery->consumer == consumer) {
+            floors[delivery->lane] = MAX_OF(floors[delivery->lane], delivery->entry.sequence + 1);
+        }
+    }
+}
+
+/* Makes requeued messages fit to page, but for any that an outstanding delivery comes after. */
+static bool paging_rejoin(struct queue *queue)
+{
+    size_t size = queue->backlog.returned.size;
+    uint64_t now_ms = warren__now_ms(queue->services->timers);
+    if (!size || now_ms < queue->next_rejoin_ms) {
+        return false;
+    }
+    uint64_t floors[LANE_WAITING] = {0};
+    LIST_EACH (link, &queue->holders) {
+        const warren_consumer *consumer = CONTAINER_OF(link, warren_consumer, holder_link);
+        warren__lock(&consumer->ledger->lock);
+        if (consumer->in_flight) {
+            paging_raise_floors(consumer, floors);
+        }
+        warren__unlock(&consumer->ledger->lock);
+    }
+    warren__returned_rejoin(&queue->backlog, floors);
+    queue->next_rejoin_ms = queue->backlog.returned.size ? now_ms + QUEUE_RETRY_MS : 0;
+    return queue->backlog.returned.size < size;
+}
+
 /* Pages one block, from among those needed last. False if there is none, or no memory. */
 static bool paging_step(struct queue *queue, struct buffer *spent)
 {
@@ -178,11 +210,7 @@ static bool paging_step(struct queue *queue, struct buffer *spent)
             return paging_page_block(queue, block, stop, spent);
         }
     }
-    if (!queue->backlog.returned.size || warren__queue_in_flight(queue)) {
-        return false;
-    }
-    warren__returned_rejoin(&queue->backlog);
-    return !queue->backlog.returned.size;
+    return paging_rejoin(queue);
 }
 
 void warren__queue_page_out(struct queue *queue)

@@ -117,6 +117,7 @@ struct queue {
     uint64_t page_down_to;  /* Resident bytes that paging is to leave, or NEVER. */
     uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again for a while. */
     uint64_t kept_until_ms;
+    uint64_t next_rejoin_ms; /* Requeued messages that could not be paged are left until then. */
     struct load *load;
     struct list load_waiters;
     struct seen_ids *seen;
@@ -305,9 +306,6 @@ static inline bool warren__queue_is_behind(const struct queue *queue)
 void warren__queue_needs_tending(struct queue *queue, struct aftermath *after);
 
 bool warren__queue_ensure_counters(struct queue *queue);
-
-/* Messages that consumers have been given, and whose fate is not yet recorded. */
-uint64_t warren__queue_in_flight(struct queue *queue);
 
 /* Whether x-expires has run out. */
 bool warren__queue_is_abandoned(const struct queue *queue);

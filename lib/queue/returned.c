@@ -168,29 +168,47 @@ void warren__returned_take_due(struct backlog *backlog, uint64_t now_ms, struct 
     }
 }
 
-void warren__returned_rejoin(struct backlog *backlog)
+/* Puts neighbours of one lane at its front. */
+static bool returned_make_block(struct backlog *backlog, const struct loose_entry *entries,
+                                size_t count)
+{
+    struct lane *lane = warren__backlog_lane(backlog, entries->lane);
+    struct block *block = lane ? warren__block_create(backlog->account, count) : NULL;
+    if (!block) {
+        return false;
+    }
+    for (size_t at = 0; at < count; at++) {
+        block->entries[block->end++] = entries[at].entry;
+        backlog->ready--;
+        backlog->ready_bytes -= entries[at].entry.message->body_size;
+    }
+    warren__backlog_insert(backlog, lane, &lane->blocks, block);
+    return true;
+}
+
+void warren__returned_rejoin(struct backlog *backlog, const uint64_t *floors)
 {
     warren__returned_sort(backlog);
-    const struct loose_entry *sorted = returned_entries(backlog);
-    while (backlog->returned.size) {
-        size_t end = warren__loose_count(&backlog->returned);
-        size_t start = end - 1;
-        while (start && end - start < BLOCK_MAX_ENTRIES &&
-               sorted[start - 1].lane == sorted[start].lane) {
+    struct loose_entry *sorted = returned_entries(backlog);
+    size_t all = warren__loose_count(&backlog->returned);
+    size_t end = all;
+    size_t stayers = all; /* They gather from here to `all`. */
+    while (end) {
+        unsigned lane = sorted[end - 1].lane;
+        size_t start = end;
+        while (start && end - start < BLOCK_MAX_ENTRIES && sorted[start - 1].lane == lane &&
+               sorted[start - 1].entry.sequence >= floors[lane]) {
             start--;
         }
-        struct lane *lane = warren__backlog_lane(backlog, sorted[start].lane);
-        struct block *block = lane ? warren__block_create(backlog->account, end - start) : NULL;
-        if (!block) {
+        if (start == end) {
+            sorted[--stayers] = sorted[--end];
+        } else if (returned_make_block(backlog, sorted + start, end - start)) {
+            end = start;
+        } else {
             break;
         }
-        for (size_t at = start; at < end; at++) {
-            block->entries[block->end++] = sorted[at].entry;
-            backlog->ready--;
-            backlog->ready_bytes -= sorted[at].entry.message->body_size;
-        }
-        backlog->returned.size = start * sizeof *sorted;
-        warren__backlog_insert(backlog, lane, &lane->blocks, block);
     }
+    memmove(sorted + end, sorted + stayers, (all - stayers) * sizeof *sorted);
+    backlog->returned.size = (end + all - stayers) * sizeof *sorted;
     returned_measure_all(backlog);
 }

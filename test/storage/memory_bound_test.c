@@ -75,6 +75,32 @@ static void what_readers_left_behind_does_not_block_publishers(void **state)
     site_expect(site, names[0], 0, 100);
 }
 
+static void requeued_messages_page_while_an_older_one_is_held(void **state)
+{
+    enum {
+        TAKEN = 50
+    };
+    struct site *site = *state;
+    site_declare(site, (warren_queue_options){.name = "jobs"});
+    site_declare(site, (warren_queue_options){.name = "other"});
+    site_publish(site, "jobs", 0, 99);
+    warren_delivery *held[TAKEN];
+    for (size_t i = 0; i < TAKEN; i++) {
+        held[i] = site_take(site, "jobs");
+    }
+    for (size_t i = 0; i < TAKEN; i++) {
+        assert_ok(i == 2 ? WARREN_OK : warren_delivery_requeue(held[i]));
+    }
+    site_publish(site, "other", 1, 100);
+    assert_ok(warren_delivery_requeue(held[2]));
+    for (unsigned number = 0; number < 100; number++) {
+        struct received received = site_receive(site, "jobs");
+        assert_int_equal(received.number, number);
+        assert_int_equal(received.redelivered, number < TAKEN);
+    }
+    assert_null(site_take(site, "jobs"));
+}
+
 static void an_idle_queue_forgets_ids_whose_window_is_over(void **state)
 {
     struct site *site = *state;
@@ -103,6 +129,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_backlog_that_expires_into_another_queue_pages_again,
                                         start, finish),
         cmocka_unit_test_setup_teardown(what_readers_left_behind_does_not_block_publishers, start,
+                                        finish),
+        cmocka_unit_test_setup_teardown(requeued_messages_page_while_an_older_one_is_held, start,
                                         finish),
         cmocka_unit_test_setup_teardown(an_idle_queue_forgets_ids_whose_window_is_over, start,
                                         finish),
