@@ -165,6 +165,16 @@ void warren__queue_load_for(warren_consumer *consumer, struct block *block)
     }
 }
 
+void warren__queue_load_to_drop(struct queue *queue, struct block *block)
+{
+    if (warren__journal_health(queue->services->journal) == WARREN_OK ||
+        warren__account_has_room(queue->services->account, 0, true)) {
+        warren__queue_load(queue, block);
+    } else {
+        warren__queue_stall(queue);
+    }
+}
+
 bool warren__queue_is_loading(const struct queue *queue, const struct block *block)
 {
     return queue->load && queue->load->block == block;

@@ -180,8 +180,7 @@ static void paging_raise_floors(const warren_consumer *consumer, uint64_t *floor
 static bool paging_rejoin(struct queue *queue)
 {
     size_t size = queue->backlog.returned.size;
-    uint64_t now_ms = warren__now_ms(queue->services->timers);
-    if (!size || now_ms < queue->next_rejoin_ms) {
+    if (!size || warren__real_ns() < queue->next_rejoin_ns) {
         return false;
     }
     uint64_t floors[LANE_WAITING] = {0};
@@ -194,7 +193,8 @@ static bool paging_rejoin(struct queue *queue)
         warren__unlock(&consumer->ledger->lock);
     }
     warren__returned_rejoin(&queue->backlog, floors);
-    queue->next_rejoin_ms = queue->backlog.returned.size ? now_ms + QUEUE_RETRY_MS : 0;
+    queue->next_rejoin_ns =
+        queue->backlog.returned.size ? warren__deadline_after(QUEUE_RETRY_MS) : 0;
     return queue->backlog.returned.size < size;
 }
 

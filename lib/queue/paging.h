@@ -52,6 +52,9 @@ void warren__queue_load(struct queue *queue, struct block *block);
  * Hold its ledger's lock too. */
 void warren__queue_load_for(warren_consumer *consumer, struct block *block);
 
+/* The same for expiry or a length limit, which wait while nothing could be paged out in return. */
+void warren__queue_load_to_drop(struct queue *queue, struct block *block);
+
 warren_status warren__queue_await_block(struct queue *queue, struct block *block,
                                         struct load_waiter *waiter);
 bool warren__queue_is_loading(const struct queue *queue, const struct block *block);

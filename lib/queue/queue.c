@@ -140,7 +140,7 @@ void warren__queue_expire(struct queue *queue, struct aftermath *after)
     struct block *paged = warren__backlog_take_due(
         &queue->backlog, warren__now_ms(queue->services->timers), &queue->leaving);
     if (paged) {
-        warren__queue_load(queue, paged);
+        warren__queue_load_to_drop(queue, paged);
     }
     if (queue->leaving.failed) {
         queue->leaving.failed = false;
@@ -159,7 +159,7 @@ void warren__queue_trim(struct queue *queue, struct aftermath *after)
             backlog->ready_bytes > queue->settings.max_bytes)) {
         struct front front = warren__backlog_front(backlog);
         if (!front.entry) {
-            warren__queue_load(queue, front.block);
+            warren__queue_load_to_drop(queue, front.block);
             return;
         }
         if (!queue_drop_front(queue, front, WARREN_REASON_OVERFLOW, after)) {

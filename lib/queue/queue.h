@@ -117,7 +117,7 @@ struct queue {
     uint64_t page_down_to;  /* Resident bytes that paging is to leave, or NEVER. */
     uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again for a while. */
     uint64_t kept_until_ms;
-    uint64_t next_rejoin_ms; /* Requeued messages that could not be paged are left until then. */
+    uint64_t next_rejoin_ns; /* Requeued messages that could not be paged are left until then. */
     struct load *load;
     struct list load_waiters;
     struct seen_ids *seen;

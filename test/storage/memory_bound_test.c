@@ -32,19 +32,47 @@ static void await_memory_below(struct site *site, size_t bytes)
     }
 }
 
-static void a_backlog_that_expires_into_another_queue_pages_again(void **state)
+static void fill_to_expire(struct site *site)
 {
-    struct site *site = *state;
     site_declare(site, (warren_queue_options){.name = "dead"});
     site_declare(site, (warren_queue_options){.name = "jobs",
                                               .message_ttl_ms = 1000,
                                               .dead_letter_exchange = "",
                                               .dead_letter_routing_key = "dead"});
     site_publish(site, "jobs", 1, BACKLOG);
+}
+
+static void a_backlog_that_expires_into_another_queue_pages_again(void **state)
+{
+    struct site *site = *state;
+    fill_to_expire(site);
     site_advance(site, 2000);
     site_await_ready(site, "dead", BACKLOG);
     await_memory_below(site, 2 * (size_t)MEMORY_BYTES);
     site_expect(site, "dead", 1, BACKLOG);
+}
+
+static void dead_letters_wait_while_the_disk_is_full(void **state)
+{
+    struct site *site = *state;
+    fill_to_expire(site);
+    disk_await_rest(site->disk);
+    disk_set_capacity(site->disk, 1);
+    assert_status(
+        site_send(site, site->channel, (warren_message){.routing_key = "jobs"}, BACKLOG + 1),
+        WARREN_ERR_UNKNOWN);
+    for (unsigned rounds = 0; rounds < 100; keep_waiting(&rounds)) {
+        site_advance(site, 100);
+        assert_true(site_inspect(site).memory_bytes < 2 * (size_t)MEMORY_BYTES);
+    }
+    disk_set_capacity(site->disk, SIZE_MAX);
+    for (unsigned number = 1, rounds = 0; number <= BACKLOG; number++) {
+        while (!site_report(site, "dead").ready) {
+            keep_waiting(&rounds);
+            site_advance(site, 100);
+        }
+        site_expect(site, "dead", number, number);
+    }
 }
 
 static bool ignore_peeked(void *context, const warren_peeked *peeked)
@@ -128,6 +156,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_backlog_that_expires_into_another_queue_pages_again,
                                         start, finish),
+        cmocka_unit_test_setup_teardown(dead_letters_wait_while_the_disk_is_full, start, finish),
         cmocka_unit_test_setup_teardown(what_readers_left_behind_does_not_block_publishers, start,
                                         finish),
         cmocka_unit_test_setup_teardown(requeued_messages_page_while_an_older_one_is_held, start,
