@@ -370,7 +370,10 @@ void model_apply(struct model *model, const struct model_step *step, struct mode
     model_come_to_rest(&turn);
 
     /* A queue may act between the parts of a step, or after them all. */
-    result->undecided |= turn.parts > 1 && turn.pushed_or_shed > 0;
+    result->undecided |= turn.parts > 1 && (turn.pushed || turn.shed);
+
+    /* While a message is being loaded for a consumer, it still counts against the limits. */
+    result->undecided |= model->pages && turn.pushed && turn.shed;
 
     /* Things that fall due together may happen in any order. */
     for (size_t pair = 0; pair < MODEL_QUEUES / 2; pair++) {

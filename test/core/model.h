@@ -127,6 +127,7 @@ struct model_step {
 };
 
 struct model {
+    bool pages;
     uint64_t now_ms;
     uint64_t order;
     struct model_queue queues[MODEL_QUEUES];

@@ -63,7 +63,7 @@ static bool is_over_limit(struct model *model, unsigned queue)
 
 static void die(struct turn *turn, struct model_message *message, warren_reason reason)
 {
-    turn->pushed_or_shed++;
+    turn->shed = true;
     message->state = MODEL_DYING;
     message->reason = reason;
     message->order = ++turn->model->order;
@@ -114,7 +114,7 @@ static bool push_to_a_consumer(struct turn *turn, struct model_message *message)
         if (channel->consumer && channel->queue == message->queue && channel->options.push &&
             model_may_receive(turn->model, number)) {
             model_deliver(turn, message, number, channel->consumer, channel->options.auto_ack);
-            turn->pushed_or_shed++;
+            turn->pushed = true;
             return true;
         }
     }

@@ -13,7 +13,10 @@ struct turn {
     struct model *model;
     struct model_result *result;
     unsigned timed_events[MODEL_QUEUES / 2]; /* By pair. */
-    unsigned pushed_or_shed;                 /* What queues did of their own accord. */
+
+    /* What queues did of their own accord. */
+    bool pushed;
+    bool shed;
 
     /* The step's own parts. Publishes count as one, as do like settlements that move nothing. */
     unsigned parts;

@@ -447,6 +447,7 @@ static void run_programs(bool stored, size_t program_count, size_t step_count)
     for (uint64_t seed = 0; seed < program_count; seed++) {
         memset(&run, 0, sizeof run);
         run.seed = seed;
+        run.model.pages = stored;
         run.generator = generator_seeded(2 * seed + stored);
         if (stored) {
             assert_ok(warren_memory_store_create(NULL, &run.store));

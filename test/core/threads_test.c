@@ -498,7 +498,7 @@ static void publish_mandatory(struct member *member)
             REQUIRE(member->crowd->returned-- > 0);
             finish(member->crowd, body.number);
         }
-        if (sent % 4 == 0) {
+        if (sent % 32 == 0) {
             sched_yield();
         }
     }
@@ -519,6 +519,9 @@ static void drain_and_delete_if_empty(struct member *member)
             work_on(member, delivery);
         }
         REQUIRE(lost == 0);
+        if (generator_below(&member->generator, 32) == 0) {
+            sched_yield();
+        }
     }
 }
 
