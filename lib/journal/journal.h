@@ -4,7 +4,7 @@
  * The journal keeps its own account of what is live, so reclaiming and recovery need nothing from
  * the broker. It never forgets a change: what storage fails to take is kept, and written once
  * storage works again. Its callbacks run on its own threads, with none of its locks held, and may
- * call it, except to wait.
+ * call it. Only a load's `on_done` may wait for a ticket, since writing never waits for a load.
  */
 #ifndef WARREN_JOURNAL_JOURNAL_H
 #define WARREN_JOURNAL_JOURNAL_H

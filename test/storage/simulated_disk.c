@@ -46,6 +46,7 @@ struct disk {
     size_t stalled;
     size_t counts[CALL_KINDS];
     uint64_t bytes_read;
+    pthread_t writer; /* The last thread that wrote. */
     bool writing;
     bool resting;
 };
@@ -141,12 +142,14 @@ static bool enter(struct disk *disk, enum disk_call call)
     if (call & DISK_WRITES) {
         disk->breach = disk->writing ? "two threads wrote at once" : disk->breach;
         disk->writing = true;
+        disk->writer = pthread_self();
         disk->resting = false;
     }
     if (disk->observe && (call & DISK_WRITES)) {
         disk->observe(disk->observer);
     }
-    while (disk->stalling_calls & call) {
+    bool is_upkeep = call == DISK_READ && pthread_equal(disk->writer, pthread_self());
+    while ((disk->stalling_calls & call) && !is_upkeep) {
         disk->stalled++;
         pthread_cond_broadcast(&disk->changed);
         pthread_cond_wait(&disk->changed, &disk->lock);
@@ -318,6 +321,7 @@ struct disk *disk_create(uint64_t object_size_hint)
 {
     struct disk *disk = need(malloc(sizeof *disk));
     *disk = (struct disk){.changed = PTHREAD_COND_INITIALIZER,
+                          .writer = pthread_self(),
                           .generator = generator_seeded(object_size_hint),
                           .object_size_hint = object_size_hint,
                           .capacity = UINT64_MAX};

@@ -51,7 +51,7 @@ void disk_observe(struct disk *disk, void (*observe)(void *context), void *conte
 void disk_fail(struct disk *disk, unsigned calls, size_t nth, bool keep_failing);
 size_t disk_failures(struct disk *disk);
 
-/* Those `calls` do not return until they are no longer named here. */
+/* Those `calls` do not return until they are no longer named here; the writer's reads do. */
 void disk_stall(struct disk *disk, unsigned calls);
 void disk_await_stalled(struct disk *disk);
 
