@@ -93,7 +93,8 @@ static void run_random_steps(struct rig *rig, struct generator *generator, size_
             add_random_binding(rig, number, generator, variety, &bindings[number]);
         }
         struct sample message = random_sample(generator, variety, 6);
-        if (!rig_match(rig, "", &(warren_properties){.headers = {message.fields, message.count}})) {
+        if (!rig_match(rig, "",
+                       &(warren_properties){.headers = {message.fields, message.count, {0}}})) {
             assert_true(rig->allocator.failures > 0);
             continue;
         }
