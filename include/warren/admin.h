@@ -355,7 +355,7 @@ WARREN_API warren_status warren_parameter_list(warren_channel *channel, const wa
 WARREN_API warren_status warren_parameter_check(warren_channel *channel,
                                                 const warren_parameter *parameter);
 
-/** How a module looks after the parameters of its component. Both are hooks, from any thread. */
+/** How a module looks after the parameters of its component. These are hooks, from any thread. */
 typedef struct warren_component {
     const char *name;
     /* Whether to accept a value; if not, it writes why. */
@@ -363,6 +363,8 @@ typedef struct warren_component {
     /* One of the component's parameters was set or deleted. */
     void (*on_change)(void *context);
     void *context;
+    /* First in warren_broker_close, to finish work in hand. It may wait, and call the broker. */
+    void (*on_closing)(void *context);
 } warren_component;
 
 /**

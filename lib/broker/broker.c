@@ -178,6 +178,7 @@ void warren_broker_close(warren_broker *broker)
     if (!broker) {
         return;
     }
+    warren__components_wind_down(broker);
     warren_broker_shutdown(broker);
     broker_close_users(broker);
 

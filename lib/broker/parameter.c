@@ -71,6 +71,17 @@ void warren_component_unregister(warren_broker *broker, const warren_component *
     }
 }
 
+void warren__components_wind_down(warren_broker *broker)
+{
+    LIST_EACH (link, &broker->components) {
+        const warren_component *component =
+            CONTAINER_OF(link, struct component_registration, link)->component;
+        if (component->on_closing) {
+            component->on_closing(component->context);
+        }
+    }
+}
+
 void warren__components_clear(warren_broker *broker)
 {
     components_remove(broker, NULL);

@@ -10,6 +10,9 @@
  */
 void warren__parameters_clear(struct vhost *vhost, bool erase);
 
+/* With no lock held, as the broker closes. */
+void warren__components_wind_down(warren_broker *broker);
+
 /* Frees what is left in `broker->components`. */
 void warren__components_clear(warren_broker *broker);
 

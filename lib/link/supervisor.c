@@ -280,12 +280,13 @@ static void *links_supervise(void *context)
 static warren_status links_need_supervisor(warren_links *links, warren_error *error)
 {
     pthread_mutex_lock(&links->lock);
-    links->has_thread =
-        links->has_thread || warren__thread_start(&links->thread, links_supervise, links);
-    bool has_thread = links->has_thread;
+    if (!links->has_thread && !links->closing) {
+        links->has_thread = warren__thread_start(&links->thread, links_supervise, links);
+    }
+    bool is_served = links->has_thread || links->closing;
     pthread_mutex_unlock(&links->lock);
-    return has_thread ? WARREN_OK
-                      : FAIL(error, WARREN_ERR_SYSTEM, "cannot start a thread for the links");
+    return is_served ? WARREN_OK
+                     : FAIL(error, WARREN_ERR_SYSTEM, "cannot start a thread for the links");
 }
 
 static bool links_check(void *context, const warren_parameter *parameter, warren_error *error)
@@ -302,6 +303,20 @@ static void links_on_change(void *context)
     links->out_of_step = true;
     pthread_cond_signal(&links->changed);
     pthread_mutex_unlock(&links->lock);
+}
+
+/* Before the broker shuts down, so that confirms on their way can still be acted on. */
+static void links_stop_all(void *context)
+{
+    warren_links *links = context;
+    pthread_mutex_lock(&links->lock);
+    bool is_running = links->has_thread && !links->closing;
+    links->closing = true;
+    pthread_cond_signal(&links->changed);
+    pthread_mutex_unlock(&links->lock);
+    if (is_running) {
+        pthread_join(links->thread, NULL);
+    }
 }
 
 static bool links_spot_parameter(void *found, const warren_parameter *parameter)
@@ -333,13 +348,13 @@ warren_status warren_links_open(warren_broker *broker, const warren_links_option
     if (!links) {
         return FAIL_NO_MEMORY(given.error);
     }
-    *links =
-        (warren_links){.broker = broker,
-                       .host = host,
-                       .wrapper = given.wrapper,
-                       .component = {WARREN_LINK_COMPONENT, links_check, links_on_change, links},
-                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                       .out_of_step = true};
+    *links = (warren_links){
+        .broker = broker,
+        .host = host,
+        .wrapper = given.wrapper,
+        .component = {WARREN_LINK_COMPONENT, links_check, links_on_change, links, links_stop_all},
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .out_of_step = true};
     if (!warren__condition_init(&links->changed)) {
         warren__free(host, links);
         return FAIL_NO_MEMORY(given.error);
@@ -372,13 +387,7 @@ void warren_links_close(warren_links *links)
     }
     warren_broker_unmount(links->broker, links);
     warren_component_unregister(links->broker, &links->component);
-    pthread_mutex_lock(&links->lock);
-    links->closing = true;
-    pthread_cond_signal(&links->changed);
-    pthread_mutex_unlock(&links->lock);
-    if (links->has_thread) {
-        pthread_join(links->thread, NULL);
-    }
+    links_stop_all(links);
     links_free(links);
 }
 

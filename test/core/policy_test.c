@@ -224,7 +224,7 @@ static void a_component_checks_and_hears_of_its_own_parameters(void **state)
 {
     (void)state;
     static int changes;
-    static const warren_component component = {"mine", needs_a_size, count_change, &changes};
+    static const warren_component component = {"mine", needs_a_size, count_change, &changes, NULL};
     const warren_parameter bad = {.component = "mine", .name = "p"};
     assert_status(warren_parameter_check(channel, &bad), WARREN_ERR_NOT_FOUND);
     assert_ok(warren_component_register(broker, &component));
@@ -248,7 +248,7 @@ static void parameters_go_with_their_vhost(void **state)
 {
     (void)state;
     static int changes;
-    static const warren_component component = {"mine", NULL, count_change, &changes};
+    static const warren_component component = {"mine", NULL, count_change, &changes, NULL};
     assert_ok(warren_component_register(broker, &component));
     assert_fails(set_size("away", "mine", 1), WARREN_ERR_NOT_FOUND, "away");
     assert_done(warren_vhost_set(channel, &(warren_vhost_options){.name = "away"}));

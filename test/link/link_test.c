@@ -516,6 +516,19 @@ static void nothing_is_acknowledged_until_it_is_confirmed(void **state)
     expect_numbers(route.to, "to", 0, 3);
 }
 
+static void closing_the_broker_stops_its_links_first(void **state)
+{
+    struct fixture *fixture = *state;
+    struct route route = route_for(fixture, OUTWARD);
+    start(fixture, &route);
+    await_running(fixture);
+    send_numbers(route.from, "from", 0, 1);
+    expect_numbers(route.to, "to", 0, 1);
+    warren_broker_close(fixture->near.broker);
+    fixture->near.broker = NULL;
+    assert_false(log_catcher_saw(&fixture->log, "failed"));
+}
+
 static void frames_may_arrive_a_byte_at_a_time(void **state)
 {
     struct fixture *fixture = *state;
@@ -713,6 +726,7 @@ int main(void)
         TEST(an_offline_device_forwards_after_a_restart),
         TEST(a_refused_login_is_reported_and_the_next_uri_is_tried),
         TEST(nothing_is_acknowledged_until_it_is_confirmed),
+        TEST(closing_the_broker_stops_its_links_first),
         TEST(frames_may_arrive_a_byte_at_a_time),
         TEST(a_link_recovers_from_garbled_frames),
         TEST(waits_while_the_peer_blocks_publishers),
