@@ -57,6 +57,21 @@ static warren_status shovel_read_flag(const warren_field *field, bool *out_flag,
     return WARREN_OK;
 }
 
+static warren_status shovel_read_seconds(const warren_field *field, uint64_t *out_ms,
+                                         warren_error *error)
+{
+    const warren_value *value = &field->value;
+    if (shovel_value_is_count(value, UINT32_MAX)) {
+        *out_ms = (uint64_t)value->integer * 1000;
+    } else if (value->type == WARREN_TYPE_DOUBLE && value->real >= 0 && value->real <= UINT32_MAX) {
+        *out_ms = (uint64_t)(value->real * 1000);
+        *out_ms += *out_ms == 0 && value->real > 0; /* 0 would mean never to try again. */
+    } else {
+        return shovel_key_wants(field, "a number of seconds", error);
+    }
+    return WARREN_OK;
+}
+
 /* RabbitMQ exports an empty table as an empty array. */
 static warren_status shovel_read_table(const warren_field *field, warren_table *out_table,
                                        warren_error *error)
@@ -230,11 +245,7 @@ static warren_status shovel_read_key(const warren_field *field, struct link_defi
         return WARREN_OK;
     }
     if (warren__bytes_are(field->name, "reconnect-delay")) {
-        if (!shovel_value_is_count(value, UINT32_MAX)) {
-            return shovel_key_wants(field, "a whole number of seconds", error);
-        }
-        definition->reconnect_delay_ms = (uint64_t)value->integer * 1000;
-        return WARREN_OK;
+        return shovel_read_seconds(field, &definition->reconnect_delay_ms, error);
     }
     if (warren__bytes_are(field->name, "ack-mode")) {
         bool is_known = shovel_value_is(field, "on-confirm") ||
@@ -254,7 +265,7 @@ static warren_status shovel_read_key(const warren_field *field, struct link_defi
     if (shovel_key_is(field, "dest-add-forward-headers")) {
         return shovel_read_flag(field, &definition->add_forward_headers, error);
     }
-    if (warren__bytes_are(field->name, "dest-add-timestamp-header")) {
+    if (shovel_key_is(field, "dest-add-timestamp-header")) {
         return shovel_read_flag(field, &definition->add_timestamp_header, error);
     }
     if (shovel_key_is(field, "dest-publish-properties")) {

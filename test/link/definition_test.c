@@ -92,6 +92,18 @@ static void a_bad_key_is_named(void **state)
     }
 }
 
+static void other_spellings_that_rabbitmq_takes_are_read(void **state)
+{
+    struct link_definition definition;
+    (void)state;
+    assert_ok(read_with(warren_field_real("reconnect-delay", 2.5), &definition, NULL));
+    assert_int_equal(definition.reconnect_delay_ms, 2500);
+    assert_ok(read_with(warren_field_real("reconnect-delay", 1e-9), &definition, NULL));
+    assert_int_equal(definition.reconnect_delay_ms, 1);
+    assert_ok(read_with(warren_field_bool("add-timestamp-header", true), &definition, NULL));
+    assert_true(definition.add_timestamp_header);
+}
+
 static void the_queue_for_an_exchange_is_named_after_its_binding(void **state)
 {
     struct link_definition first;
@@ -111,6 +123,7 @@ int main(void)
         cmocka_unit_test(uris_are_read_and_shown_without_their_login),
         cmocka_unit_test(a_bad_uri_is_explained_and_never_quoted),
         cmocka_unit_test(a_bad_key_is_named),
+        cmocka_unit_test(other_spellings_that_rabbitmq_takes_are_read),
         cmocka_unit_test(the_queue_for_an_exchange_is_named_after_its_binding),
     };
     return cmocka_run_group_tests_name("link definition", tests, NULL, NULL);
