@@ -73,6 +73,12 @@ function linkState({ state, reason, blocked_status }) {
   return stateBadge(blocked_status === "blocked" ? "blocked" : state);
 }
 
+/** @param {Row} link */
+const linkDeletionWarning = ({ src_exchange, src_queue }) =>
+  src_exchange && src_queue.startsWith("link.")
+    ? "Its own queue is deleted too, with what it has not forwarded."
+    : "What it has not forwarded stays at its source.";
+
 export function linksPage() {
   const list = listing(
     scoped("shovels"),
@@ -88,7 +94,7 @@ export function linksPage() {
       actionColumn(
         (row) =>
           hasTag("administrator") &&
-          dangerButton("Delete", row.name, "What it has not forwarded stays at its source.", () =>
+          dangerButton("Delete", row.name, linkDeletionWarning(row), () =>
             call("DELETE", path`shovels/vhost/${row.vhost}/${row.name}`),
           ),
       ),

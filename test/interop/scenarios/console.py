@@ -131,6 +131,22 @@ def every_page_works_with_many_queues(t):
     expect(console.driver.get_log("browser"), [])
 
 
+def links_show_their_state_and_no_password(t):
+    warrend = t.warrend("--ephemeral", http=True)
+    api(warrend, "PUT", "parameters/shovel/%2F/up", {"value": {
+        "src-uri": "amqp://", "src-exchange": "amq.topic", "src-exchange-key": "#",
+        "dest-uri": f"amqp://ann:hunter2@{HOST}:{warrend.port}", "dest-queue": "q"}})
+    console = _Console(t, warrend)
+    console.log_in()
+    console.click("links")
+    wait_for(lambda: "ACCESS_REFUSED" in str(console.texts("td")), "the link's failure")
+    assert "hunter2" not in console.driver.page_source
+    console.click("Delete")
+    assert "own queue is deleted" in str(console.texts("dialog"))
+    console.submit()
+    wait_for(lambda: not api(warrend, "GET", "queues"), "the link's queue to go")
+
+
 class _BlankPage(BaseHTTPRequestHandler):
     def do_GET(self):
         self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<p>")
