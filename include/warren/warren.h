@@ -441,7 +441,9 @@ WARREN_API warren_status warren_queue_peek(warren_channel *channel, const char *
  * and routing key that it had there. A message stays if it has no such queue, or that queue
  * refuses it. `limit` 0 means all that are ready now. `out_moved` may be NULL.
  *
- * Errors: WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED.
+ * Errors:
+ *   WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED  As for the queue.
+ *   WARREN_ERR_FULL                          It stopped early, as those that stay fill memory.
  */
 WARREN_API warren_status warren_queue_redrive(warren_channel *channel, const char *name,
                                               uint64_t limit, uint64_t *out_moved);

@@ -75,6 +75,7 @@ struct redrive {
     warren_channel *channel;
     struct hosted_queue *source;
     struct chain staying; /* Claimed, and kept out of the way until the end. */
+    uint64_t staying_bytes;
     uint64_t moved;
     uint64_t ticket;
 };
@@ -136,6 +137,7 @@ static warren_status redrive_one(struct redrive *redrive, warren_delivery *deliv
     warren_status status = redrive_send(redrive, &work, &delivery->entry, &sent);
 
     struct chain moved = {0};
+    redrive->staying_bytes += sent ? 0 : warren__message_weight(delivery->entry.message);
     warren__lock(&ledger->lock);
     delivery->held = false;
     delivery->outcome = sent ? WARREN_ACK : OUTCOME_UNSEEN;
@@ -149,6 +151,22 @@ static warren_status redrive_one(struct redrive *redrive, warren_delivery *deliv
     return status;
 }
 
+/* What stays cannot be paged until the end, so reading more from storage has a limit. */
+static warren_status redrive_await_room(const struct redrive *redrive)
+{
+    warren_channel *channel = redrive->channel;
+    if (!channel->broker->journal) {
+        return WARREN_OK;
+    }
+    if (redrive->staying_bytes > atomic_load(&channel->carver.account->limit) / 2 &&
+        !browse_has_memory(channel)) {
+        return FAIL(&channel->error, WARREN_ERR_FULL,
+                    "memory is full of messages from queue '%s' that cannot be moved back",
+                    warren__node_name(&redrive->source->node));
+    }
+    return warren__channel_await_storage(channel, false);
+}
+
 static warren_status redrive_all(struct redrive *redrive, warren_consumer *getter, uint64_t limit)
 {
     warren_channel *channel = redrive->channel;
@@ -159,8 +177,7 @@ static warren_status redrive_all(struct redrive *redrive, warren_consumer *gette
         struct aftermath after;
         struct taken taken;
         warren__aftermath_init(&after);
-        status =
-            channel->broker->journal ? warren__channel_await_storage(channel, false) : WARREN_OK;
+        status = redrive_await_room(redrive);
         if (status == WARREN_OK) {
             status = warren__consumer_take(getter, TAKE_LOOK, &taken, &after);
             warren__channel_follow_up(channel, &after);
@@ -189,6 +206,8 @@ warren_status warren_queue_redrive(warren_channel *channel, const char *name, ui
         status = warren__channel_permit(channel, WARREN_RIGHT_WRITE, false, "");
         warren_consumer *getter;
         if (status == WARREN_OK) {
+            /* If an earlier get timed out, all that its getter holds would be requeued. */
+            warren__channel_drop_getter(channel);
             status = warren__channel_getter(channel, redrive.source, false, &getter);
         }
         if (status == WARREN_OK) {

@@ -212,6 +212,7 @@ warren_status warren__reply_consumer_open(warren_channel *channel,
 /* The channel's stand-in consumer for gets from this queue. */
 warren_status warren__channel_getter(warren_channel *channel, struct hosted_queue *queue,
                                      bool auto_ack, warren_consumer **out_getter);
+void warren__channel_drop_getter(warren_channel *channel);
 
 /* Closes every consumer, and requeues every delivery. */
 void warren__channel_close_consumers(warren_channel *channel);

@@ -227,6 +227,14 @@ warren_status warren__channel_getter(warren_channel *channel, struct hosted_queu
     return WARREN_OK;
 }
 
+void warren__channel_drop_getter(warren_channel *channel)
+{
+    if (channel->getter) {
+        warren__consumer_let_go(channel->getter);
+        channel->getter = NULL;
+    }
+}
+
 void warren__consumer_dismiss(warren_consumer *consumer)
 {
     if (consumer->options.on_close) {
@@ -306,10 +314,7 @@ void warren__channel_close_consumers(warren_channel *channel)
     MAP_EACH (node, &channel->consumers) {
         consumer_finish_closing(tagged_consumer(node));
     }
-    if (channel->getter) {
-        warren__consumer_let_go(channel->getter);
-        channel->getter = NULL;
-    }
+    warren__channel_drop_getter(channel);
 }
 
 const char *warren_consumer_tag(const warren_consumer *consumer)

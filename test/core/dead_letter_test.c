@@ -349,6 +349,39 @@ static void a_redrive_ends_even_if_messages_die_again_at_once(void **state)
     assert_drains("dead", "ab");
 }
 
+static bool time_out_in_events;
+
+/* The first move lets time pass, and the expiry that the next one finds runs the timers. */
+static void pass_time_during_a_redrive(void *context, const warren_event *event)
+{
+    (void)context;
+    if (time_out_in_events && event->kind == WARREN_EVENT_ENQUEUED) {
+        fake_clock_advance(&scene_clock, 100);
+    } else if (time_out_in_events && event->kind == WARREN_EVENT_DROPPED) {
+        time_out_in_events = false;
+        warren_broker_run_timers(broker);
+    }
+}
+
+static void a_get_that_times_out_does_not_take_a_redrive_with_it(void **state)
+{
+    (void)state;
+    REOPEN(.on_event = pass_time_during_a_redrive);
+    QUEUE(.name = "dead", .ack_timeout_ms = 50);
+    QUEUE(.name = "q", .dead_letter_exchange = "", .dead_letter_routing_key = "dead");
+    put("q", "abc");
+    assert_ok(warren_delivery_reject(get("q")));
+    assert_ok(warren_delivery_reject(get("q")));
+    PUT_WITH("dead", "x", .expiration_ms = 50);
+    assert_ok(warren_delivery_reject(get("q")));
+    warren_delivery_release(get("dead"));
+    time_out_in_events = true;
+    assert_done(warren_queue_redrive(channel, "dead", 2, NULL));
+    assert_false(time_out_in_events);
+    assert_drains("q", "bc");
+    assert_drains("dead", "a'");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -372,6 +405,7 @@ int main(void)
         broker_test(a_message_that_loops_back_is_not_lost_as_a_duplicate_of_itself),
         broker_test(a_redriven_message_leaves_the_dead_queue_s_time_to_live_behind),
         broker_test(a_redrive_ends_even_if_messages_die_again_at_once),
+        broker_test(a_get_that_times_out_does_not_take_a_redrive_with_it),
     };
     return cmocka_run_group_tests_name("dead_letter", tests, NULL, NULL);
 }

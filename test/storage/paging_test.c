@@ -277,6 +277,16 @@ static void reading_a_backlog_stalls_no_other_queue(void **state)
     site_receive(site, "jobs");
 }
 
+static void a_redrive_does_not_load_more_than_fits(void **state)
+{
+    struct site *site = *state;
+    site->memory_limit_bytes = MEMORY_BYTES;
+    site_restart(site);
+    fill(site, (warren_queue_options){0});
+    assert_status(warren_queue_redrive(site->channel, "jobs", 0, NULL), WARREN_ERR_FULL);
+    site_expect(site, "jobs", 1, BACKLOG);
+}
+
 int main(void)
 {
     static struct manner manners[] = {{"lazy, persistent", true, false},
@@ -295,6 +305,7 @@ int main(void)
         cmocka_unit_test(a_requeued_message_regains_its_place_even_if_it_pages_again),
         cmocka_unit_test(purging_frees_the_space_and_spares_what_is_unsettled),
         cmocka_unit_test(peeking_changes_nothing),
+        cmocka_unit_test(a_redrive_does_not_load_more_than_fits),
         cmocka_unit_test(reading_a_backlog_stalls_no_other_queue),
     };
     int failures = 0;
