@@ -270,6 +270,10 @@ static void link_wind_down(struct link *link)
     link->winding_down = true;
     while (!link_is_done(link) && warren__real_ns() < until_ns && !link_turn(link, until_ns)) {
     }
+    if (link->source.calls && !link->source.failed) {
+        /* The last confirms came in the wait that ended the last turn. */
+        link_end_check(&link->source, warren__link_settle(link));
+    }
     link_dispose_of_queue(link);
     link_close_both(link);
     link_show_progress(link);

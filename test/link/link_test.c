@@ -275,6 +275,20 @@ static void moves_in_order(struct fixture *fixture, struct route route)
     assert_int_equal(inspect(route.to, "to").ready, 0);
 }
 
+static void repeats_nothing_after_a_stop(struct fixture *fixture, struct route route)
+{
+    route.link.prefetch = 10;
+    send_numbers(route.from, "from", 0, 5000);
+    for (int i = 0; i < 5; i++) {
+        start(fixture, &route);
+        await_running(fixture);
+        stop(fixture);
+    }
+    assert_soon(inspect(route.from, "from").consumers == 0 &&
+                inspect(route.from, "from").unacknowledged == 0);
+    assert_int_equal(inspect(route.from, "from").ready + inspect(route.to, "to").ready, 5000);
+}
+
 static void keeps_large_and_empty_bodies(struct fixture *fixture, struct route route)
 {
     static const size_t SIZES[] = {0, 9 << 20, 9 << 20, 131064, 131065, 1};
@@ -421,6 +435,7 @@ static void keeps_its_backlog_when_its_key_changes(struct fixture *fixture, stru
     }
 
 IN_EVERY_DIRECTION(moves_in_order)
+IN_EVERY_DIRECTION(repeats_nothing_after_a_stop)
 IN_EVERY_DIRECTION(keeps_large_and_empty_bodies)
 IN_EVERY_DIRECTION(holds_what_a_full_queue_refuses)
 IN_EVERY_DIRECTION(outlives_its_queues)
@@ -716,6 +731,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TESTS(moves_in_order),
+        TESTS(repeats_nothing_after_a_stop),
         TESTS(keeps_large_and_empty_bodies),
         TESTS(holds_what_a_full_queue_refuses),
         TESTS(outlives_its_queues),
