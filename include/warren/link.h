@@ -1,7 +1,8 @@
 /*
  * Links move messages between this broker and any other that speaks AMQP 0-9-1, in either
  * direction. A message is acknowledged at its source only after its destination has confirmed it,
- * so a failure may repeat a message but never loses one.
+ * so a failure may repeat a message but never loses one. An exchange at the destination confirms
+ * and drops what it cannot route, as it does for any publisher.
  *
  * A link is a parameter (see admin.h) of the component "shovel", in the form of RabbitMQ's dynamic
  * shovels. So it is stored with the broker, and can be set from C, over HTTP or in definitions.
