@@ -51,8 +51,8 @@ def rows(bench: Bench) -> Iterator[Row]:
               Unit.PER_SECOND, side(False, "64k", "in_flight=8"),
               side(True, "64k", "in_flight=128"), "RabbitMQ", 2)
 
-    yield Row("bare", "One confirm at a time, beside a bare loopback-and-fdatasync loop", Unit.PER_SECOND,
-              side(False, "confirm"),
+    yield Row("bare", "One confirm at a time, beside a bare loopback-and-fdatasync loop",
+              Unit.PER_SECOND, side(False, "confirm"),
               bench.side("amqp", "bare", f"seconds={bench.seconds}"), "bare loop", 0.8)
 
     for rate in (1000, 20_000):

@@ -286,6 +286,13 @@ class Case(ExitStack):
         rabbitmq.control("start")
         return rabbitmq
 
+    def example(self, name: str) -> Path:
+        """Builds an example, now that the libraries that it needs are installed."""
+        self.require_warren()
+        build = Path(os.environ.get("BUILD", "build"))
+        run("make", "-C", ROOT, f"BUILD={build}", build / "examples" / name)
+        return BUILD / "examples" / name
+
     def compile(self, source: str, *flags: object, warren: bool = False) -> Path:
         """Builds a C file of clients/, linked with warren if asked."""
         program = self.directory / Path(source).stem

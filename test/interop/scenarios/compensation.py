@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from support import BUILD, expect, run, wait_for
+from support import expect, run, wait_for
 
 DEBIAN = ["libsqlite3-dev"]
 JOBS = 3000
@@ -23,9 +23,8 @@ def _count(ledger, table):
 
 def _interrupt(t, lose_disk):
     """Kills the example while it sends and again while it works, then lets it finish."""
-    t.require_warren()
     ledger, data = t.directory / "ledger.db", t.directory / "data"
-    command = [BUILD / "examples" / "compensation", ledger, data, JOBS]
+    command = [t.example("compensation"), ledger, data, JOBS]
     for table in ("sent", "payments"):
         example = t.spawn(*command)
         wait_for(lambda: ledger.with_suffix(".db-wal").exists() and _count(ledger, table) > 50,

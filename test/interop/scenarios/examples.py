@@ -6,17 +6,14 @@ import ssl
 import pika
 
 from client import outcome
-from support import BUILD, HOST, PATIENCE, ROOT, Broker, expect, free_port, run, wait_for
+from support import HOST, PATIENCE, Broker, expect, free_port, run, wait_for
 
 DEBIAN = ["libssl-dev", "openssl", "python3-pika"]
 
 
 def _start(t, name, *arguments):
-    t.require_warren()
-    build = BUILD.relative_to(ROOT) if BUILD.is_relative_to(ROOT) else BUILD
-    run("make", "-C", ROOT, f"BUILD={build}", build / "examples" / name)
     port = free_port()
-    example = t.spawn(BUILD / "examples" / name, *arguments, f"{HOST}:{port}")
+    example = t.spawn(t.example(name), *arguments, f"{HOST}:{port}")
     example.await_port(port)
     return example, port
 
@@ -27,6 +24,7 @@ def amqps(t):
         "-addext", "subjectAltName=DNS:localhost", "-keyout", key, "-out", certificate)
     example, port = _start(t, "amqps", certificate, key)
     assert outcome(t.connect, Broker(port)) != "ok", "it spoke without TLS"
+    example.await_output("lost: ")
     for version in ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3:
         context = ssl.create_default_context(cafile=certificate)
         context.maximum_version = version
@@ -35,8 +33,9 @@ def amqps(t):
                 HOST, port, ssl_options=options)) as connection:
             channel = connection.channel()
             queue = channel.queue_declare("", exclusive=True).method.queue
-            # The last is more than the sockets hold, so writes stop in the middle of a record.
-            sent = [random.Random(size).randbytes(size) for size in (0, 1, 16384, 20_000_000)]
+            # The largest is more than the sockets hold, so writes stop in the middle of a record.
+            sizes = 16384, 20_000_000, 100_000, *range(300)
+            sent = [random.Random(size).randbytes(size) for size in sizes]
             for body in sent:
                 channel.basic_publish("", queue, body)
             deliveries = channel.consume(queue, auto_ack=True, inactivity_timeout=PATIENCE)
@@ -49,6 +48,7 @@ def remote_requests(t):
     channel = pika.BlockingConnection(pika.ConnectionParameters(HOST, port)).channel()
     replies = channel.consume("amq.rabbitmq.reply-to", auto_ack=True, inactivity_timeout=0.05)
     expect(next(replies), (None, None, None))  # This starts the consumer.
+    channel.basic_publish("", "echo", b"nobody to answer")
     channel.basic_publish("", "echo", b"hello", pika.BasicProperties(
         reply_to="amq.rabbitmq.reply-to", correlation_id="7"))
     _, properties, body = wait_for(lambda: (reply := next(replies))[0] and reply, "the echo")
