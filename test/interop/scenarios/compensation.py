@@ -7,6 +7,7 @@ from contextlib import closing
 from support import expect, run, wait_for
 
 DEBIAN = ["libsqlite3-dev"]
+SLOW = True
 JOBS = 3000
 
 
