@@ -31,13 +31,20 @@ warren_consumer *warren__consumer_create(struct ledger *ledger, struct queue *qu
     return consumer;
 }
 
+static int32_t turn_priority(const struct list *link)
+{
+    return CONTAINER_OF(link, warren_consumer, turn_link)->options.priority;
+}
+
+/* It searches from both ends, so that a few preferred consumers do not walk past a crowd. */
 static void consumer_join_turns(warren_consumer *consumer)
 {
     struct list *turns = &consumer->queue->available;
     struct list *place = turns->previous;
-    while (place != turns && CONTAINER_OF(place, warren_consumer, turn_link)->options.priority <
-                                 consumer->options.priority) {
-        place = place->previous;
+    int32_t priority = consumer->options.priority;
+    for (struct list *front = turns->next; place != turns && turn_priority(place) < priority;
+         front = front->next) {
+        place = turn_priority(front) < priority ? front->previous : place->previous;
     }
     warren__list_insert_after(place, &consumer->turn_link);
 }

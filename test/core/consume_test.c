@@ -562,6 +562,24 @@ static void a_paused_consumer_does_not_keep_freed_prefetch_from_another(void **s
     warren_consumer_close(inbox.consumer);
 }
 
+static void preferred_consumers_take_turns_ahead_of_a_crowd(void **state)
+{
+    (void)state;
+    QUEUE(.name = "q");
+    warren_consumer *oldest = CONSUMER(channel, .queue = "q", .push = true);
+    for (int at = 0; at < 10; at++) {
+        CONSUMER(channel, .queue = "q", .push = true);
+    }
+    warren_consumer *first =
+        CONSUMER(channel, .queue = "q", .push = true, .prefetch = 2, .priority = 1);
+    warren_consumer *second =
+        CONSUMER(channel, .queue = "q", .push = true, .prefetch = 2, .priority = 1);
+    put("q", "abcde");
+    assert_receives(first, "ac");
+    assert_receives(second, "bd");
+    assert_receives(oldest, "e");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -594,6 +612,7 @@ int main(void)
         broker_test(a_callback_consumer_hears_of_its_ack_timeout),
         broker_test(a_channel_at_its_prefetch_resumes_an_auto_ack_consumer),
         broker_test(a_paused_consumer_does_not_keep_freed_prefetch_from_another),
+        broker_test(preferred_consumers_take_turns_ahead_of_a_crowd),
     };
     return cmocka_run_group_tests_name("consume", tests, NULL, NULL);
 }
