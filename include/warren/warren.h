@@ -517,7 +517,8 @@ WARREN_API warren_status warren_publish_owned(warren_channel *channel,
 /**
  * Gather a body that arrives in parts, inside the memory bound, for a message with
  * `body_appended`. Begin checks the size, reserves nothing, and discards any unpublished body.
- * Append waits at the bound as a publish does, but one body at a time may always finish.
+ * Append waits at the bound as a publish does, but one body at a time may always finish. So may
+ * those on other non-waiting channels of its connection, until together they take twice the bound.
  *
  * Errors:
  *   WARREN_ERR_TOO_LARGE  The size is over the broker's limit.

@@ -91,6 +91,7 @@ struct warren_connection {
 
     _Atomic uint64_t bytes_received;
     _Atomic uint64_t bytes_sent;
+    atomic_uint partial_bodies; /* How many of its channels have part of one. */
 
     /* Guarded by the broker's registry mutex. */
     struct list link;
@@ -118,7 +119,8 @@ struct warren_broker {
     struct memory memory;
 
     struct held_memory held;
-    atomic_bool finishing_body; /* A partly received body is going past the bound. */
+    /* Whose partly received body is going past the bound, or NULL. Only ever compared. */
+    _Atomic(const warren_connection *) finishing;
 
     atomic_bool shut_down;
     atomic_bool stopping;

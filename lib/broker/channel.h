@@ -17,7 +17,7 @@ struct draft {
     size_t capacity;
     size_t total;
     bool begun;
-    bool may_finish; /* It holds the broker's `finishing_body`. */
+    bool may_finish; /* It holds the broker's `finishing`. */
 };
 
 struct warren_channel {
@@ -179,6 +179,9 @@ void warren__pressure_init(warren_broker *broker);
 /* ---- Publishing: publish.c, draft.c and transaction.c -------------------------------------- */
 
 COLD warren_status warren__refuse_body(warren_channel *channel, uint64_t size);
+
+/* Whether a publish must pass the bound, as the rest of the bodies that fill it are behind it. */
+bool warren__draft_needs_passage(warren_channel *channel);
 
 /* Counts and reports a message that reached no queue. Hold no lock. */
 warren_status warren__publish_unroutable(warren_channel *channel, const warren_content *content,

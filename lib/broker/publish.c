@@ -265,7 +265,7 @@ static ALWAYS_INLINE warren_status publish_await_turn(warren_channel *channel,
     }
     if (UNLIKELY(!warren__account_has_room(channel->carver.account, size, false)) &&
         status == WARREN_OK && !(message->body_appended && parts->content.body.size)) {
-        status = warren__channel_await_room(channel, size, NULL);
+        status = warren__channel_await_room(channel, size, warren__draft_needs_passage);
     }
     return status;
 }

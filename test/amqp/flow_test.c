@@ -202,6 +202,59 @@ static void large_bodies_finish_at_the_bound(void **state)
     }
 }
 
+/* One body on each of the first channels, a frame of each in turn. The next sends small ones. */
+static struct peer *interleave_bodies(struct rig *rig, uint16_t bodies, size_t frames)
+{
+    struct peer *peer = peer_open(rig);
+    for (uint16_t channel = 1; channel <= bodies; channel++) {
+        open_channel(peer, (uint16_t)(channel + 1));
+        script_method(
+            &peer->out, channel, AMQP_BASIC_PUBLISH,
+            AMQP_FIELDS(amqp_u16(0), amqp_u8(0), amqp_short(warren_text("q")), amqp_u8(0)));
+        script_header(&peer->out, channel, frames * sizeof zeros, NO_PROPERTIES);
+    }
+    for (size_t frame = 0; frame < frames; frame++) {
+        for (uint16_t channel = 1; channel <= bodies; channel++) {
+            script_frame(&peer->out, AMQP_FRAME_BODY, channel, (warren_bytes){zeros, sizeof zeros});
+        }
+        for (int i = 0; i < 10; i++) {
+            script_publish(&peer->out, (uint16_t)(bodies + 1), "q", KILOBYTE, NO_PROPERTIES);
+        }
+    }
+    return peer;
+}
+
+/* Has the publisher write all that it has, and returns how many messages that delivered. */
+static size_t deliver_all(struct rig *rig, struct peer *publisher)
+{
+    struct peer *consumer = open_consumer(rig, "q", true);
+    size_t taken = 0;
+    for (int step = 0; step < 50; step++) {
+        peer_send(publisher);
+        taken += count_arrivals(consumer, AMQP_BASIC_DELIVER);
+        rig_pass_time(rig, 100);
+    }
+    assert_true(peer_send(publisher));
+    return taken;
+}
+
+static void interleaved_bodies_finish_at_the_bound(void **state)
+{
+    assert_int_equal(deliver_all(*state, interleave_bodies(*state, 3, 13)), 3 + 130);
+}
+
+static void too_many_interleaved_bodies_are_refused_not_stalled(void **state)
+{
+    struct rig *rig = *state;
+    struct peer *publisher = interleave_bodies(rig, 12, 13);
+    size_t taken = deliver_all(rig, publisher);
+    size_t refused = count_arrivals(publisher, AMQP_CHANNEL_CLOSE);
+    assert_in_range(refused, 1, 10);
+    assert_int_equal(taken + refused, 12 + 130);
+    assert_true(log_catcher_saw(&rig->log, "arriving at once"));
+    assert_in_range(rig->allocator.peak_bytes, 0, 6 << 20);
+}
+
 /* ---- The disk ------------------------------------------------------------------------------ */
 
 /* Storage whose syncs wait while a mutex is held, and can be made to fail. */
@@ -347,6 +400,8 @@ int main(void)
         CRAMPED_TEST(a_blocked_publisher_that_dies_is_cleaned_up),
         CRAMPED_TEST(acks_pass_blocked_publishes),
         CRAMPED_TEST(large_bodies_finish_at_the_bound),
+        CRAMPED_TEST(interleaved_bodies_finish_at_the_bound),
+        CRAMPED_TEST(too_many_interleaved_bodies_are_refused_not_stalled),
         STORED_TEST(each_publish_gets_one_verdict_and_none_early),
         STORED_TEST(a_failed_sync_is_a_nack),
         STORED_TEST(a_failed_sync_is_no_commit),
