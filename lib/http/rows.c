@@ -1,7 +1,6 @@
 #include "http/rows.h"
 
-#include <stdlib.h>
-
+#include "base/sort.h"
 #include "net/http_message.h"
 
 struct row {
@@ -75,14 +74,15 @@ static void row_find_value(struct rows *rows, struct row *row, warren_bytes path
         value = row_member(value, warren__http_cut(&path, '.'));
     }
     row->has_value = value && value->text && value->type != JSON_NULL;
-    if (row->has_value && !warren__json_as_real(value, &row->number)) {
+    if (row->has_value &&
+        (value->type != JSON_NUMBER || !warren__json_as_real(value, &row->number))) {
         row->word = warren__copy_bytes(rows->json.host, (warren_bytes){value->text, value->size});
         rows->failed |= !row->word;
     }
     warren__json_free(rows->json.host, &document);
 }
 
-static int row_compare(const void *left, const void *right)
+static bool row_precedes(const void *left, const void *right)
 {
     const struct row *a = left;
     const struct row *b = right;
@@ -92,10 +92,10 @@ static int row_compare(const void *left, const void *right)
     order = order ? order : strcmp(a->name, b->name);
     order = order ? order : strcmp(a->name + strlen(a->name) + 1, b->name + strlen(b->name) + 1);
     if (order) {
-        return order;
+        return order < 0;
     }
     /* Bindings share names, and their texts tell them apart. */
-    return memcmp(a->name, b->name, MIN_OF(a->end - a->start, b->end - b->start));
+    return memcmp(a->name, b->name, MIN_OF(a->end - a->start, b->end - b->start)) < 0;
 }
 
 void warren__rows_sort(struct rows *rows, warren_bytes path, bool reverse)
@@ -110,7 +110,7 @@ void warren__rows_sort(struct rows *rows, warren_bytes path, bool reverse)
             row_find_value(rows, row, path);
         }
     }
-    qsort(rows->index.data, rows->count, sizeof(struct row), row_compare);
+    warren__sort(rows->index.data, rows->count, sizeof(struct row), row_precedes);
     for (size_t i = 0; reverse && i < rows->count / 2; i++) {
         struct row first = *row_at(rows, i);
         *row_at(rows, i) = *row_at(rows, rows->count - 1 - i);

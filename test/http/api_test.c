@@ -73,6 +73,16 @@ static void listings_are_filtered_sorted_paged_and_trimmed(void **state)
     assert_answer(rig, "GET /api/queues?page=1&page_size=501", NULL, 400, "invalid_pagination");
 }
 
+static void names_that_look_like_numbers_sort_as_text(void **state)
+{
+    struct rig *rig = *state;
+    put_messages(rig, "9", 0);
+    put_messages(rig, "10", 0);
+    put_messages(rig, "1x", 0);
+    assert_answer(rig, "GET /api/queues?columns=name&sort=name", NULL, 200,
+                  "[{'name':'10'},{'name':'1x'},{'name':'9'}]");
+}
+
 static void counts_are_current_and_rates_span_two_requests(void **state)
 {
     struct rig *rig = *state;
@@ -256,6 +266,7 @@ int main(void)
         rig_test(a_queue_is_created_shown_and_deleted),
         rig_test(bad_requests_say_why),
         rig_test(listings_are_filtered_sorted_paged_and_trimmed),
+        rig_test(names_that_look_like_numbers_sort_as_text),
         rig_test(counts_are_current_and_rates_span_two_requests),
         rig_test(a_binding_is_found_at_its_location),
         rig_test(a_message_comes_back_as_it_went_in),
