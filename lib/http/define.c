@@ -75,6 +75,9 @@ warren_status warren__define_vhost(warren_channel *channel, const struct object_
     read_vhost_settings(form, &options);
     form->object = object;
     read_vhost_settings(form, &options);
+    if (id->ignore_queue_type) {
+        options.default_queue_type = NULL;
+    }
     return form->status ? form->status
                         : warren__form_adopt(form, channel, warren_vhost_set(channel, &options));
 }

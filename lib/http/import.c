@@ -57,6 +57,22 @@ static bool import_unsupported(struct import_job *job, const char *cause)
     return false;
 }
 
+/* Leaving the vhost out would take all that is in it along. */
+static bool prepare_vhost(struct import_job *job, struct object_name *id)
+{
+    const struct json *places[] = {job->form.object,
+                                   warren__json_member(job->form.object, "metadata")};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        id->ignore_queue_type |= warren__bytes_are(
+            warren__json_bytes(warren__json_member(places[i], "default_queue_type")), "stream");
+    }
+    if (id->ignore_queue_type) {
+        import_warn(job, job->form.object, "vhost", id->name,
+                    "its default queue type is left out: warren has no streams");
+    }
+    return true;
+}
+
 static bool prepare_parameter(struct import_job *job, struct object_name *id)
 {
     struct form *form = &job->form;
@@ -103,7 +119,7 @@ static bool prepare_exchange(struct import_job *job, struct object_name *id)
             return false;
         }
     }
-    const char *type = warren__form_text(&job->form, "type", "");
+    const char *type = warren__form_required_text(&job->form, "type");
     if (strncmp(type, "x-", 2) == 0 && strcmp(type, "x-consistent-hash") != 0 &&
         strcmp(type, "x-delayed-message") != 0) {
         return import_unsupported(job, "warren has no exchanges of its type");
@@ -125,6 +141,16 @@ static bool prepare_binding(struct import_job *job, struct object_name *id)
     id->destination = warren__form_required_text(&job->form, "destination");
     warren__form_require(&job->form, "destination_type");
     id->to_exchange = warren__form_choice(&job->form, "destination_type", types) == 1;
+    /* A listing of bindings has these, and files are made from listings. */
+    if (!*id->name && !id->to_exchange &&
+        warren__bytes_are(warren__form_key(&job->form, "routing_key"), id->destination)) {
+        return false;
+    }
+    /* RabbitMQ makes these itself, so a file binds to them without declaring them. */
+    if (strncmp(id->name, "amq.rabbitmq.", 13) == 0 ||
+        (id->to_exchange && strncmp(id->destination, "amq.rabbitmq.", 13) == 0)) {
+        return import_unsupported(job, "warren has no exchanges for traces, logs or events");
+    }
     if (warren__workbench_lacks(job->bench, "exchange", id->vhost, id->name) ||
         warren__workbench_lacks(job->bench, types[id->to_exchange], id->vhost, id->destination)) {
         return import_unsupported(job, "so is one of its ends");
@@ -136,7 +162,7 @@ static bool prepare_binding(struct import_job *job, struct object_name *id)
 static const struct import_section import_sections[] = {
     {"vhosts", "vhost", "name",
      " description tags default_queue_type metadata memory_limit_bytes cluster_state ",
-     warren__define_vhost, .broker_wide = true},
+     warren__define_vhost, .broker_wide = true, .prepare = prepare_vhost},
     {"users", "user", "name", " password password_hash hashing_algorithm tags loopback_only ",
      warren__define_user, .broker_wide = true},
     {"permissions", "permission of", "user", " vhost configure write read ",

@@ -22,6 +22,7 @@ struct object_name {
     const char *destination; /* Of a binding. */
     bool to_exchange;        /* Of a binding. */
     bool durable;            /* If the form does not say. */
+    bool ignore_queue_type;  /* Of a vhost: the default that the form names. */
 };
 
 /* Each creates or updates the object, and returns the form's status. */

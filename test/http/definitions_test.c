@@ -109,6 +109,7 @@ static void a_bad_file_changes_nothing(void **state)
         {"'queues':[{'name':'r','vhost':'typo'}]", "typo"},
         {"'queues':[{'name':'r','vhost':'/','arguments':{'x-max-length':-1}}]", "x-max-length"},
         {"'exchanges':[{'name':'y','vhost':'/','type':'topik'}]", "topik"},
+        {"'exchanges':[{'name':'y','vhost':'/','Type':'topic'}]", "'type' is missing"},
         {"'users':[{'name':'v','password_hash':'AAAA'}]", "line 4: user 'v'"},
         {"'policies':[{'vhost':'/','name':'o','pattern':'(','definition':{'expires':1}}]",
          "line 4: policy 'o'"},
@@ -186,6 +187,23 @@ static void what_is_left_out_is_named(void **state)
                   "[{'name':'kept'},{'name':'old'}]");
 }
 
+static void what_rabbitmq_provides_itself_does_not_sink_a_file(void **state)
+{
+    struct rig *rig = *state;
+    assert_ok(import(
+        rig->broker, NULL,
+        "{'vhosts':[{'name':'v','metadata':{'default_queue_type':'stream'}}],"
+        "'queues':[{'vhost':'v','name':'q'}],'bindings':["
+        "{'vhost':'v','source':'amq.rabbitmq.trace','destination':'q','destination_type':'queue'},"
+        "{'vhost':'v','source':'','destination':'q','destination_type':'queue','routing_key':'q'}]"
+        "}"));
+    assert_string_equal(
+        warnings, "line 1: vhost 'v': its default queue type is left out: warren has no streams\n"
+                  "line 1: binding from 'amq.rabbitmq.trace': left out: warren has no exchanges "
+                  "for traces, logs or events\n");
+    assert_answer(rig, "GET /api/queues/v/q", NULL, 200, "'type':'classic'");
+}
+
 static void a_file_may_come_in_a_form(void **state)
 {
     struct rig *rig = *state;
@@ -221,6 +239,7 @@ int main(void)
         cmocka_unit_test(a_broker_without_storage_refuses_the_whole_file),
         rig_test(a_file_may_refer_to_what_the_broker_has),
         rig_test(what_is_left_out_is_named),
+        rig_test(what_rabbitmq_provides_itself_does_not_sink_a_file),
         rig_test(a_file_may_come_in_a_form),
         rig_test(an_import_that_runs_out_of_memory_can_be_repeated),
     };
