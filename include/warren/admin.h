@@ -358,8 +358,10 @@ WARREN_API warren_status warren_parameter_check(warren_channel *channel,
 /** How a module looks after the parameters of its component. These are hooks, from any thread. */
 typedef struct warren_component {
     const char *name;
-    /* Whether to accept a value; if not, it writes why. */
-    bool (*check)(void *context, const warren_parameter *parameter, warren_error *error);
+    /* WARREN_OK accepts a value. Otherwise it writes why, and the caller gets the status: _INVALID,
+     * or _UNSUPPORTED for a sound value that cannot be honoured here, which an import passes over.
+     */
+    warren_status (*check)(void *context, const warren_parameter *parameter, warren_error *error);
     /* One of the component's parameters was set or deleted. */
     void (*on_change)(void *context);
     void *context;

@@ -121,7 +121,7 @@ static warren_status parameter_ask_component(const struct admin_item *item, warr
     }
     warren__explain(error, "component '%s' refused parameter '%s'", parameter.component,
                     parameter.name);
-    return component->check(component->context, &parameter, error) ? WARREN_OK : WARREN_ERR_INVALID;
+    return component->check(component->context, &parameter, error);
 }
 
 static void parameter_tell_component(const struct admin_item *item)

@@ -94,9 +94,10 @@ static warren_status shovel_add_uri(const warren_field *field, const warren_valu
     if (value->type != WARREN_TYPE_STRING || side->uri_count == LINK_URIS_MAX) {
         return shovel_key_wants(field, "a URI, or a list of up to 32", error);
     }
-    if (warren__link_uri_parse(value->bytes, &uri, &cause) != WARREN_OK) {
-        return FAIL(error, WARREN_ERR_INVALID, "URI %zu of '%.*s' is not valid: %s",
-                    side->uri_count + 1, BYTES_FORMAT(field->name), cause.text);
+    warren_status status = warren__link_uri_parse(value->bytes, &uri, &cause);
+    if (status != WARREN_OK) {
+        return FAIL(error, status, "URI %zu of '%.*s' is not valid: %s", side->uri_count + 1,
+                    BYTES_FORMAT(field->name), cause.text);
     }
     side->uses_tls |= uri.secure && uri.address.text[0];
     side->uris[side->uri_count++] = value->bytes;
@@ -326,6 +327,19 @@ static void shovel_find_queue_in_key(struct link_side *destination)
     }
 }
 
+/* Checked first, as that protocol's own keys would otherwise be taken for mistakes. */
+static warren_status shovel_check_protocols(warren_table rest, warren_error *error)
+{
+    for (warren_field field; warren_table_next(&rest, &field);) {
+        if (shovel_value_is(&field, "amqp10") && (warren__bytes_are(field.name, "src-protocol") ||
+                                                  warren__bytes_are(field.name, "dest-protocol"))) {
+            return FAIL(error, WARREN_ERR_UNSUPPORTED,
+                        "'%.*s' is amqp10, and links speak only amqp091", BYTES_FORMAT(field.name));
+        }
+    }
+    return WARREN_OK;
+}
+
 warren_status warren__link_definition_read(const warren_parameter *parameter,
                                            struct link_definition *out_definition,
                                            warren_error *error)
@@ -333,7 +347,7 @@ warren_status warren__link_definition_read(const warren_parameter *parameter,
     *out_definition = (struct link_definition){.prefetch = LINK_DEFAULT_PREFETCH,
                                                .reconnect_delay_ms = LINK_DEFAULT_RECONNECT_MS,
                                                .delete_after = DELETE_NEVER};
-    warren_status status = WARREN_OK;
+    warren_status status = shovel_check_protocols(parameter->value, error);
     warren_table rest = parameter->value;
     for (warren_field field; status == WARREN_OK && warren_table_next(&rest, &field);) {
         status = shovel_read_key(&field, out_definition, error);

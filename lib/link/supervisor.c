@@ -38,7 +38,8 @@ static warren_status links_read_definition(const warren_links *links,
     warren_status status = warren__link_definition_read(parameter, out_definition, error);
     if (status == WARREN_OK && !links->wrapper.wrap &&
         (out_definition->source.uses_tls || out_definition->destination.uses_tls)) {
-        return FAIL(error, WARREN_ERR_INVALID, "amqps:// needs TLS, which the host has not set up");
+        return FAIL(error, WARREN_ERR_UNSUPPORTED,
+                    "amqps:// needs TLS, which the host has not set up");
     }
     return status;
 }
@@ -289,11 +290,12 @@ static warren_status links_need_supervisor(warren_links *links, warren_error *er
                      : FAIL(error, WARREN_ERR_SYSTEM, "cannot start a thread for the links");
 }
 
-static bool links_check(void *context, const warren_parameter *parameter, warren_error *error)
+static warren_status links_check(void *context, const warren_parameter *parameter,
+                                 warren_error *error)
 {
     struct link_definition definition;
-    return links_read_definition(context, parameter, &definition, error) == WARREN_OK &&
-           links_need_supervisor(context, error) == WARREN_OK;
+    warren_status status = links_read_definition(context, parameter, &definition, error);
+    return status == WARREN_OK ? links_need_supervisor(context, error) : status;
 }
 
 static void links_on_change(void *context)

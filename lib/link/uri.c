@@ -38,6 +38,24 @@ static warren_status uri_unescape(warren_bytes text, const char *what, char *out
     return WARREN_OK;
 }
 
+static bool uri_option_is_for_tls(warren_bytes name)
+{
+    static const char names[][24] = {"cacertfile",
+                                     "certfile",
+                                     "keyfile",
+                                     "password",
+                                     "verify",
+                                     "depth",
+                                     "fail_if_no_peer_cert",
+                                     "server_name_indication"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (warren__bytes_are(name, names[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static warren_status uri_read_option(warren_bytes value, struct link_uri *uri, warren_error *error)
 {
     warren_bytes name = warren__http_cut(&value, '=');
@@ -55,7 +73,7 @@ static warren_status uri_read_option(warren_bytes value, struct link_uri *uri, w
     } else if (!is_number ||
                !(warren__bytes_are(name, "channel_max") || warren__bytes_are(name, "frame_max"))) {
         return FAIL(
-            error, WARREN_ERR_INVALID,
+            error, uri_option_is_for_tls(name) ? WARREN_ERR_UNSUPPORTED : WARREN_ERR_INVALID,
             "its options can only be heartbeat=SECONDS, connection_timeout=MILLISECONDS and "
             "auth_mechanism=plain or external; TLS is set up by the host's wrapper");
     }

@@ -187,12 +187,13 @@ static void listings_show_a_policy_and_where_it_applies(void **state)
 
 /* ---- Parameters ---------------------------------------------------------------------------- */
 
-static bool needs_a_size(void *context, const warren_parameter *parameter, warren_error *error)
+static warren_status needs_a_size(void *context, const warren_parameter *parameter,
+                                  warren_error *error)
 {
     (void)context;
     warren_value size;
     snprintf(error->text, sizeof error->text, "'%s' has no size", parameter->name);
-    return warren_table_find(parameter->value, "size", &size);
+    return warren_table_find(parameter->value, "size", &size) ? WARREN_OK : WARREN_ERR_INVALID;
 }
 
 static void count_change(void *changes)

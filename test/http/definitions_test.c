@@ -90,11 +90,12 @@ static void exclusive_queues_are_not_exported(void **state)
     assert_string_equal(export_of(rig->broker, NULL).text, before.text);
 }
 
-static bool refuse_value(void *context, const warren_parameter *parameter, warren_error *why)
+static warren_status refuse_value(void *context, const warren_parameter *parameter,
+                                  warren_error *why)
 {
     (void)context, (void)parameter;
     (void)snprintf(why->text, sizeof why->text, "its module objects");
-    return false;
+    return WARREN_ERR_INVALID;
 }
 
 static void a_bad_file_changes_nothing(void **state)
@@ -204,6 +205,36 @@ static void what_rabbitmq_provides_itself_does_not_sink_a_file(void **state)
     assert_answer(rig, "GET /api/queues/v/q", NULL, 200, "'type':'classic'");
 }
 
+static void a_shovel_that_cannot_run_here_is_named_and_the_rest_imported(void **state)
+{
+    struct rig *rig = *state;
+#define SHOVEL(name, rest)                                                                         \
+    "{'component':'shovel','name':'" name "','value':{'src-uri':'amqp://'," rest "}}"
+    warren_links *links;
+    assert_ok(warren_links_open(rig->broker, NULL, &links));
+    assert_ok(
+        import(
+            rig->broker, "/",
+            "{'queues':[{'name':'kept'}],'parameters':[" SHOVEL("a", "'src-address':'q','src-"
+                                                                     "protocol':'amqp10','dest-uri'"
+                                                                     ":'amqp://'") "," SHOVEL(
+                "b", "'src-queue':'q','dest-uri':'amqps://127.0.0.1:1'") "," SHOVEL("c",
+                                                                                    "'src-queue':'"
+                                                                                    "q','dest-uri':"
+                                                                                    "'amqps://"
+                                                                                    "127.0.0.1:1?"
+                                                                                    "cacertfile=ca."
+                                                                                    "pem'") "]}"));
+    assert_contains(warnings, "'a': left out: 'src-protocol' is amqp10");
+    assert_contains(warnings, "'b': left out: amqps:// needs TLS");
+    assert_contains(warnings, "'c': left out: URI 1 of 'dest-uri'");
+    assert_answer(rig, "GET /api/queues/%2F/kept", NULL, 200, "");
+    assert_answer(rig, "GET /api/parameters", NULL, 200, "[]");
+    assert_status(import(rig->broker, "/", "{'parameters':[" SHOVEL("d", "'src-queue':1") "]}"),
+                  WARREN_ERR_INVALID);
+    warren_links_close(links);
+}
+
 static void a_file_may_come_in_a_form(void **state)
 {
     struct rig *rig = *state;
@@ -240,6 +271,7 @@ int main(void)
         rig_test(a_file_may_refer_to_what_the_broker_has),
         rig_test(what_is_left_out_is_named),
         rig_test(what_rabbitmq_provides_itself_does_not_sink_a_file),
+        rig_test(a_shovel_that_cannot_run_here_is_named_and_the_rest_imported),
         rig_test(a_file_may_come_in_a_form),
         rig_test(an_import_that_runs_out_of_memory_can_be_repeated),
     };

@@ -71,7 +71,7 @@ static void a_bad_key_is_named(void **state)
         {warren_field_integer("src-queue", 1), "'src-queue' must be a string"},
         {warren_field_string("dest-exchange", "x"), "cannot have both"},
         {warren_field_string("src-exchange", ""), "needs 'src-queue' or 'src-exchange'"},
-        {warren_field_string("dest-protocol", "amqp10"), "amqp091"},
+        {warren_field_string("dest-protocol", "amqp"), "amqp091"},
         {warren_field_string("dest-uri", "hub"), "URI 2 of 'dest-uri'"},
         {warren_field_integer("prefetch-count", 65536), "up to 65535"},
         {warren_field_integer("reconnect-delay", -1), "seconds"},
