@@ -112,7 +112,7 @@ static bool pattern_count(struct pattern_parser *parser, unsigned *out_least, un
         }
         /* PCRE's versions disagree on whether this is a count or plain text. */
         if (*out_most != PATTERN_UNBOUNDED && *out_most && warren__pattern_accept(parser, "}")) {
-            warren__pattern_fail(parser, WARREN_ERR_INVALID,
+            warren__pattern_fail(parser, WARREN_ERR_UNSUPPORTED,
                                  "a count with no minimum; write {0,n}");
             return false;
         }

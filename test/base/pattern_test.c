@@ -134,7 +134,7 @@ static void bad_patterns_are_refused_with_the_cause(void **state)
     refused("(?#a", WARREN_ERR_INVALID, "never closed");
     refused("[z-a]", WARREN_ERR_INVALID, "out of order");
     refused("a{3,2}", WARREN_ERR_INVALID, "out of order");
-    refused("a{,2}", WARREN_ERR_INVALID, "no minimum");
+    refused("a{,2}", WARREN_ERR_UNSUPPORTED, "no minimum");
     refused("a\\", WARREN_ERR_INVALID, "backslash");
     refused("\\x{100}", WARREN_ERR_INVALID, "hex");
     refused("[:alpha:]", WARREN_ERR_INVALID, "outside a class");
