@@ -80,6 +80,27 @@ warren_status warren__api_delete_user(struct http_request *request)
                                  warren_user_delete(request->admin, request->id.name));
 }
 
+warren_status warren__api_delete_users(struct http_request *request)
+{
+    struct form *form = &request->form;
+    const struct json *names = warren__form_value(form, "users");
+    bool sound = warren__json_is(names, JSON_ARRAY);
+    JSON_EACH (name, names) {
+        sound = sound && name->type == JSON_STRING && strlen(name->text) == name->size;
+    }
+    if (!sound) {
+        warren__form_refuse(form, "users", "must be an array of names");
+    }
+    JSON_EACH (name, names) {
+        warren_status status =
+            form->status ? form->status : warren_user_delete(request->admin, name->text);
+        if (status != WARREN_ERR_NOT_FOUND) {
+            warren__request_adopt(request, request->admin, status);
+        }
+    }
+    return form->status;
+}
+
 static bool list_permission_row(void *request, const warren_permission *permission)
 {
     struct json_writer *json =
@@ -95,6 +116,18 @@ warren_status warren__api_permissions(struct http_request *request)
     return warren__request_adopt(request, request->admin,
                                  warren_permission_list(request->admin, LISTING_FILTER(request),
                                                         list_permission_row, request));
+}
+
+warren_status warren__api_user_permissions(struct http_request *request)
+{
+    bool known = false;
+    warren_status status = warren__request_adopt(
+        request, request->admin,
+        warren_user_list(request->admin, LISTING_FILTER(request), warren__note_found_user, &known));
+    if (status != WARREN_OK) {
+        return status;
+    }
+    return known ? warren__api_permissions(request) : WARREN_ERR_NOT_FOUND;
 }
 
 warren_status warren__api_put_permission(struct http_request *request)

@@ -142,6 +142,12 @@ warren_status warren__api_whoami(struct http_request *request)
     return warren__request_adopt(request, request->admin, status);
 }
 
+warren_status warren__api_version(struct http_request *request)
+{
+    warren__json_put_string(&request->answer.body, NULL, HTTP_DIALECT);
+    return WARREN_OK;
+}
+
 warren_status warren__api_cluster_name(struct http_request *request)
 {
     warren__json_put_string(warren__rows_begin(&request->rows, NULL, NULL), "name",

@@ -29,22 +29,26 @@ static warren_status health_answer(struct http_request *request, const char *fau
     return request->form.status;
 }
 
-static bool health_is_listening(const struct http_request *request, bool by_port)
+static bool health_is_listening(const struct http_request *request, warren_bytes wanted,
+                                bool by_port)
 {
     const struct http_site *site = request->site;
-    const char *wanted = request->extra;
     uint64_t port = 0;
-    warren__decimal_read(warren_text(wanted), &port);
-    bool is_amqp = strcmp(wanted, "amqp091") == 0 || strcmp(wanted, "amqp0-9-1") == 0;
+    warren__decimal_read(wanted, &port);
+    if (warren__http_same_word(wanted, warren_text("amqp091")) ||
+        warren__http_same_word(wanted, warren_text("amqp0-9-1"))) {
+        wanted = warren_text("amqp");
+    }
     for (size_t i = 0; i < site->endpoint_count; i++) {
         const struct site_endpoint *endpoint = &site->endpoints[i];
         if (by_port ? port && endpoint->port == port
-                    : strcmp(endpoint->protocol, is_amqp ? "amqp" : wanted) == 0) {
+                    : warren__http_same_word(wanted, warren_text(endpoint->protocol))) {
             return true;
         }
     }
     return by_port ? port && port == request->peer.local_port
-                   : strcmp(wanted, request->peer.secure ? "https" : "http") == 0;
+                   : warren__http_same_word(wanted,
+                                            warren_text(request->peer.secure ? "https" : "http"));
 }
 
 warren_status warren__api_health(struct http_request *request)
@@ -71,7 +75,10 @@ warren_status warren__api_health(struct http_request *request)
     }
     bool by_port = strcmp(check, "port-listener") == 0;
     if (request->extra && (by_port || strcmp(check, "protocol-listener") == 0)) {
-        bool listening = health_is_listening(request, by_port);
+        bool listening = *request->extra != '\0';
+        for (warren_bytes rest = warren_text(request->extra); listening && rest.size > 0;) {
+            listening = health_is_listening(request, warren__http_cut(&rest, ','), by_port);
+        }
         return health_answer(request, listening ? NULL : "No active listener");
     }
     for (size_t i = 0; i < COUNT_OF(always_well); i++) {

@@ -52,7 +52,8 @@ static void read_vhost_settings(struct form *form, warren_vhost_options *options
         options->tags = split_vhost_tags(form, tags);
     }
     options->description = warren__form_text(form, "description", options->description);
-    const char *type = warren__form_text(form, "default_queue_type", "");
+    const char *type = warren__form_text(form, "defaultqueuetype", ""); /* As older tools say. */
+    type = warren__form_text(form, "default_queue_type", type);
     if (*type && strcmp(type, "undefined") != 0) {
         options->default_queue_type = type;
     }

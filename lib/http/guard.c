@@ -114,7 +114,7 @@ static bool note_found_permission(void *context, const warren_permission *permis
     return false;
 }
 
-static bool note_found_user(void *context, const warren_user *user)
+bool warren__note_found_user(void *context, const warren_user *user)
 {
     (void)user;
     *(bool *)context = true;
@@ -131,7 +131,7 @@ static bool guard_may_open(struct http_request *request, const char *vhost)
         request, admin, warren_permission_list(admin, &filter, note_found_permission, &permitted));
     filter.vhost = NULL;
     warren__request_adopt(request, admin,
-                          warren_user_list(admin, &filter, note_found_user, &known));
+                          warren_user_list(admin, &filter, warren__note_found_user, &known));
     if (known || request->form.status != WARREN_OK) {
         return permitted;
     }

@@ -83,6 +83,21 @@ static void names_that_look_like_numbers_sort_as_text(void **state)
                   "[{'name':'10'},{'name':'1x'},{'name':'9'}]");
 }
 
+static void accounts_answer_as_provisioning_tools_expect(void **state)
+{
+    struct rig *rig = *state;
+    rig_add_user(rig, "a,b", "", NULL);
+    assert_answer(rig, "GET /api/users/a,b/permissions", NULL, 200, "[]");
+    assert_answer(rig, "GET /api/users/a,b/topic-permissions", NULL, 200, "[]");
+    assert_answer(rig, "POST /api/users/bulk-delete", "{'users':['a,b',1]}", 400, "of names");
+    assert_answer(rig, "GET /api/users/a,b", NULL, 200, "");
+    assert_answer(rig, "POST /api/users/bulk-delete", "{'users':['absent','a,b']}", 204, "");
+    assert_answer(rig, "GET /api/users/a,b/permissions", NULL, 404, "");
+    assert_answer(rig, "PUT /api/vhosts/v", "{'defaultqueuetype':'quorum'}", 201, "");
+    assert_answer(rig, "GET /api/vhosts/v", NULL, 200, "'default_queue_type':'quorum'");
+    assert_answer(rig, "GET /api/version", NULL, 200, "'4.");
+}
+
 static void counts_are_current_and_rates_span_two_requests(void **state)
 {
     struct rig *rig = *state;
@@ -207,6 +222,8 @@ static void health_and_status_follow_what_the_host_gave(void **state)
     assert_answer(rig, "GET /api/health/checks/port-listener/5672", NULL, 200, "'status':'ok'");
     assert_answer(rig, "GET /api/health/checks/protocol-listener/amqp091", NULL, 200, "'ok'");
     assert_answer(rig, "GET /api/health/checks/protocol-listener/mqtt", NULL, 503, "'failed'");
+    assert_answer(rig, "GET /api/health/checks/protocol-listener/AMQP,http", NULL, 200, "'ok'");
+    assert_answer(rig, "GET /api/health/checks/protocol-listener/amqp,mqtt", NULL, 503, "'failed'");
     assert_answer(rig, "GET /api/aliveness-test/%2F", NULL, 200, "'ok'");
     assert_answer(rig, "GET /api/overview", NULL, 200, "'queues':0");
     assert_answer(rig, "GET /api/nodes/n", NULL, 200, "'running':true");
@@ -267,6 +284,7 @@ int main(void)
         rig_test(bad_requests_say_why),
         rig_test(listings_are_filtered_sorted_paged_and_trimmed),
         rig_test(names_that_look_like_numbers_sort_as_text),
+        rig_test(accounts_answer_as_provisioning_tools_expect),
         rig_test(counts_are_current_and_rates_span_two_requests),
         rig_test(a_binding_is_found_at_its_location),
         rig_test(a_message_comes_back_as_it_went_in),
