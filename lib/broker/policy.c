@@ -260,8 +260,14 @@ static warren_status policy_change(warren_channel *channel, struct definition_ke
     /* Under no lock, as trimming a queue runs the event callback. Also when there was nothing to
      * delete, so that repeating a call that ran out of memory here completes it. */
     if (status == WARREN_OK || status == WARREN_ERR_NOT_FOUND) {
-        warren_status applied = warren__vhost_apply_policies(vhost, error);
-        status = applied == WARREN_OK ? status : applied;
+        warren_error cause;
+        warren_status applied = warren__vhost_apply_policies(vhost, &cause);
+        if (applied != WARREN_OK) {
+            status = FAIL(error, applied,
+                          "the change to policy '%.*s' stands, but has not reached every queue and "
+                          "exchange; repeat the call: %s",
+                          BYTES_FORMAT(key.parts[1]), cause.text);
+        }
     }
     warren__release(&vhost->counted);
     return warren__store_finish(channel, status);

@@ -339,6 +339,31 @@ static void a_call_that_ran_out_of_memory_can_be_repeated(void **state)
     check_administered();
 }
 
+static bool note_policy(void *found, const warren_policy *policy)
+{
+    (void)policy;
+    *(bool *)found = true;
+    return false;
+}
+
+static void a_policy_that_is_set_but_not_everywhere_applied_says_so(void **state)
+{
+    (void)state;
+    bool found = false;
+    QUEUE(.name = "q");
+    for (size_t nth = 1; !found; nth++) {
+        counting_allocator_fail(&scene_allocator, nth, true);
+        warren_status status =
+            TRY_POLICY(.name = "p", .pattern = "^q",
+                       DEFINES(warren_field_string("dead-letter-exchange", "x")));
+        counting_allocator_fail(&scene_allocator, 0, false);
+        assert_status(status, WARREN_ERR_NO_MEMORY);
+        bool admitted = strstr(warren_channel_error(channel), "policy 'p' stands") != NULL;
+        assert_done(warren_policy_list(channel, NULL, note_policy, &found));
+        assert_int_equal(admitted, found);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -354,6 +379,7 @@ int main(void)
         broker_test(a_component_checks_and_hears_of_its_own_parameters),
         broker_test(parameters_go_with_their_vhost),
         broker_test(users_permissions_policies_and_parameters_survive_a_restart_until_deleted),
+        broker_test(a_policy_that_is_set_but_not_everywhere_applied_says_so),
         broker_test(a_call_that_ran_out_of_memory_can_be_repeated),
     };
     return cmocka_run_group_tests_name("policy", tests, NULL, NULL);
