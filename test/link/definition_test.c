@@ -42,8 +42,9 @@ static void a_bad_uri_is_explained_and_never_quoted(void **state)
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         struct link_uri uri;
         warren_error error;
+        bool is_for_tls = strstr(CASES[i].text, "?password") != NULL;
         assert_status(warren__link_uri_parse(warren_text(CASES[i].text), &uri, &error),
-                      WARREN_ERR_INVALID);
+                      is_for_tls ? WARREN_ERR_UNSUPPORTED : WARREN_ERR_INVALID);
         assert_contains(error.text, CASES[i].complaint);
         assert_null(strstr(error.text, "secret"));
     }
