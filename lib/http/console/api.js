@@ -31,6 +31,17 @@ export const path = (strings, ...values) => String.raw(strings, ...values.map(en
 /** The listing of `kind` in the chosen vhost. @param {string} kind */
 export const scoped = (kind) => (session.vhost ? path`${kind}/${session.vhost}` : kind);
 
+/**
+ * An integer too large for a double keeps its digits, so that it is shown and sent on unchanged.
+ * @param {string} text @returns {any}
+ */
+export const parseJson = (text) =>
+  JSON.parse(text, (_, value, /** @type {Row} */ { source = "" } = {}) =>
+    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source)
+      ? /** @type {any} */ (JSON).rawJSON(source)
+      : value,
+  );
+
 /** @param {string} method @param {string} target @param {unknown} [body] @returns {Promise<any>} */
 export async function call(method, target, body) {
   // A browser would resolve such a part, and so act on some other object.
@@ -48,7 +59,7 @@ export async function call(method, target, body) {
   });
   const text = await response.text();
   const isJson = text && response.headers.get("Content-Type") === "application/json";
-  const answer = isJson ? JSON.parse(text) : {};
+  const answer = isJson ? parseJson(text) : {};
   if (!response.ok) throw new ApiError(response.status, answer);
   return answer;
 }

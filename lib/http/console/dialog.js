@@ -1,6 +1,6 @@
 // Forms and confirmations. A dialog stays open, with the server's reason, until its action works.
 
-import { session } from "./api.js";
+import { parseJson, session } from "./api.js";
 import { button, fill, group, h, messageOf, toast } from "./dom.js";
 
 /**
@@ -39,7 +39,7 @@ function valueOf(field, control) {
   if (field.type === "number") return control.value === "" ? undefined : Number(control.value);
   if (field.type !== "json") return control.value;
   try {
-    return JSON.parse(control.value.trim() || "{}");
+    return parseJson(control.value.trim() || "{}");
   } catch (cause) {
     throw new Error(`${field.label}: ${messageOf(cause)}`, { cause });
   }

@@ -66,8 +66,9 @@ function factsOf(overview, node) {
     ["Listeners", group(...listeners)],
   ];
   if (!node) return facts;
-  const meter = h("progress", { max: node.mem_limit, value: node.mem_used });
-  const memory = `${bytes(node.mem_used)} of ${bytes(node.mem_limit)}`;
+  const limit = Number(JSON.stringify(node.mem_limit)); // It may be too large to be a number yet.
+  const meter = h("progress", { max: limit, value: node.mem_used });
+  const memory = `${bytes(node.mem_used)} of ${bytes(limit)}`;
   const storage =
     node.type === "disc" ? bytes(node.storage_used) : "None: nothing survives a restart";
   return facts.concat([

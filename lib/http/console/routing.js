@@ -1,6 +1,6 @@
 // The routing picture. The broker itself says where a key would go; nothing is published.
 
-import { call, get, path, session } from "./api.js";
+import { call, get, parseJson, path, session } from "./api.js";
 import { count, fill, h, heading, messageOf } from "./dom.js";
 import { drawGraph } from "./graph.js";
 
@@ -77,7 +77,7 @@ export function routingPage(vhost = session.vhost || session.vhosts[0], start = 
     const turn = ++asked;
     const message = {
       routing_key: key.value,
-      properties: { headers: JSON.parse(headers.value || "{}") },
+      properties: { headers: parseJson(headers.value || "{}") },
     };
     /** @type {Row[]} */
     const stops = await call(

@@ -75,7 +75,8 @@ def a_queue_named_as_a_tag_lives_and_dies(t):
 
     console.click("amq.topic")
     console.shows("h1", ["amq.topic"])
-    console.act("Publish", key="<b>.x", payload=TAG, headers=json.dumps({TAG: TAG}))
+    console.act("Publish", key="<b>.x", payload=TAG,
+                headers=json.dumps({TAG: TAG, "id": 2**53 + 1}))
     console.click("Trace a key")
     console.shows(".place.lit title", ["amq.topic"])
     console.type(key="<b>.y")
@@ -86,6 +87,7 @@ def a_queue_named_as_a_tag_lives_and_dies(t):
     console.click("Peek")
     console.shows("pre", [TAG])
     expect(console.texts("main img"), [])
+    assert f"id: {2**53 + 1}" in console.texts("article")[0]
     console.click("Delete")
     console.click("Cancel")
     expect(api(warrend, "GET", "queues?columns=messages"), [{"messages": 1}])
