@@ -200,6 +200,33 @@ static void listening_survives_any_refused_descriptor(void **state)
     }
 }
 
+static void listening_survives_a_refused_thread(void **state)
+{
+#ifdef __GLIBC__
+    struct rig *rig = *state;
+    int descriptors = count_descriptors(0);
+    warren_error error;
+    warren_amqp_options options = {.listener = {.address = ":0", .threads = 2}, .error = &error};
+    pthread_attr_t usual;
+    pthread_attr_t impossible;
+    assert_int_equal(pthread_getattr_default_np(&usual), 0);
+    pthread_attr_init(&impossible);
+    assert_int_equal(pthread_attr_setstacksize(&impossible, SIZE_MAX - SIZE_MAX / 16), 0);
+    assert_int_equal(pthread_setattr_default_np(&impossible), 0);
+    warren_status status = warren_amqp_listen(rig->broker, &options, NULL);
+    pthread_setattr_default_np(&usual);
+    pthread_attr_destroy(&usual);
+    pthread_attr_destroy(&impossible);
+    assert_status(status, WARREN_ERR_SYSTEM);
+    assert_contains(error.text, "thread");
+    assert_int_equal(count_descriptors(0), descriptors);
+    assert_ok(warren_amqp_listen(rig->broker, &options, NULL));
+#else
+    (void)state;
+    skip();
+#endif
+}
+
 static void an_idle_listener_has_nothing_to_wake_for(void **state)
 {
     struct rig *rig = *state;
@@ -236,6 +263,7 @@ int main(void)
         SOCKET_TEST(a_forked_child_changes_nothing),
         SOCKET_TEST(without_descriptors_the_listener_rests_then_recovers),
         RIG_TEST(listening_survives_any_refused_descriptor),
+        RIG_TEST(listening_survives_a_refused_thread),
         SOCKET_TEST(an_idle_listener_has_nothing_to_wake_for),
         RIG_TEST(two_brokers_share_nothing),
     };
