@@ -83,6 +83,8 @@ static void amqp_channel_reset(struct amqp_channel *channel, enum amqp_due due)
 {
     struct amqp_connection *connection = channel->connection;
     warren_channel_close(channel->core);
+    warren_delivery_release(channel->postponed.delivery);
+    channel->postponed.delivery = NULL;
     channel->core = NULL;
     channel->due = due;
     warren__amqp_wait(channel, AMQP_WAIT_NONE);
@@ -407,7 +409,9 @@ static void amqp_command(struct amqp_channel *channel, uint32_t method, struct a
         return;
     }
     amqp_handler *handler = amqp_handler_for(method);
-    if (handler) {
+    if (channel->postponed.delivery) {
+        warren__amqp_wait(channel, AMQP_WAIT_OUTPUT);
+    } else if (handler) {
         handler(channel, fields);
     } else if (method == AMQP_CHANNEL_OPEN) {
         warren__amqp_fail(channel, AMQP_CHANNEL_ERROR, "second 'channel.open' seen");
@@ -552,6 +556,9 @@ static void amqp_resume(struct amqp_channel *channel)
 static void amqp_unpark(struct amqp_channel *channel)
 {
     warren__list_remove(&channel->parked_link);
+    if (!warren__amqp_send_postponed(channel)) {
+        return;
+    }
     if (channel->wait == AMQP_WAIT_OUTPUT) {
         warren__amqp_wait(channel, AMQP_WAIT_NONE);
     }
@@ -576,7 +583,7 @@ void warren__amqp_dispatch(struct amqp_connection *connection)
 {
     if (connection->phase == AMQP_RUNNING && !warren__session_is_full(connection->session)) {
         /* The channel that filled the output was parked first, and now goes last. */
-        while (!warren__list_is_empty(&connection->parked)) {
+        while (!connection->short_of_memory && !warren__list_is_empty(&connection->parked)) {
             struct list *first = connection->parked.next;
             struct list *link = first->next == &connection->parked ? first : first->next;
             amqp_unpark(CONTAINER_OF(link, struct amqp_channel, parked_link));

@@ -352,6 +352,17 @@ static ALWAYS_INLINE size_t amqp_content_room(const struct amqp_content *content
     return 1024 + content->properties.size + MIN_OF(content->body.size, AMQP_LEND_BYTES);
 }
 
+/* Room for all of a content with `release`, or NULL. The session goes on either way. */
+static ALWAYS_INLINE uint8_t *amqp_try_reserve_lent(struct session *session,
+                                                    const struct amqp_content *content)
+{
+    size_t loans = amqp_content_is_small(content)
+                       ? 0
+                       : content->body.size / (content->frame_max - AMQP_FRAME_OVERHEAD) + 1;
+    return warren__session_try_reserve(
+        session, amqp_content_room(content) + loans * AMQP_FRAME_OVERHEAD, loans);
+}
+
 /* Starts a frame whose size amqp_end_frame will fill in. */
 static ALWAYS_INLINE uint8_t *amqp_put_head(uint8_t *frame, uint8_t type, uint16_t channel)
 {

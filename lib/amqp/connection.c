@@ -10,6 +10,7 @@ enum {
 
     AMQP_CLOSE_TIMEOUT_MS = 3000,
     AMQP_PROBE_MS = 2000,
+    AMQP_MEMORY_RETRY_MS = 100,
 
     /* Two ticks to a heartbeat, and two heartbeats may be missed. */
     AMQP_SILENT_TICKS_MAX = 4,
@@ -116,6 +117,9 @@ void warren__amqp_schedule_tick(struct amqp_connection *connection)
     if (session->paused && (gap_ms == 0 || gap_ms > AMQP_PROBE_MS)) {
         gap_ms = AMQP_PROBE_MS;
     }
+    if (connection->short_of_memory) {
+        gap_ms = AMQP_MEMORY_RETRY_MS;
+    }
     uint64_t due_ns = gap_ms ? session->loop->now_ns + gap_ms * NS_PER_MS : NEVER;
     /* Never later, or a client that is paused again and again would get no heartbeat. */
     connection->tick_due_ns = MIN_OF(connection->tick_due_ns, due_ns);
@@ -125,6 +129,14 @@ void warren__amqp_schedule_tick(struct amqp_connection *connection)
 static void amqp_tick(struct amqp_connection *connection)
 {
     struct session *session = connection->session;
+    if (connection->short_of_memory) {
+        /* This tick came early, so it says nothing about the peer. */
+        connection->short_of_memory = false;
+        connection->tick_due_ns = NEVER;
+        warren__amqp_schedule_tick(connection);
+        warren__session_wake(session);
+        return;
+    }
     bool sent = session->bytes_sent > connection->tick_sent;
     bool heard = session->bytes_received > connection->tick_received;
     bool excused = session->paused || (session->choked && sent) || !connection->heartbeat_s;
@@ -319,7 +331,8 @@ static void amqp_end_if_gone(struct amqp_connection *connection)
 {
     struct session *session = connection->session;
     bool spent = session->all_read && connection->waiting_channels == 0;
-    if (connection->phase == AMQP_DONE || !(spent || connection->blocked_channels > 0)) {
+    bool stuck = connection->blocked_channels > 0 || connection->short_of_memory;
+    if (connection->phase == AMQP_DONE || !(spent || stuck)) {
         return;
     }
     if (connection->phase == AMQP_RUNNING) {

@@ -17,6 +17,7 @@ struct amqp_consumer {
     struct amqp_channel *channel;
     warren_consumer *core;
     warren_bytes tag; /* The broker's copy. */
+    bool no_ack;
 };
 
 /* ---- Deliveries ---------------------------------------------------------------------------- */
@@ -38,11 +39,22 @@ static COLD void amqp_refuse_delivery(struct amqp_channel *channel, warren_deliv
                       (unsigned long)channel->connection->frame_max);
 }
 
-/* Sends basic.deliver for a consumer, or else basic.get-ok. False if it could not. */
-static ALWAYS_INLINE bool amqp_send_delivery(struct amqp_channel *channel,
-                                             const struct amqp_consumer *consumer,
-                                             warren_delivery *delivery, uint64_t remaining)
+/* A no-ack delivery cannot go back to its queue, so one that finds no memory waits for some. */
+static COLD void amqp_postpone_delivery(struct amqp_channel *channel, struct amqp_outgoing outgoing)
 {
+    struct amqp_connection *connection = channel->connection;
+    channel->postponed = outgoing;
+    warren__amqp_park(channel);
+    connection->short_of_memory = true;
+    warren__amqp_schedule_tick(connection);
+}
+
+/* False if it was not sent. */
+static ALWAYS_INLINE bool amqp_send_delivery(struct amqp_channel *channel,
+                                             struct amqp_outgoing outgoing)
+{
+    const struct amqp_consumer *consumer = outgoing.consumer;
+    warren_delivery *delivery = outgoing.delivery;
     warren_content message = warren_delivery_content(delivery);
     uint64_t tag = warren_delivery_tag(delivery);
     bool redelivered = warren_delivery_redelivered(delivery);
@@ -56,10 +68,9 @@ static ALWAYS_INLINE bool amqp_send_delivery(struct amqp_channel *channel,
         amqp_refuse_delivery(channel, delivery, consumer ? AMQP_BASIC_DELIVER : AMQP_BASIC_GET);
         return false;
     }
-    uint8_t *frame = warren__session_reserve(channel->session, amqp_content_room(&content));
+    uint8_t *frame = amqp_try_reserve_lent(channel->session, &content);
     if (UNLIKELY(!frame)) {
-        warren__amqp_park(channel);
-        (void)warren_delivery_requeue(delivery);
+        amqp_postpone_delivery(channel, outgoing);
         return false;
     }
     uint8_t *at =
@@ -71,17 +82,30 @@ static ALWAYS_INLINE bool amqp_send_delivery(struct amqp_channel *channel,
     *at++ = redelivered;
     at = amqp_put_short(amqp_put_short(at, message.exchange), message.routing_key);
     if (!consumer) {
-        at = warren__store32(at, (uint32_t)MIN_OF(remaining, UINT32_MAX));
+        at = warren__store32(at, (uint32_t)MIN_OF(outgoing.remaining, UINT32_MAX));
     }
     amqp_send_content(channel->session, amqp_end_frame(frame, at), &content);
+    if (UNLIKELY(redelivered && outgoing.no_ack)) {
+        /* The broker spares one that a delivery count might have made too large. Others are stale.
+         */
+        (void)warren_channel_settle(channel->core, tag, WARREN_ACK);
+    }
     return true;
+}
+
+bool warren__amqp_send_postponed(struct amqp_channel *channel)
+{
+    struct amqp_outgoing outgoing = channel->postponed;
+    channel->postponed.delivery = NULL;
+    return !outgoing.delivery || amqp_send_delivery(channel, outgoing);
 }
 
 static void amqp_on_delivery(void *context, warren_delivery *delivery)
 {
     const struct amqp_consumer *consumer = context;
     struct amqp_channel *channel = consumer->channel;
-    if (amqp_send_delivery(channel, consumer, delivery, 0) &&
+    struct amqp_outgoing outgoing = {delivery, consumer, .no_ack = consumer->no_ack};
+    if (amqp_send_delivery(channel, outgoing) &&
         UNLIKELY(warren__session_is_full(channel->session))) {
         warren__amqp_park(channel);
     }
@@ -110,7 +134,7 @@ void warren__amqp_basic_get(struct amqp_channel *channel, struct amqp_reader *fi
         warren__amqp_answer(channel, AMQP_BASIC_GET_EMPTY, AMQP_FIELDS(amqp_u8(0)));
     } else if (warren__amqp_succeeded(channel, status)) {
         channel->connection->settles |= !no_ack;
-        amqp_send_delivery(channel, NULL, delivery, remaining);
+        amqp_send_delivery(channel, (struct amqp_outgoing){delivery, NULL, remaining, no_ack});
     }
 }
 
@@ -151,6 +175,7 @@ static struct amqp_consumer *amqp_open_consumer(struct amqp_channel *channel,
         return NULL;
     }
     consumer->channel = channel;
+    consumer->no_ack = options->auto_ack;
     options->push = true;
     options->on_delivery = amqp_on_delivery;
     options->on_cancel = amqp_on_cancel;

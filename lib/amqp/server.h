@@ -70,7 +70,8 @@ struct amqp_connection {
     unsigned waiting_channels;
     unsigned blocked_channels; /* Those of them that wait at the memory bound. */
     bool told_blocked;
-    bool settles; /* It has been given something to acknowledge, or may be. */
+    bool short_of_memory; /* A delivery is postponed, so parked channels wait for the next tick. */
+    bool settles;         /* It has been given something to acknowledge, or may be. */
 
     uint64_t tick_due_ns;
     uint64_t tick_received; /* The session's totals, at the latest heartbeat tick. */
@@ -103,7 +104,7 @@ enum amqp_wait {
     AMQP_WAIT_SYNC,   /* Its latest method is not yet stored. */
     AMQP_WAIT_DISK,   /* The broker will say when to repeat the first held frame. */
     AMQP_WAIT_MEMORY, /* The same, at the memory bound. */
-    AMQP_WAIT_OUTPUT  /* The first held frame asks for a message, and the output is full. */
+    AMQP_WAIT_OUTPUT  /* The first held frame waits for a full output, or a postponed delivery. */
 };
 
 /* The message that is arriving on a channel. */
@@ -133,6 +134,14 @@ struct amqp_answer {
     bool sync_failed;
 };
 
+/* A delivery on its way to the output. */
+struct amqp_outgoing {
+    warren_delivery *delivery;
+    const struct amqp_consumer *consumer; /* NULL: it answers basic.get. */
+    uint64_t remaining;
+    bool no_ack;
+};
+
 struct amqp_channel {
     struct amqp_connection *connection;
     struct session *session;
@@ -145,6 +154,7 @@ struct amqp_channel {
     struct amqp_arrival arrival;
     struct amqp_confirms confirms;
     struct amqp_answer answer;
+    struct amqp_outgoing postponed; /* While it has a delivery, the channel is parked. */
     bool transactional;
     uint16_t prefetch;    /* For consumers still to come. */
     struct map consumers; /* By tag. */
@@ -277,6 +287,9 @@ amqp_handler warren__amqp_confirm_select;
 amqp_handler warren__amqp_transaction;
 
 /* ---- consume.c ----------------------------------------------------------------------------- */
+
+/* Sends the channel's postponed delivery, if it has one. False if it is postponed again. */
+bool warren__amqp_send_postponed(struct amqp_channel *channel);
 
 amqp_handler warren__amqp_basic_qos;
 amqp_handler warren__amqp_basic_consume;

@@ -40,6 +40,19 @@ bool warren__session_grow(struct session *session, size_t size)
     return warren__buffer_reserve(session->host, copied, size + 1);
 }
 
+bool warren__session_try_grow(struct session *session, size_t size, size_t loans)
+{
+    struct output *output = &session->output;
+    if (output->copied.failed) {
+        return false;
+    }
+    bool grown = warren__session_grow(session, size) &&
+                 (loans == 0 || warren__buffer_reserve(session->host, &output->loans,
+                                                       loans * sizeof(struct output_loan)));
+    output->copied.failed = output->loans.failed = false;
+    return grown;
+}
+
 void warren__session_send(struct session *session, const void *data, size_t size)
 {
     uint8_t *at = size ? warren__session_reserve(session, size) : NULL;

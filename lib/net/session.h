@@ -126,6 +126,20 @@ static inline uint8_t *warren__session_reserve(struct session *session, size_t s
     return copied->data + copied->size;
 }
 
+bool warren__session_try_grow(struct session *session, size_t size, size_t loans);
+
+/* The same, with room for some loans too, for a writer that can wait: NULL ends nothing. */
+static inline uint8_t *warren__session_try_reserve(struct session *session, size_t size,
+                                                   size_t loans)
+{
+    struct buffer *copied = &session->output.copied;
+    if (UNLIKELY(copied->capacity - copied->size <= size || loans > 0) &&
+        !warren__session_try_grow(session, size, loans)) {
+        return NULL;
+    }
+    return copied->data + copied->size;
+}
+
 static inline void warren__session_commit(struct session *session, const uint8_t *end)
 {
     session->output.copied.size = (size_t)(end - session->output.copied.data);

@@ -255,6 +255,27 @@ static void too_many_interleaved_bodies_are_refused_not_stalled(void **state)
     assert_in_range(rig->allocator.peak_bytes, 0, 6 << 20);
 }
 
+static void a_no_ack_delivery_waits_out_an_empty_heap(void **state)
+{
+    struct rig *rig = *state;
+    struct peer *peer = open_consumer(rig, "q", true);
+    for (size_t size = 5000; size <= sizeof zeros; size *= 10) {
+        rig_put(rig, "q", (warren_bytes){zeros, size});
+        rig_put(rig, "q", warren_text("next"));
+        counting_allocator_fail(&rig->allocator, 1, true);
+        rig_pass_time(rig, 500);
+        assert_true(rig->allocator.failures > 0);
+        counting_allocator_fail(&rig->allocator, 0, false);
+        script_method(&peer->out, 1, AMQP_BASIC_QOS,
+                      AMQP_FIELDS(amqp_u32(0), amqp_u16(0), amqp_u8(0)));
+        peer_expect_silence(peer);
+        rig_pass_time(rig, 100);
+        peer_expect_delivery(peer, 1, (warren_bytes){zeros, size});
+        peer_expect_delivery(peer, 1, warren_text("next"));
+        peer_expect(peer, 1, AMQP_BASIC_QOS_OK);
+    }
+}
+
 /* ---- The disk ------------------------------------------------------------------------------ */
 
 /* Storage whose syncs wait while a mutex is held, and can be made to fail. */
@@ -395,6 +416,7 @@ int main(void)
         RIG_TEST(a_consumer_that_stops_reading_holds_little_and_delays_nobody),
         RIG_TEST(channels_share_a_full_output),
         RIG_TEST(gets_wait_for_a_reader),
+        RIG_TEST(a_no_ack_delivery_waits_out_an_empty_heap),
         CRAMPED_TEST(a_blocked_publisher_is_told_kept_and_resumed),
         CRAMPED_TEST(a_throttled_publisher_still_hears_heartbeats),
         CRAMPED_TEST(a_blocked_publisher_that_dies_is_cleaned_up),

@@ -226,6 +226,25 @@ static void headers_too_large_for_a_consumer_stay_queued(void **state)
     }
 }
 
+static void a_no_ack_redelivery_that_just_fits_is_settled(void **state)
+{
+    struct rig *rig = *state;
+    static uint8_t blob[4060];
+    warren_properties large = {
+        .headers = WARREN_TABLE(warren_field_bytes("h", (warren_bytes){blob, sizeof blob}))};
+    assert_ok(
+        warren_publish(rig->host, &(warren_message){.routing_key = "q", .properties = &large}));
+    warren_delivery *delivery = NULL;
+    assert_ok(warren_queue_get(rig->host, "q", false, &delivery, NULL));
+    assert_ok(warren_delivery_requeue(delivery));
+    struct peer *peer = peer_open_tuned(rig, 4096, 0);
+    script_consume(&peer->out, 1, "q", true);
+    peer_expect(peer, 1, AMQP_BASIC_CONSUME_OK);
+    peer_expect_delivery(peer, 1, warren_text(""));
+    assert_int_equal(rig_queue(rig, "q").unacknowledged, 0);
+    assert_int_equal(rig_queue(rig, "q").ready, 0);
+}
+
 static void a_long_reply_text_is_cut_between_characters(void **state)
 {
     for (size_t shift = 0; shift < 2; shift++) {
@@ -304,6 +323,7 @@ int main(void)
         RIG_TEST(a_slow_consumer_loses_its_channel),
         RIG_TEST(an_ack_racing_a_close_is_harmless),
         RIG_TEST(headers_too_large_for_a_consumer_stay_queued),
+        RIG_TEST(a_no_ack_redelivery_that_just_fits_is_settled),
         RIG_TEST(a_long_reply_text_is_cut_between_characters),
         RIG_TEST(line_ends_are_no_part_of_a_name),
         RIG_TEST(an_idle_connection_is_small),
