@@ -155,10 +155,13 @@ static bool pressure_relieve(const struct vhost *vhost, size_t size)
         broker->next_paging_ns = freed ? 0 : pressure_rest_until(now_ns);
         broker->last_paged_ns = freed ? now_ns : broker->last_paged_ns;
     }
-    if (may_compact && freed < atomic_load(&vhost->services.account->limit) / 16) {
+    size_t ample = atomic_load(&vhost->services.account->limit) / 16;
+    if (may_compact && freed < ample) {
+        size_t used = atomic_load(&broker->memory.used);
         pressure_compact(&queues);
         pressure_compact_unsettled(broker);
-        broker->next_compaction_ns = pressure_rest_until(now_ns);
+        bool paid_off = atomic_load(&broker->memory.used) + ample <= used;
+        broker->next_compaction_ns = paid_off ? 0 : pressure_rest_until(now_ns);
     }
     warren__nodes_release(&broker->host, &queues);
     bool is_paging = can_page && now_ns - broker->last_paged_ns < 1000 * NS_PER_MS;
