@@ -622,7 +622,8 @@ WARREN_API warren_status warren_consumer_next_batch(warren_consumer *consumer, i
 /**
  * Takes one message without a consumer, whatever the prefetch. `out_remaining` may be NULL.
  *
- * Errors: WARREN_ERR_EMPTY, WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED.
+ * Errors: WARREN_ERR_EMPTY, WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED; and WARREN_ERR_FULL if the
+ * message is paged, and unsettled deliveries have taken memory to twice its bound.
  */
 WARREN_API warren_status warren_queue_get(warren_channel *channel, const char *name, bool auto_ack,
                                           warren_delivery **out_delivery, uint64_t *out_remaining);

@@ -134,8 +134,11 @@ static uint64_t pressure_rest_until(uint64_t started_ns)
     return now_ns + PRESSURE_REST_FACTOR * (now_ns - started_ns);
 }
 
-/* Returns whether storage is taking messages, so that the wait will be short. */
-static bool pressure_relieve(const struct vhost *vhost, size_t size)
+/*
+ * Returns whether storage is taking messages, so that the wait will be short. A `last_chance`
+ * searches even if the previous search was only a moment ago.
+ */
+static bool pressure_relieve(const struct vhost *vhost, size_t size, bool last_chance)
 {
     warren_broker *broker = vhost->broker;
     bool can_page = broker->journal && warren__journal_health(broker->journal) == WARREN_OK;
@@ -143,8 +146,8 @@ static bool pressure_relieve(const struct vhost *vhost, size_t size)
         return can_page;
     }
     uint64_t now_ns = warren__real_ns();
-    bool may_page = can_page && now_ns >= broker->next_paging_ns;
-    bool may_compact = now_ns >= broker->next_compaction_ns;
+    bool may_page = can_page && (last_chance || now_ns >= broker->next_paging_ns);
+    bool may_compact = last_chance || now_ns >= broker->next_compaction_ns;
     uint64_t freed = 0;
     struct buffer queues = {0};
     if (may_page || may_compact) {
@@ -175,7 +178,7 @@ void warren__services_make_room(const struct queue_services *services)
         return;
     }
     const struct vhost *vhost = CONTAINER_OF(services, struct vhost, services);
-    pressure_relieve(vhost, 0);
+    pressure_relieve(vhost, 0, false);
     /* What was paged or dead-lettered is freed by a sync, so loading must not outrun writing. */
     if (!warren__account_has_room(services->account, 0, true) &&
         warren__journal_health(services->journal) == WARREN_OK) {
@@ -261,7 +264,8 @@ warren_status warren__channel_await_room(warren_channel *channel, size_t size,
     uint64_t deadline_ns = warren__deadline_after(channel->options.publish_timeout_ms);
     warren_status status = WARREN_OK;
     while (status == WARREN_OK) {
-        bool is_paging = pressure_relieve(channel->vhost, size);
+        bool last_chance = warren__channel_waits(channel) && warren__real_ns() >= deadline_ns;
+        bool is_paging = pressure_relieve(channel->vhost, size, last_chance);
         warren__doorbell_take(bell, BELL_CALL);
         if ((may_pass && may_pass(channel)) ||
             !warren__memory_watch(&channel->memory_waiter, account, size,
@@ -274,7 +278,7 @@ warren_status warren__channel_await_room(warren_channel *channel, size_t size,
         uint64_t now_ns = warren__real_ns();
         if (warren__channel_is_ended(channel)) {
             status = warren__channel_refuse(channel);
-        } else if (now_ns >= deadline_ns) {
+        } else if (last_chance) {
             status = pressure_explain(channel, size);
         } else {
             atomic_store(&channel->blocked, !is_paging);

@@ -136,6 +136,18 @@ warren_status warren__channel_take(warren_channel *channel, warren_consumer *con
     return status;
 }
 
+/* A get cannot wait for room as a consumer does, so it may go well past the bound, and then fails.
+ */
+static bool getter_holds_too_much(warren_channel *channel)
+{
+    const struct account *account = channel->carver.account;
+    warren__lock(&channel->ledger.lock);
+    bool holds = channel->ledger.unsettled > 0;
+    warren__unlock(&channel->ledger.lock);
+    return holds && (atomic_load(&account->used) / 2 > atomic_load(&account->limit) ||
+                     atomic_load(&account->memory->used) / 2 > account->memory->limit);
+}
+
 warren_status warren__channel_take_now(warren_channel *channel, warren_consumer *consumer,
                                        struct taken *taken)
 {
@@ -148,6 +160,12 @@ warren_status warren__channel_take_now(warren_channel *channel, warren_consumer 
                                                 !channel->ledger.has_descriptor && !taken->stalled);
         if (!may_load) {
             return status;
+        }
+        if (consumer->is_getter && getter_holds_too_much(channel)) {
+            return FAIL(&channel->error, WARREN_ERR_FULL,
+                        "memory is at twice its bound; settle some deliveries before getting more "
+                        "from queue '%s'",
+                        warren__node_name(&warren__host_of(consumer->queue)->node));
         }
         struct load_waiter *waiter = warren__channel_load_waiter(channel, consumer->queue);
         status =

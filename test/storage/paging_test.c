@@ -287,6 +287,24 @@ static void a_redrive_does_not_load_more_than_fits(void **state)
     site_expect(site, "jobs", 1, BACKLOG);
 }
 
+static void gets_that_are_never_settled_stop_at_twice_the_bound(void **state)
+{
+    struct site *site = *state;
+    site->memory_limit_bytes = MEMORY_BYTES;
+    site_restart(site);
+    fill(site, (warren_queue_options){0});
+    warren_delivery *delivery;
+    warren_status status;
+    while ((status = warren_queue_get(site->channel, "jobs", false, &delivery, NULL)) ==
+           WARREN_OK) {
+        warren_delivery_release(delivery);
+    }
+    assert_status(status, WARREN_ERR_FULL);
+    assert_in_range(site_inspect(site).memory_bytes, MEMORY_BYTES, 3 * MEMORY_BYTES);
+    assert_ok(warren_channel_settle_up_to(site->channel, 0, WARREN_ACK));
+    assert_ok(warren_delivery_ack(site_take(site, "jobs")));
+}
+
 int main(void)
 {
     static struct manner manners[] = {{"lazy, persistent", true, false},
@@ -306,6 +324,7 @@ int main(void)
         cmocka_unit_test(purging_frees_the_space_and_spares_what_is_unsettled),
         cmocka_unit_test(peeking_changes_nothing),
         cmocka_unit_test(a_redrive_does_not_load_more_than_fits),
+        cmocka_unit_test(gets_that_are_never_settled_stop_at_twice_the_bound),
         cmocka_unit_test(reading_a_backlog_stalls_no_other_queue),
     };
     int failures = 0;
