@@ -253,6 +253,7 @@ static void stragglers_pin_bounded_memory_and_do_not_block_publishers(void **sta
 {
     (void)state;
     bounded();
+    RECHANNEL(0); /* Searches for room rest between rounds, for longer on a slow machine. */
     warren_channel *worker = CHANNEL(0);
     warren_consumer *consumer = CONSUMER(worker, .queue = "q");
     for (int i = 0; i < 500; i++) {
@@ -328,6 +329,7 @@ static void stragglers_that_are_left_unsettled_do_not_block_publishers(void **st
 {
     (void)state;
     bounded();
+    RECHANNEL(0); /* Searches for room rest between rounds, for longer on a slow machine. */
     warren_channel *remote = CHANNEL(0);
     warren_consumer *slow = CONSUMER(remote, .queue = "dead");
     warren_consumer *quick = CONSUMER(CHANNEL(0), .queue = "q");
