@@ -114,7 +114,7 @@ void warren__amqp_schedule_tick(struct amqp_connection *connection)
 {
     struct session *session = connection->session;
     uint64_t gap_ms = connection->heartbeat_s * UINT64_C(500);
-    if (session->paused && (gap_ms == 0 || gap_ms > AMQP_PROBE_MS)) {
+    if ((session->paused || session->hung_up) && (gap_ms == 0 || gap_ms > AMQP_PROBE_MS)) {
         gap_ms = AMQP_PROBE_MS;
     }
     if (connection->short_of_memory) {
@@ -156,11 +156,35 @@ static void amqp_tick(struct amqp_connection *connection)
     warren__amqp_schedule_tick(connection);
 }
 
+static void amqp_give_up(struct amqp_connection *connection)
+{
+    if (connection->phase == AMQP_RUNNING) {
+        amqp_log(connection, WARREN_LOG_WARNING, "the client left without closing it", "");
+    }
+    amqp_finish(connection);
+}
+
+/* What a departed peer sent still waits for the disk, but for room only while it gets some. */
+static void amqp_tick_departed(struct amqp_connection *connection)
+{
+    bool held_up = connection->blocked_channels > 0 || !warren__list_is_empty(&connection->parked);
+    if (held_up && !connection->progressed) {
+        amqp_give_up(connection);
+        return;
+    }
+    connection->progressed = false;
+    connection->tick_due_ns = NEVER;
+    warren__amqp_schedule_tick(connection);
+}
+
 static void amqp_expire(struct session *session)
 {
     struct amqp_connection *connection = session->state;
     if (connection->phase < AMQP_RUNNING) {
         warren__amqp_drop(connection, "its handshake took too long");
+    } else if (connection->phase == AMQP_RUNNING && session->hung_up &&
+               connection->waiting_channels > 0) {
+        amqp_tick_departed(connection);
     } else if (connection->phase == AMQP_RUNNING) {
         amqp_tick(connection);
     } else {
@@ -303,7 +327,8 @@ static size_t amqp_take_frames(struct amqp_connection *connection, const uint8_t
 static void amqp_tell_if_blocked(struct amqp_connection *connection)
 {
     bool blocked = connection->blocked_channels > 0;
-    if (blocked == connection->told_blocked || !connection->hears_blocked) {
+    if (blocked == connection->told_blocked || !connection->hears_blocked ||
+        connection->session->hung_up) {
         return;
     }
     connection->told_blocked = blocked;
@@ -326,19 +351,12 @@ static void amqp_count_bytes(struct amqp_connection *connection)
     connection->counted_sent = sent;
 }
 
-/* What a departed peer sent still waits for the disk, but not for memory that may never come. */
 static void amqp_end_if_gone(struct amqp_connection *connection)
 {
-    struct session *session = connection->session;
-    bool spent = session->all_read && connection->waiting_channels == 0;
-    bool stuck = connection->blocked_channels > 0 || connection->short_of_memory;
-    if (connection->phase == AMQP_DONE || !(spent || stuck)) {
-        return;
+    bool spent = connection->session->all_read && connection->waiting_channels == 0;
+    if (connection->phase != AMQP_DONE && (spent || connection->short_of_memory)) {
+        amqp_give_up(connection);
     }
-    if (connection->phase == AMQP_RUNNING) {
-        amqp_log(connection, WARREN_LOG_WARNING, "the client left without closing it", "");
-    }
-    amqp_finish(connection);
 }
 
 /* Does what is done once for a whole batch of frames or deliveries. */
@@ -385,6 +403,7 @@ static void amqp_service(struct session *session)
     warren__amqp_dispatch(connection);
     amqp_wind_up(connection);
     if (connection->waiting_channels == 0 || connection->held_bytes < held_before) {
+        connection->progressed = true;
         amqp_set_paused(connection, false);
     }
 }
@@ -392,7 +411,11 @@ static void amqp_service(struct session *session)
 static void amqp_hang_up(struct session *session, bool all_read)
 {
     (void)all_read;
-    amqp_end_if_gone(session->state);
+    struct amqp_connection *connection = session->state;
+    amqp_end_if_gone(connection);
+    if (connection->phase == AMQP_RUNNING) {
+        warren__amqp_schedule_tick(connection);
+    }
 }
 
 static void amqp_stop(struct session *session)

@@ -69,6 +69,7 @@ struct amqp_connection {
     size_t held_bytes; /* In every channel's `held`. */
     unsigned waiting_channels;
     unsigned blocked_channels; /* Those of them that wait at the memory bound. */
+    bool progressed; /* Held frames have been taken since a departed peer's latest tick. */
     bool told_blocked;
     bool short_of_memory; /* A delivery is postponed, so parked channels wait for the next tick. */
     bool settles;         /* It has been given something to acknowledge, or may be. */

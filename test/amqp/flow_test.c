@@ -164,6 +164,26 @@ static void a_blocked_publisher_that_dies_is_cleaned_up(void **state)
     assert_status(warren_queue_declare(rig->host, &mine, NULL), WARREN_ERR_NOT_FOUND);
 }
 
+static void a_departed_publisher_is_heard_out_while_memory_comes(void **state)
+{
+    struct rig *rig = *state;
+    struct peer *publisher = peer_open(rig);
+    size_t sent = 0;
+    for (; peer_send(publisher) && rig_queue(rig, "q").ready == sent; sent += 10) {
+        script_flood(publisher, 10);
+    }
+    script_flood(publisher, 40);
+    assert_true(peer_send(publisher));
+    peer_hang_up(publisher);
+    for (size_t taken = 0; taken < sent + 40; taken++) {
+        warren_delivery *delivery = NULL;
+        assert_ok(warren_queue_get(rig->host, "q", false, &delivery, NULL));
+        assert_ok(warren_delivery_ack(delivery));
+        rig_pass_time(rig, 2);
+    }
+    assert_true(log_catcher_saw(&rig->log, "left without closing"));
+}
+
 static void acks_pass_blocked_publishes(void **state)
 {
     for (uint16_t consuming = 1; consuming <= 2; consuming++) {
@@ -420,6 +440,7 @@ int main(void)
         CRAMPED_TEST(a_blocked_publisher_is_told_kept_and_resumed),
         CRAMPED_TEST(a_throttled_publisher_still_hears_heartbeats),
         CRAMPED_TEST(a_blocked_publisher_that_dies_is_cleaned_up),
+        CRAMPED_TEST(a_departed_publisher_is_heard_out_while_memory_comes),
         CRAMPED_TEST(acks_pass_blocked_publishes),
         CRAMPED_TEST(large_bodies_finish_at_the_bound),
         CRAMPED_TEST(interleaved_bodies_finish_at_the_bound),
