@@ -5,6 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from selenium import webdriver
+from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 
@@ -38,7 +39,15 @@ class _Console:
         wait_for(lambda: self.texts(selector) == texts, f"{selector} to show {texts}")
 
     def click(self, label):
-        self.driver.find_element(By.XPATH, f"//*[self::a or self::button][.='{label}']").click()
+        def clicked():
+            try:
+                self.driver.find_element(By.XPATH, path).click()
+            except StaleElementReferenceException:  # A refresh redrew it just after it was found.
+                return False
+            return True
+
+        path = f"//*[self::a or self::button][.='{label}']"
+        wait_for(clicked, f"a click on {label}")
 
     def type(self, **values):
         for name, value in values.items():
