@@ -208,30 +208,24 @@ static void what_rabbitmq_provides_itself_does_not_sink_a_file(void **state)
 static void a_shovel_that_cannot_run_here_is_named_and_the_rest_imported(void **state)
 {
     struct rig *rig = *state;
-#define SHOVEL(name, rest)                                                                         \
-    "{'component':'shovel','name':'" name "','value':{'src-uri':'amqp://'," rest "}}"
+    const char *file =
+        "{'queues':[{'name':'kept'}],'parameters':["
+        "{'component':'shovel','name':'a','value':{'src-uri':'amqp://','src-address':'q',"
+        "'src-protocol':'amqp10','dest-uri':'amqp://'}},"
+        "{'component':'shovel','name':'b','value':{'src-uri':'amqp://','src-queue':'q',"
+        "'dest-uri':'amqps://127.0.0.1:1'}},"
+        "{'component':'shovel','name':'c','value':{'src-uri':'amqp://','src-queue':'q',"
+        "'dest-uri':'amqps://127.0.0.1:1?cacertfile=ca.pem'}}]}";
+    const char *bad = "{'parameters':[{'component':'shovel','name':'d','value':{'src-queue':1}}]}";
     warren_links *links;
     assert_ok(warren_links_open(rig->broker, NULL, &links));
-    assert_ok(
-        import(
-            rig->broker, "/",
-            "{'queues':[{'name':'kept'}],'parameters':[" SHOVEL("a", "'src-address':'q','src-"
-                                                                     "protocol':'amqp10','dest-uri'"
-                                                                     ":'amqp://'") "," SHOVEL(
-                "b", "'src-queue':'q','dest-uri':'amqps://127.0.0.1:1'") "," SHOVEL("c",
-                                                                                    "'src-queue':'"
-                                                                                    "q','dest-uri':"
-                                                                                    "'amqps://"
-                                                                                    "127.0.0.1:1?"
-                                                                                    "cacertfile=ca."
-                                                                                    "pem'") "]}"));
+    assert_ok(import(rig->broker, "/", file));
     assert_contains(warnings, "'a': left out: 'src-protocol' is amqp10");
     assert_contains(warnings, "'b': left out: amqps:// needs TLS");
     assert_contains(warnings, "'c': left out: URI 1 of 'dest-uri'");
     assert_answer(rig, "GET /api/queues/%2F/kept", NULL, 200, "");
     assert_answer(rig, "GET /api/parameters", NULL, 200, "[]");
-    assert_status(import(rig->broker, "/", "{'parameters':[" SHOVEL("d", "'src-queue':1") "]}"),
-                  WARREN_ERR_INVALID);
+    assert_status(import(rig->broker, "/", bad), WARREN_ERR_INVALID);
     warren_links_close(links);
 }
 
