@@ -195,7 +195,8 @@ int main(int argc, char **argv)
     warren_channel *channel;
     warren_user guest = {.name = "guest", .password = "guest"}; /* From this machine only. */
     warren_permission rights = {"guest", "/", .configure = ".*", .write = ".*", .read = ".*"};
-    check(NULL, warren_broker_open(&(warren_broker_options){.host.log = {print_line}}, &broker));
+    check(NULL,
+          warren_broker_open(&(warren_broker_options){.host.log = {.write = print_line}}, &broker));
     check(NULL, warren_channel_open(broker, NULL, &channel));
     check(channel, warren_user_set(channel, &guest));
     check(channel, warren_permission_set(channel, &rights));

@@ -121,8 +121,8 @@ static void hashes_in_rabbitmq_format_work_with_each_hashing(void **state)
 {
     (void)state;
     const char *hashes[] = {"kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR",
-                            "kI3GChuNuIYf8lRbCCxZjgjKwsY19ns6+uFO0zcXRBGA/XGJ"
-                            "PYD8OWMy7EB8TaOmAzjP2azv84GbINYwX2cDWb4DHnc=",
+                            ("kI3GChuNuIYf8lRbCCxZjgjKwsY19ns6+uFO0zcXRBGA/XGJ"
+                             "PYD8OWMy7EB8TaOmAzjP2azv84GbINYwX2cDWb4DHnc="),
                             "kI3GChNpte2FApYFXScl+0dIluk="};
     prepare();
     for (size_t i = 0; i < COUNT(hashes); i++) {
