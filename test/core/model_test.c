@@ -33,6 +33,7 @@ struct run {
     struct model model;
     struct model trial;
     struct model_result expected;
+    _Atomic uint64_t discards_heard[MODEL_QUEUES];
     size_t peeked;
     size_t step_count;
     struct model_step history[HISTORY];
@@ -202,6 +203,21 @@ static uint64_t discarded_by(const warren_counters *counters)
     return count - counters->dropped[WARREN_REASON_PURGED];
 }
 
+static void hear_discard(void *context, const warren_event *event)
+{
+    (void)context;
+    if (event->queue && event->reason != WARREN_REASON_NONE &&
+        event->reason != WARREN_REASON_PURGED && event->reason != WARREN_REASON_QUEUE_DELETED) {
+        run.discards_heard[event->queue[1] - '0'] += event->count;
+    }
+}
+
+/* Only some programs have the event hook, as the broker does less without one. */
+static bool hears_events(void)
+{
+    return run.seed % 2;
+}
+
 /* Returns the first count that differs, in words, or NULL. */
 static const char *find_wrong_count(void)
 {
@@ -214,6 +230,8 @@ static const char *find_wrong_count(void)
             uint64_t expected;
         } counts[] = {
             {"discarded", discarded_by(&report.counters), run.model.queues[queue].discarded},
+            {"discard events", run.discards_heard[queue],
+             hears_events() ? run.model.queues[queue].discarded : 0},
             {"ready", report.ready, model_count(&run.model, queue, MODEL_READY)},
             {"delayed", report.delayed, model_count(&run.model, queue, MODEL_DELAYED)},
             {"unsettled", report.unacknowledged, model_count(&run.model, queue, MODEL_HELD)}};
@@ -251,12 +269,14 @@ static void open_broker(void)
     warren_broker_close(broker);
     broker = NULL;
     warren_storage storage;
+    void (*on_event)(void *, const warren_event *) = hears_events() ? hear_discard : NULL;
+    memset(run.discards_heard, 0, sizeof run.discards_heard);
     if (run.store) {
         assert_ok(warren_memory_storage_open(run.store, &storage));
         storage.object_size_hint = 64 * 1024;
-        REOPEN(.storage = &storage, .memory_limit_bytes = 192 * 1024);
+        REOPEN(.storage = &storage, .memory_limit_bytes = 192 * 1024, .on_event = on_event);
     } else {
-        REOPEN(.ephemeral = true);
+        REOPEN(.ephemeral = true, .on_event = on_event);
     }
     for (unsigned client = 0; client < MODEL_CHANNELS; client++) {
         run.clients[client] = (struct client){.channel = CHANNEL(0)};
@@ -314,6 +334,7 @@ static warren_status redeclare(const struct model_step *step, uint64_t *out_coun
 {
     const char *name = model_queue_names[step->queue];
     assert_done(warren_queue_delete(channel, name, 0, out_count));
+    run.discards_heard[step->queue] = 0;
     assert_done(warren_queue_declare(channel, &step->declaration, NULL));
     return step->queue % 2 ? WARREN_OK : TRY_BIND(.exchange = "amq.fanout", .destination = name);
 }
