@@ -56,7 +56,7 @@ WARREN_API const char *warren_reason_text(warren_reason reason);
 
 typedef enum warren_event_kind {
     WARREN_EVENT_PUBLISHED,
-    WARREN_EVENT_ENQUEUED,
+    WARREN_EVENT_ENQUEUED, /* Also when a delayed exchange holds it, under that name. */
     WARREN_EVENT_DELIVERED,
     WARREN_EVENT_ACKNOWLEDGED,
     WARREN_EVENT_REQUEUED,
