@@ -396,6 +396,8 @@ static void follow_key(struct fixture *fixture, struct route *route, const char 
     assert_soon(warren_publish(route->from->channel,
                                &(warren_message){.exchange = "amq.topic", .routing_key = key}) ==
                 WARREN_OK);
+    /* A link that is stopped while it is still connecting can only log the queue that it leaves. */
+    assert_soon(look(fixture)->state == WARREN_LINK_RUNNING);
     assert_ok(warren_link_list(fixture->links, note_own_queue, out_queue));
 }
 

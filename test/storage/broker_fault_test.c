@@ -114,7 +114,12 @@ static void a_corrupt_message_is_counted_and_never_delivered(void **state)
     site_expect(site, "jobs", 11, 20);
     assert_null(site_take(site, "jobs"));
     assert_true(log_catcher_saw(&site->log, "corrupt"));
+    /* The journal's thread counts the loss after it has woken the reader. */
     warren_queue_report report = site_report(site, "jobs");
+    for (unsigned rounds = 0; !report.counters.dropped[WARREN_REASON_CORRUPT];) {
+        keep_waiting(&rounds);
+        report = site_report(site, "jobs");
+    }
     assert_int_equal(report.counters.dropped[WARREN_REASON_CORRUPT], 1);
     assert_true(report.ready == 0 && report.ready_bytes == 0);
 }
