@@ -41,20 +41,20 @@ func next[T any](events <-chan T) T {
 	}
 }
 
-func publish(channel *amqp.Channel, key string, message amqp.Publishing) *amqp.DeferredConfirmation {
+func publish(channel *amqp.Channel, key string, message amqp.Publishing) {
 	message.DeliveryMode = amqp.Persistent
-	return must(channel.PublishWithDeferredConfirmWithContext(
-		context.Background(), "", key, true, false, message))
+	check(channel.PublishWithContext(context.Background(), "", key, true, false, message))
 }
 
 func consume(channel *amqp.Channel, queue string, autoAck bool) <-chan amqp.Delivery {
 	return must(channel.Consume(queue, "", autoAck, false, false, false, nil))
 }
 
-func confirming(connection *amqp.Connection) *amqp.Channel {
+// Version 1.5 registers a deferred confirmation after sending, and so can miss a quick confirm.
+func confirming(connection *amqp.Connection) (*amqp.Channel, <-chan amqp.Confirmation) {
 	channel := must(connection.Channel())
 	check(channel.Confirm(false))
-	return channel
+	return channel, channel.NotifyPublish(make(chan amqp.Confirmation, 1))
 }
 
 // The frames of eight publishers' large messages interleave on the one connection.
@@ -68,10 +68,11 @@ func concurrentPublishers(connection *amqp.Connection) {
 		publishers.Add(1)
 		go func(id string) {
 			defer publishers.Done()
-			own := confirming(connection)
+			own, confirms := confirming(connection)
 			for number := 0; number < 50; number++ {
 				message := amqp.Publishing{AppId: id, Body: make([]byte, number*9000)}
-				expect(publish(own, name, message).Wait(), true)
+				publish(own, name, message)
+				expect(next(confirms).Ack, true)
 			}
 			check(own.Close())
 		}(fmt.Sprint(id))
@@ -90,9 +91,10 @@ func concurrentPublishers(connection *amqp.Connection) {
 }
 
 func returnsAndErrors(connection *amqp.Connection) {
-	channel := confirming(connection)
+	channel, confirms := confirming(connection)
 	returns := channel.NotifyReturn(make(chan amqp.Return, 1))
-	expect(publish(channel, name+".missing", amqp.Publishing{}).Wait(), true)
+	publish(channel, name+".missing", amqp.Publishing{})
+	expect(next(confirms).Ack, true)
 	expect(len(returns), 1) // The return precedes its confirm.
 	expect(int(next(returns).ReplyCode), amqp.NoRoute)
 	_, err := channel.QueueDeclarePassive(name+".missing", false, false, false, false, nil)
@@ -155,9 +157,10 @@ func blocked() {
 func recovery() {
 	connection := must(amqp.Dial(url))
 	lost := connection.NotifyClose(make(chan *amqp.Error, 1))
-	channel := confirming(connection)
+	channel, confirms := confirming(connection)
 	must(channel.QueueDeclare(name, true, false, false, false, nil))
-	expect(publish(channel, name, amqp.Publishing{Body: []byte("job")}).Wait(), true)
+	publish(channel, name, amqp.Publishing{Body: []byte("job")})
+	expect(next(confirms).Ack, true)
 	next(consume(channel, name, false))
 	fmt.Println("holding")
 	for err := error(next(lost)); err != nil; connection, err = amqp.Dial(url) {
