@@ -316,8 +316,11 @@ void warren__delivery_watch(const warren_delivery *delivery)
     }
 }
 
-/* Returns, with a hold, a consumer that has an overdue delivery; or sets the timer for the next. */
-static warren_consumer *ledger_find_overdue(struct ledger *ledger)
+/*
+ * Returns, with a hold, the consumer whose delivery is most overdue; or sets the timer for the
+ * next. `reached_ms` is when the previous one fell due, so a tie with that ends the search.
+ */
+static warren_consumer *ledger_find_overdue(struct ledger *ledger, uint64_t *reached_ms)
 {
     uint64_t now_ms = warren__now_ms(ledger->timers);
     const warren_delivery *soonest = NULL;
@@ -327,12 +330,16 @@ static warren_consumer *ledger_find_overdue(struct ledger *ledger)
         if (delivery && delivery->stage == DELIVERY_UNSETTLED &&
             (!soonest || delivery->due_ms < soonest->due_ms)) {
             soonest = delivery;
+            if (soonest->due_ms <= *reached_ms) {
+                break;
+            }
         }
     }
     warren_consumer *overdue = soonest && soonest->due_ms <= now_ms ? soonest->consumer : NULL;
     ledger->timer_due_ms = NEVER;
     if (overdue) {
         overdue->holds++;
+        *reached_ms = soonest->due_ms;
     } else if (soonest) {
         warren__delivery_watch(soonest);
     }
@@ -340,10 +347,27 @@ static warren_consumer *ledger_find_overdue(struct ledger *ledger)
     return overdue;
 }
 
+/* The tag of the consumer's newest unsettled delivery, or 0. Hold the ledger's lock. */
+static uint64_t consumer_newest_tag(const warren_consumer *consumer)
+{
+    const struct ledger *ledger = consumer->ledger;
+    size_t left = consumer->in_flight - consumer->mail_count;
+    uint64_t tag = 0;
+    for (size_t at = ledger->first_slot; left && at < warren__ledger_slot_count(ledger); at++) {
+        const warren_delivery *delivery = warren__ledger_slots(ledger)[at].delivery;
+        if (delivery && delivery->consumer == consumer) {
+            tag = delivery->tag;
+            left--;
+        }
+    }
+    return tag;
+}
+
 void warren__on_ack_timeout(struct timer *timer)
 {
     struct ledger *ledger = CONTAINER_OF(timer, struct ledger, timer);
-    for (warren_consumer *consumer; (consumer = ledger_find_overdue(ledger));) {
+    uint64_t reached_ms = 0;
+    for (warren_consumer *consumer; (consumer = ledger_find_overdue(ledger, &reached_ms));) {
         struct hosted_queue *queue = warren__host_of(consumer->queue);
         warren__log(ledger->host, WARREN_LOG_WARNING,
                     "a delivery from queue '%s' was not settled in time, so its consumer is ended",
@@ -353,7 +377,8 @@ void warren__on_ack_timeout(struct timer *timer)
         warren__work_init(&work, queue->node.vhost);
         warren__consumer_detach(consumer, WARREN_ERR_ACK_TIMEOUT, &work.after);
         warren__lock(&ledger->lock);
-        warren__ledger_claim(ledger, UINT64_MAX, consumer, WARREN_REQUEUE, &claimed);
+        warren__ledger_claim(ledger, consumer_newest_tag(consumer), consumer, WARREN_REQUEUE,
+                             &claimed);
         warren__ledger_recall_mail(ledger, consumer, &claimed);
         warren__consumer_refresh(consumer, &work.after);
         warren__unlock(&ledger->lock);

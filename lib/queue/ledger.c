@@ -186,17 +186,19 @@ warren_delivery *warren__ledger_take_mail(struct ledger *ledger, struct chain *m
 void warren__ledger_recall_mail(struct ledger *ledger, warren_consumer *consumer,
                                 struct chain *claimed)
 {
-    if (consumer && !consumer->mail_count) {
-        return;
-    }
     struct chain *mail =
         consumer && !consumer->options.on_delivery ? &consumer->mail : &ledger->mail;
-    struct chain all = *mail;
-    *mail = (struct chain){0};
-    for (warren_delivery *delivery; (delivery = warren__chain_pop(&all));) {
+    warren_delivery *kept = NULL;
+    for (warren_delivery **place = &mail->first; *place && (!consumer || consumer->mail_count);) {
+        warren_delivery *delivery = *place;
         if (consumer && delivery->consumer != consumer) {
-            warren__chain_append(mail, delivery);
+            kept = delivery;
+            place = &delivery->next;
             continue;
+        }
+        *place = delivery->next;
+        if (mail->last == delivery) {
+            mail->last = kept;
         }
         consumer_uncount_mail(delivery);
         delivery->stage = DELIVERY_CLAIMED;
