@@ -3,6 +3,7 @@
 # make test            the cmocka suite and the examples; ONLY=route picks by path
 # make check           the library's layers and symbols, and its installed and distributed forms
 # make examples        every example whose libraries are installed
+# make fuzz            the parsers under libFuzzer, which needs clang; FUZZ_SECONDS (60) for each
 # make interop         real clients and servers; QUICK=1 for the fast ones
 # make bench           warren beside its peers; see bench/README.md
 # make lint            formatting, linters and type checkers; `make format` mends the first
