@@ -5,7 +5,10 @@ FUZZ_SECONDS ?= 60
 FUZZ_TARGETS ?= $(patsubst test/fuzz/%_fuzz.c,%,$(sort $(wildcard test/fuzz/*_fuzz.c)))
 FUZZ_PROGRAMS = $(FUZZ_TARGETS:%=$(BUILD)/fuzz/%_fuzz)
 FUZZ_CORPUS = $(BUILD)/fuzz/$(if $(FUZZ_RUNS),fresh,corpus)
-FUZZ_OPTIONS = $(if $(FUZZ_RUNS),-seed=1 -runs=$(FUZZ_RUNS),-max_total_time=$(FUZZ_SECONDS))
+
+# Compared values include addresses, which would steer each run differently.
+FUZZ_FIXED = -seed=1 -runs=$(FUZZ_RUNS) -use_cmp=0 -reload=0
+FUZZ_OPTIONS = $(if $(FUZZ_RUNS),$(FUZZ_FIXED),-max_total_time=$(FUZZ_SECONDS))
 
 .PHONY: fuzz
 
