@@ -111,7 +111,8 @@ static void whatever_is_written_reads_back(void **state)
         assert_true(warren__json_as_real(number, &real_read) && real_read == real);
         assert_false(warren__json_as_integer(number, &integer));
         warren_bytes read = warren__json_bytes(warren__json_member(document.root, "string"));
-        bool same = read.size == string.size && memcmp(read.data, string.data, read.size) == 0;
+        bool same = read.size == string.size &&
+                    (!read.size || (read.data && memcmp(read.data, string.data, read.size) == 0));
         assert_int_equal(same, warren__utf8_is_valid(string));
         warren__json_free(&host, &document);
         warren__buffer_free(&host, &writer.text);
