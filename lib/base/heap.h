@@ -21,11 +21,6 @@ struct heap {
     struct heap_node *least;
 };
 
-static inline bool warren__heap_holds(const struct heap *heap, const struct heap_node *node)
-{
-    return node->previous || heap->least == node;
-}
-
 void warren__heap_insert(struct heap *heap, struct heap_node *node);
 
 /* Does nothing if the node is in no heap. */

@@ -186,22 +186,14 @@ void warren__services_make_room(const struct queue_services *services)
     }
 }
 
-static bool ledger_holds_deliveries(struct ledger *ledger)
-{
-    warren__lock(&ledger->lock);
-    bool holds = ledger->unsettled > 0;
-    warren__unlock(&ledger->lock);
-    return holds;
-}
-
 /* A worker may have to publish before it can settle, perhaps on another of its channels. */
 static bool pressure_may_use_reserve(warren_channel *channel)
 {
-    bool holds = ledger_holds_deliveries(&channel->ledger);
+    bool holds = warren__ledger_has_unsettled(&channel->ledger);
     if (!holds && !channel->owns_connection) {
         pthread_mutex_lock(&channel->broker->registry);
         LIST_EACH (link, &channel->connection->channels) {
-            holds = holds || ledger_holds_deliveries(
+            holds = holds || warren__ledger_has_unsettled(
                                  &CONTAINER_OF(link, warren_channel, connection_link)->ledger);
         }
         pthread_mutex_unlock(&channel->broker->registry);

@@ -141,11 +141,9 @@ warren_status warren__channel_take(warren_channel *channel, warren_consumer *con
 static bool getter_holds_too_much(warren_channel *channel)
 {
     const struct account *account = channel->carver.account;
-    warren__lock(&channel->ledger.lock);
-    bool holds = channel->ledger.unsettled > 0;
-    warren__unlock(&channel->ledger.lock);
-    return holds && (atomic_load(&account->used) / 2 > atomic_load(&account->limit) ||
-                     atomic_load(&account->memory->used) / 2 > account->memory->limit);
+    return warren__ledger_has_unsettled(&channel->ledger) &&
+           (atomic_load(&account->used) / 2 > atomic_load(&account->limit) ||
+            atomic_load(&account->memory->used) / 2 > account->memory->limit);
 }
 
 warren_status warren__channel_take_now(warren_channel *channel, warren_consumer *consumer,

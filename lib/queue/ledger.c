@@ -47,6 +47,14 @@ void warren__ledger_destroy(struct ledger *ledger)
     warren__doorbell_destroy(&ledger->bell);
 }
 
+bool warren__ledger_has_unsettled(struct ledger *ledger)
+{
+    warren__lock(&ledger->lock);
+    bool any = ledger->unsettled > 0;
+    warren__unlock(&ledger->lock);
+    return any;
+}
+
 static void ledger_show(struct ledger *ledger, unsigned bit, bool on, struct aftermath *after)
 {
     /* These bits change only under the ledger's lock, so looking first is safe. */

@@ -180,6 +180,8 @@ void warren__ledger_init(struct ledger *ledger);
 /* Frees every delivery, held or not. All must be retired. */
 void warren__ledger_destroy(struct ledger *ledger);
 
+bool warren__ledger_has_unsettled(struct ledger *ledger);
+
 /* ---- With the ledger's lock held ----------------------------------------------------------- */
 
 /* Brings the work lists and the bell up to date with the consumer, or with the ledger alone. */
