@@ -208,7 +208,7 @@ static void consumers(struct trial *trial)
     for (size_t i = 0; i < trial->count; i++) {
         publish(trial->channel, (warren_message){.routing_key = "work"}, i);
         while (delivered <= i) {
-            MUST(warren_channel_dispatch(trial->channel, 0));
+            MUST(warren_channel_dispatch(trial->channel, 0, NULL));
         }
     }
     end_phase(trial, "deliver");

@@ -54,6 +54,15 @@ static void count_confirm(void *context, uint64_t confirm_id, warren_status stat
     }
 }
 
+static void await_confirms(warren_channel *channel)
+{
+    bool worked;
+    MUST(warren_channel_dispatch(channel, PATIENCE_MS, &worked));
+    if (!worked) {
+        give_up("no confirm came");
+    }
+}
+
 /* Returns how many messages were published and confirmed. */
 static uint64_t publish(warren_channel *channel, uint64_t *confirmed, uint64_t window,
                         uint64_t until_ns)
@@ -72,13 +81,13 @@ static uint64_t publish(warren_channel *channel, uint64_t *confirmed, uint64_t w
             }
         }
         if (window > 1) {
-            MUST(warren_channel_dispatch(channel, PATIENCE_MS));
+            await_confirms(channel);
         } else {
             ++*confirmed;
         }
     }
     while (*confirmed < message.confirm_id) {
-        MUST(warren_channel_dispatch(channel, PATIENCE_MS));
+        await_confirms(channel);
     }
     return *confirmed;
 }

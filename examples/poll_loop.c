@@ -3,7 +3,6 @@
  * no thread, and runs callbacks only when the host says so.
  */
 #include <errno.h>
-#include <limits.h>
 #include <poll.h>
 
 #include "example.h"
@@ -46,16 +45,11 @@ int main(void)
     struct pollfd watched[] = {{.events = POLLIN}};
     check(channel, warren_channel_descriptor(channel, &watched[0].fd));
     while (awaited > 0) {
-        int64_t wait_ms = warren_broker_run_timers(broker);
-        int ready = poll(watched, 1, wait_ms < INT_MAX ? (int)wait_ms : INT_MAX);
-        if (ready < 0 && errno != EINTR) {
+        if (poll(watched, 1, warren_broker_run_timers(broker)) < 0 && errno != EINTR) {
             perror("poll");
             return EXIT_FAILURE;
         }
-        warren_status status = ready > 0 ? warren_channel_dispatch(channel, 0) : WARREN_OK;
-        if (status != WARREN_ERR_TIMEOUT) {
-            check(channel, status);
-        }
+        check(channel, warren_channel_dispatch(channel, 0, NULL));
     }
     warren_broker_close(broker);
 }

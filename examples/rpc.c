@@ -19,7 +19,7 @@ static void *serve(void *argument)
         .queue = "greeter", .on_delivery = answer, .context = channel};
     warren_status status = warren_consumer_open(channel, &options, &consumer);
     while (status == WARREN_OK) {
-        status = warren_channel_dispatch(channel, WARREN_FOREVER); /* Calls answer. */
+        status = warren_channel_dispatch(channel, WARREN_FOREVER, NULL); /* Calls answer. */
     }
     if (status != WARREN_ERR_CLOSED) {
         check(channel, status);

@@ -46,7 +46,7 @@ warren_status import_definitions(warren_broker *broker, const struct settings *s
     }
     warren_definitions_options options = {.error = &cause};
     warren_status status =
-        text ? warren_definitions_import(broker, (warren_bytes){text, size}, &options)
+        text ? warren_definitions_import(broker, &options, (warren_bytes){text, size})
              : WARREN_ERR_SYSTEM;
     free(text);
     if (status == WARREN_OK) {

@@ -36,8 +36,9 @@ typedef struct warren_definitions_options {
  *   WARREN_ERR_TOO_LARGE  Over 256 MiB or 8 million values, or nested more than 80 deep.
  *   WARREN_ERR_NOT_FOUND  The options name a vhost that does not exist.
  */
-WARREN_API warren_status warren_definitions_import(warren_broker *broker, warren_bytes text,
-                                                   const warren_definitions_options *options);
+WARREN_API warren_status warren_definitions_import(warren_broker *broker,
+                                                   const warren_definitions_options *options,
+                                                   warren_bytes text);
 
 /**
  * Calls `write(context, text)` once with the definitions, sorted by name. Exclusive queues and

@@ -99,13 +99,13 @@ WARREN_API void warren_loop_close(warren_loop *loop);
 
 /**
  * Waits up to `timeout_ms`, which may be 0 or WARREN_FOREVER, for work, and does a bounded amount.
+ * Having nothing to do is no error; `out_worked`, which may be NULL, says whether there was any.
  *
  * Threads: one at a time, and that one also opens and closes the loop's listeners.
  * Errors:
- *   WARREN_ERR_TIMEOUT  There was nothing to do.
- *   WARREN_ERR_STATE    The loop has its own thread, or is running already.
+ *   WARREN_ERR_STATE  The loop has its own thread, or is running already.
  */
-WARREN_API warren_status warren_loop_run(warren_loop *loop, int timeout_ms);
+WARREN_API warren_status warren_loop_run(warren_loop *loop, int timeout_ms, bool *out_worked);
 
 /** A descriptor to wait on, and POLLIN or POLLOUT or both. */
 typedef struct warren_wait {

@@ -158,10 +158,10 @@ WARREN_API void warren_broker_shutdown(warren_broker *broker);
 WARREN_API void warren_broker_close(warren_broker *broker);
 
 /**
- * Runs the expiries and delays that are due. Returns the milliseconds until the next one, or
- * WARREN_FOREVER. Only a broker with `manual_timers` needs this.
+ * Runs the expiries and delays that are due. Returns the milliseconds until it should be called
+ * again, or WARREN_FOREVER: a timeout for poll. Only a broker with `manual_timers` needs this.
  */
-WARREN_API int64_t warren_broker_run_timers(warren_broker *broker);
+WARREN_API int warren_broker_run_timers(warren_broker *broker);
 
 /** The host hooks in force, with defaults filled in, for modules to use as well. */
 WARREN_API const warren_host *warren_broker_host(const warren_broker *broker);
@@ -245,13 +245,14 @@ WARREN_API const char *warren_channel_error(const warren_channel *channel);
 
 /**
  * Runs the channel's callbacks on this thread: deliveries, cancellations, confirms, completions.
- * Waits up to `timeout_ms` for the first, then does a bounded amount of work and returns.
+ * Waits up to `timeout_ms` for the first, then does a bounded amount of work and returns. Having
+ * nothing to do is no error; `out_worked`, which may be NULL, says whether there was anything.
  *
  * Errors:
- *   WARREN_ERR_TIMEOUT  There was nothing to do.
- *   WARREN_ERR_STATE    Called from one of the channel's own callbacks.
+ *   WARREN_ERR_STATE  Called from one of the channel's own callbacks.
  */
-WARREN_API warren_status warren_channel_dispatch(warren_channel *channel, int timeout_ms);
+WARREN_API warren_status warren_channel_dispatch(warren_channel *channel, int timeout_ms,
+                                                 bool *out_worked);
 
 /**
  * Gives a descriptor for poll, epoll or select. It is readable exactly while

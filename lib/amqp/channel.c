@@ -390,11 +390,11 @@ static bool amqp_run_callbacks(struct amqp_channel *channel)
     if (warren__session_is_full(channel->session)) {
         warren__amqp_park(channel);
     }
-    warren_status status = warren_channel_dispatch(channel->core, 0);
-    if (status == WARREN_ERR_CLOSED) {
+    bool worked;
+    if (warren_channel_dispatch(channel->core, 0, &worked) == WARREN_ERR_CLOSED) {
         warren__amqp_force_close(channel->connection);
     }
-    return status == WARREN_OK;
+    return worked;
 }
 
 static void amqp_command(struct amqp_channel *channel, uint32_t method, struct amqp_reader *fields)

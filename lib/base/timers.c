@@ -1,5 +1,7 @@
 #include "base/timers.h"
 
+#include <limits.h>
+
 bool warren__timers_init(struct timers *timers)
 {
     timers->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -106,12 +108,12 @@ void warren__timers_destroy(struct timers *timers)
     pthread_mutex_destroy(&timers->mutex);
 }
 
-int64_t warren__timers_run(struct timers *timers)
+int warren__timers_run(struct timers *timers)
 {
     pthread_mutex_lock(&timers->mutex);
     uint64_t due_ms = timers_fire_locked(timers);
     pthread_mutex_unlock(&timers->mutex);
-    return due_ms == NEVER ? -1 : (int64_t)timers_until_ms(timers, due_ms);
+    return due_ms == NEVER ? WARREN_FOREVER : (int)MIN_OF(timers_until_ms(timers, due_ms), INT_MAX);
 }
 
 void warren__timer_set(struct timers *timers, struct timer *timer, uint64_t due_ms)

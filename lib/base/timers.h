@@ -55,8 +55,8 @@ bool warren__timers_resume(struct timers *timers);
 void warren__timers_stop(struct timers *timers);
 void warren__timers_destroy(struct timers *timers);
 
-/* Fires what is due. Returns the milliseconds until the next, or -1. */
-int64_t warren__timers_run(struct timers *timers);
+/* Fires what is due. Returns the milliseconds until the next, as poll takes them. */
+int warren__timers_run(struct timers *timers);
 
 /* Moves the timer to `due_ms`, or unsets it if that is NEVER. Takes only a leaf lock. */
 void warren__timer_set(struct timers *timers, struct timer *timer, uint64_t due_ms);

@@ -210,7 +210,7 @@ void warren_broker_close(warren_broker *broker)
     warren__free(&host, broker);
 }
 
-int64_t warren_broker_run_timers(warren_broker *broker)
+int warren_broker_run_timers(warren_broker *broker)
 {
     return broker ? warren__timers_run(&broker->timers) : WARREN_FOREVER;
 }

@@ -154,8 +154,11 @@ static void dispatch_until_called(struct dispatching *run, int timeout_ms)
     }
 }
 
-warren_status warren_channel_dispatch(warren_channel *channel, int timeout_ms)
+warren_status warren_channel_dispatch(warren_channel *channel, int timeout_ms, bool *out_worked)
 {
+    if (out_worked) {
+        *out_worked = false;
+    }
     if (!channel) {
         return WARREN_ERR_INVALID;
     }
@@ -181,10 +184,8 @@ warren_status warren_channel_dispatch(warren_channel *channel, int timeout_ms)
     warren_status status = WARREN_OK;
     if (warren__channel_is_ended(channel) && !channel->closed) {
         status = warren__channel_refuse(channel);
-    } else if (!run.called) {
-        static const char sentence[] = "there was nothing to dispatch";
-        memcpy(channel->error.text, sentence, sizeof sentence);
-        status = WARREN_ERR_TIMEOUT;
+    } else if (out_worked) {
+        *out_worked = run.called;
     }
     warren__release(&channel->counted);
     return status;

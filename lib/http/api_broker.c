@@ -260,7 +260,7 @@ warren_status warren__api_import(struct http_request *request)
                                           .context = &warnings,
                                           .error = &request->error};
     warren_status status =
-        warren_definitions_import(request->site->broker, import_unwrap(request), &options);
+        warren_definitions_import(request->site->broker, &options, import_unwrap(request));
     if (warnings.count > 0) {
         warren__json_end_array(warnings.json);
         warren__json_put_count(warnings.json, "warning_count", warnings.count);

@@ -220,7 +220,7 @@ static void import_define(struct import_job *job, const struct import_section *s
     while (form->status == WARREN_OK &&
            section->define(channel, id, form) == WARREN_ERR_WOULD_BLOCK) {
         warren__form_close(form);
-        warren_channel_dispatch(channel, IMPORT_RETRY_MS);
+        warren_channel_dispatch(channel, IMPORT_RETRY_MS, NULL);
     }
 }
 
@@ -366,8 +366,9 @@ static warren_status import_document(struct import_job *job, warren_broker *brok
     return status == WARREN_OK ? WARREN_OK : FAIL(error, status, "%s", job->cause.text);
 }
 
-warren_status warren_definitions_import(warren_broker *broker, warren_bytes text,
-                                        const warren_definitions_options *options)
+warren_status warren_definitions_import(warren_broker *broker,
+                                        const warren_definitions_options *options,
+                                        warren_bytes text)
 {
     struct import_job job = {.options = options ? *options : (warren_definitions_options){0}};
     if (!broker || (!text.data && text.size > 0)) {

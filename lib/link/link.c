@@ -145,8 +145,8 @@ void warren__link_wait(struct link *link, uint64_t deadline_ns)
 {
     uint64_t now_ns = warren__real_ns();
     uint64_t wait_ms = deadline_ns > now_ns ? (deadline_ns - now_ns) / NS_PER_MS + 1 : 0;
-    (void)warren_loop_run(link->loop,
-                          deadline_ns == NEVER ? WARREN_FOREVER : (int)MIN_OF(wait_ms, INT_MAX));
+    (void)warren_loop_run(
+        link->loop, deadline_ns == NEVER ? WARREN_FOREVER : (int)MIN_OF(wait_ms, INT_MAX), NULL);
 }
 
 static bool link_is_done(const struct link *link)

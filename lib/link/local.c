@@ -239,14 +239,14 @@ static warren_status local_receive(struct link_end *end)
     if (!local->connection) {
         return WARREN_OK;
     }
-    warren_status status = warren_channel_dispatch(local->channel, 0);
+    warren_status status = warren_channel_dispatch(local->channel, 0, NULL);
     if (atomic_load(&local->ended)) {
         local->trouble = "the broker ended the link's connection";
     }
     if (local->trouble) {
         return FAIL(&end->error, WARREN_ERR_CLOSED, "%s", local->trouble);
     }
-    return status == WARREN_ERR_TIMEOUT ? WARREN_OK : local_check(end, status);
+    return local_check(end, status);
 }
 
 static void local_flush(struct link_end *end)

@@ -177,8 +177,11 @@ static bool loop_turn(warren_loop *loop, int timeout_ms)
     return worked;
 }
 
-warren_status warren_loop_run(warren_loop *loop, int timeout_ms)
+warren_status warren_loop_run(warren_loop *loop, int timeout_ms, bool *out_worked)
 {
+    if (out_worked) {
+        *out_worked = false;
+    }
     if (!loop) {
         return WARREN_ERR_INVALID;
     }
@@ -191,7 +194,10 @@ warren_status warren_loop_run(warren_loop *loop, int timeout_ms)
     if (!loop_fall_asleep(loop)) {
         warren__beacon_raise(&loop->beacon);
     }
-    return worked ? WARREN_OK : WARREN_ERR_TIMEOUT;
+    if (out_worked) {
+        *out_worked = worked;
+    }
+    return WARREN_OK;
 }
 
 size_t warren_loop_waits(warren_loop *loop, warren_wait *out_waits, size_t capacity,

@@ -46,7 +46,7 @@ static void subscribe(warren_listener *listener, struct net_client *client)
 static void run_until_consumers(struct rig *rig, uint32_t count)
 {
     while (rig_queue(rig, "q").consumers != count) {
-        assert_ok(warren_loop_run(rig->loop, PATIENCE_MS));
+        assert_true(loop_works(rig->loop, PATIENCE_MS));
     }
 }
 
@@ -81,7 +81,7 @@ static void a_dead_peer_raises_no_signal(void **state)
     assert_int_equal(write(ends[1], AMQP_PROTOCOL_HEADER, 8), 8);
     close(ends[1]);
     while (!log_catcher_saw(&rig->log, "Broken pipe")) {
-        assert_ok(warren_loop_run(rig->loop, PATIENCE_MS));
+        assert_true(loop_works(rig->loop, PATIENCE_MS));
     }
     assert_true(signal(SIGPIPE, SIG_DFL) == SIG_DFL);
 }
@@ -172,7 +172,7 @@ static void without_descriptors_the_listener_rests_then_recovers(void **state)
     struct net_client client;
     subscribe(rig->listener, &client);
     struct rlimit before = limit_descriptors(0);
-    assert_ok(warren_loop_run(rig->loop, PATIENCE_MS));
+    assert_true(loop_works(rig->loop, PATIENCE_MS));
     rig_pass_time(rig, 1000); /* This fails if the loop never goes idle. */
     assert_int_equal(setrlimit(RLIMIT_NOFILE, &before), 0);
     assert_int_equal(rig->log.lines_at[WARREN_LOG_WARNING], 1);

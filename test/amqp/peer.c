@@ -60,7 +60,7 @@ int rig_tear_down(void **state)
 
 void rig_settle(struct rig *rig)
 {
-    for (unsigned turns = 0; warren_loop_run(rig->loop, 0) == WARREN_OK; turns++) {
+    for (unsigned turns = 0; loop_works(rig->loop, 0); turns++) {
         assert_true(turns < 100000); /* Otherwise something spins. */
     }
 }
@@ -298,7 +298,7 @@ static struct amqp_frame peer_await(struct peer *peer)
     struct amqp_frame frame;
     while (!peer_poll(peer, &frame)) {
         assert_false(peer->ended);
-        assert_ok(warren_loop_run(peer->rig->loop, PATIENCE_MS));
+        assert_true(loop_works(peer->rig->loop, PATIENCE_MS));
     }
     return frame;
 }

@@ -262,7 +262,7 @@ static void callbacks(void)
     DO(warren_consumer_open(channel, &options, &consumer));
     send_letters("q", "abc");
     for (int round = 0; round < 6; round++) {
-        (void)warren_channel_dispatch(channel, 0);
+        (void)warren_channel_dispatch(channel, 0, NULL);
         recover();
     }
     CHECK(received == 3);

@@ -35,10 +35,10 @@ static void hear_and_close(const char *expected)
 {
     assert_string_equal(heard, "");
     while (strlen(heard) < strlen(expected)) {
-        assert_done(warren_channel_dispatch(channel, 30000));
+        assert_true(dispatch_works(channel, 30000));
     }
     assert_done(warren_channel_sync(channel));
-    warren_channel_dispatch(channel, 0);
+    warren_channel_dispatch(channel, 0, NULL);
     assert_string_equal(heard, expected);
     REOPEN(0);
     temporary_directory_remove(&directory);
@@ -110,7 +110,7 @@ static void a_sync_makes_the_descriptor_readable_until_the_confirms_are_heard(vo
     assert_status(put_persistent("q", 1), WARREN_PENDING);
     assert_done(warren_channel_sync(channel));
     assert_true(is_readable(descriptor));
-    assert_done(warren_channel_dispatch(channel, 0));
+    assert_true(dispatch_works(channel, 0));
     assert_string_equal(heard, "1");
     assert_false(is_readable(descriptor));
     heard[0] = '\0';

@@ -39,11 +39,9 @@ static void listen_with(struct inbox *inbox, void (*on_delivery)(void *, warren_
 
 static void dispatch_all(void)
 {
-    warren_status status;
-    for (int rounds = 0; (status = warren_channel_dispatch(channel, 0)) == WARREN_OK; rounds++) {
+    for (int rounds = 0; dispatch_works(channel, 0); rounds++) {
         assert_true(rounds < 100);
     }
-    assert_status(status, WARREN_ERR_TIMEOUT);
 }
 
 static int descriptor_of(warren_channel *of)
@@ -113,7 +111,7 @@ static void use_the_broker(void *context, warren_delivery *delivery)
     keep(context, delivery);
     QUEUE(.name = "made");
     put("made", "m");
-    assert_status(warren_channel_dispatch(channel, WARREN_FOREVER), WARREN_ERR_STATE);
+    assert_status(warren_channel_dispatch(channel, WARREN_FOREVER, NULL), WARREN_ERR_STATE);
     warren_consumer_close(((struct inbox *)context)->consumer);
 }
 
@@ -142,7 +140,7 @@ static void a_callback_may_close_its_channel(void **state)
     static struct inbox inbox;
     listen_with(&inbox, close_the_channel);
     put("q", "abc");
-    assert_ok(warren_channel_dispatch(channel, 0));
+    assert_true(dispatch_works(channel, 0));
     channel = CHANNEL(0);
     assert_string_equal(inbox.letters, "a");
     assert_int_equal(inbox.closes, 1);
@@ -162,7 +160,7 @@ static void dispatch_returns_even_if_work_never_ends(void **state)
     static struct inbox inbox;
     listen_with(&inbox, feed_itself);
     put("q", "a");
-    assert_done(warren_channel_dispatch(channel, 0));
+    assert_true(dispatch_works(channel, 0));
     assert_true(is_readable(descriptor_of(channel)));
 }
 
@@ -263,13 +261,13 @@ static void the_descriptor_is_readable_exactly_while_dispatch_has_work(void **st
     put("q", "a");
     int descriptor = descriptor_of(channel);
     assert_true(is_readable(descriptor));
-    assert_done(warren_channel_dispatch(channel, 0));
+    assert_true(dispatch_works(channel, 0));
     assert_false(is_readable(descriptor));
     PUBLISH(.routing_key = "q", .body = {"b", 1}, .delay_ms = 10);
     assert_false(is_readable(descriptor));
     advance(10);
     assert_true(is_readable(descriptor));
-    assert_done(warren_channel_dispatch(channel, 0));
+    assert_true(dispatch_works(channel, 0));
     assert_false(is_readable(descriptor));
     assert_string_equal(inbox.letters, "ab");
 }
@@ -502,7 +500,7 @@ static void a_busy_queue_does_not_starve_another_on_the_same_channel(void **stat
     put("q", "aaaa");
     put("r", "bc");
     for (int round = 0; round < 4; round++) {
-        assert_done(warren_channel_dispatch(channel, 0));
+        assert_true(dispatch_works(channel, 0));
     }
     assert_string_equal(other.letters, "bc");
 }

@@ -91,7 +91,7 @@ static void an_idle_broker_does_not_wake(void **state)
     PUBLISH(.routing_key = "q", .delay_ms = DAY_MS);
     wait_for_a_delay();
     int calls = watch.foreign_calls;
-    assert_status(warren_channel_dispatch(channel, 200), WARREN_ERR_TIMEOUT);
+    assert_false(dispatch_works(channel, 200));
     assert_in_range(watch.foreign_calls - calls, 0, 4);
 }
 
@@ -190,7 +190,7 @@ static void *wait_for_ever(void *context)
     waiter->started = true;
     waiter->status = waiter->consumer
                          ? warren_consumer_next(waiter->consumer, WARREN_FOREVER, &delivery)
-                         : warren_channel_dispatch(waiter->channel, WARREN_FOREVER);
+                         : warren_channel_dispatch(waiter->channel, WARREN_FOREVER, NULL);
     return NULL;
 }
 

@@ -182,7 +182,7 @@ static void await_confirms(struct client *client, struct queue *unused)
 {
     (void)unused;
     assert_ok(warren_channel_sync(client->channel));
-    while (warren_channel_dispatch(client->channel, 0) == WARREN_OK) {
+    while (dispatch_works(client->channel, 0)) {
     }
     AGREE(client->confirmed_count, client->pending_count);
 }

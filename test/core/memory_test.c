@@ -313,10 +313,10 @@ static void a_non_waiting_channel_is_told_when_to_try_again(void **state)
     fill(eager, "q", WARREN_ERR_WOULD_BLOCK);
     assert_true(warren_channel_is_blocked(eager));
     assert_false(is_readable(descriptor));
-    assert_status(warren_channel_dispatch(eager, 0), WARREN_ERR_TIMEOUT);
+    assert_false(dispatch_works(eager, 0));
     purge("q");
     assert_true(is_readable(descriptor));
-    assert_ok(warren_channel_dispatch(eager, 0));
+    assert_true(dispatch_works(eager, 0));
     assert_int_equal(retries, 1);
     assert_false(is_readable(descriptor));
     fill(eager, "q", WARREN_ERR_WOULD_BLOCK);

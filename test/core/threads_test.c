@@ -307,7 +307,7 @@ static void consume_by_callback(struct member *member)
                                                     .on_cancel = on_cancel,
                                                     .context = member});
     while (consumer && !member->cancelled) {
-        EXPECT(warren_channel_dispatch(member->channel, WARREN_FOREVER), WARREN_OK);
+        EXPECT(warren_channel_dispatch(member->channel, WARREN_FOREVER, NULL), WARREN_OK);
     }
 }
 

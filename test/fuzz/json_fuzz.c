@@ -25,7 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (is_json(text)) {
         struct stage stage = stage_open();
         warren_definitions_options options = {0};
-        if (warren_definitions_import(stage.broker, text, &options) == WARREN_OK) {
+        if (warren_definitions_import(stage.broker, &options, text) == WARREN_OK) {
             require(warren_definitions_export(stage.broker, &options, require_json, NULL) ==
                     WARREN_OK);
         }

@@ -36,22 +36,22 @@ void stage_close(struct stage *stage)
 {
     warren_broker_run_timers(stage->broker);
     warren_feed_close(stage->feed);
-    warren_loop_run(stage->loop, 0);
+    warren_loop_run(stage->loop, 0, NULL);
     warren_broker_close(stage->broker);
     warren_loop_close(stage->loop);
 }
 
 bool stage_settle(struct stage *stage, int timeout_ms)
 {
-    warren_status turn;
+    bool worked;
     warren_status read;
     do {
         char answer[16384];
         size_t size = 0;
-        turn = warren_loop_run(stage->loop, timeout_ms);
+        warren_loop_run(stage->loop, timeout_ms, &worked);
         read = warren_feed_read(stage->feed, answer, sizeof answer, &size);
         timeout_ms = 0;
-    } while (turn == WARREN_OK || read == WARREN_OK);
+    } while (worked || read == WARREN_OK);
     return read != WARREN_ERR_CLOSED;
 }
 

@@ -33,7 +33,7 @@ static warren_status import(warren_broker *broker, const char *vhost, const char
     warren_definitions_options options = {
         .vhost = vhost, .on_warning = keep_warning, .error = &error};
     warnings[0] = '\0';
-    warren_status status = warren_definitions_import(broker, warren_text(text), &options);
+    warren_status status = warren_definitions_import(broker, &options, warren_text(text));
     free(text);
     return status;
 }

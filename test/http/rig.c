@@ -89,7 +89,7 @@ void rig_send(struct rig *rig, const char *text)
         }
         text += size;
         left -= size;
-        warren_loop_run(rig->loop, 0);
+        warren_loop_run(rig->loop, 0, NULL);
     }
 }
 
@@ -131,7 +131,7 @@ unsigned rig_receive(struct rig *rig)
             rig_hang_up(rig);
         } else {
             assert_true(warren__real_ns() < deadline);
-            warren_loop_run(rig->loop, 100);
+            warren_loop_run(rig->loop, 100, NULL);
         }
     }
     return code;

@@ -346,7 +346,7 @@ static void run_as_host(warren_loop *loop)
         polled[i] = (struct pollfd){.fd = waits[i].descriptor, .events = waits[i].events};
     }
     assert_true(poll(polled, (nfds_t)count, PATIENCE_MS) > 0);
-    assert_ok(warren_loop_run(loop, 0));
+    assert_true(loop_works(loop, 0));
 }
 
 static void a_host_adopts_a_descriptor_in_its_own_loop(void **state)
@@ -371,11 +371,11 @@ static void a_host_adopts_a_descriptor_in_its_own_loop(void **state)
     assert_memory_equal(answer, "hi\n", 3);
 
     /* A peer that never closes its side is not waited for. */
-    while (warren_loop_run(loop, 0) == WARREN_OK) {
+    while (loop_works(loop, 0)) {
     }
     size_t lingering = fixture->allocator.live_blocks;
     fake_clock_advance(&fixture->clock, SESSION_LINGER_MS);
-    assert_ok(warren_loop_run(loop, 0));
+    assert_true(loop_works(loop, 0));
     assert_int_equal(fixture->allocator.live_blocks, lingering - 1);
     close(ends[1]);
     warren_listener_close(fixture->listener);
@@ -396,10 +396,10 @@ static void a_peer_that_never_reads_is_no_longer_read(void **state)
     while (warren_feed_write(feed, (warren_bytes){fixture->lent, 50000}, &size) == WARREN_OK) {
         written += size;
         assert_true(written < 2 * SESSION_CHOKED_BYTES);
-        warren_loop_run(loop, 0);
+        warren_loop_run(loop, 0, NULL);
     }
     for (size_t heard = 0; heard < written; heard += size) {
-        warren_loop_run(loop, 0);
+        warren_loop_run(loop, 0, NULL);
         assert_ok(warren_feed_read(feed, fixture->lent, LENT_BYTES, &size));
     }
     warren_listener_close(fixture->listener);

@@ -83,7 +83,7 @@ static void a_failed_sync_is_never_confirmed_and_service_resumes(void **state)
         site_send(site, channel, (warren_message){.routing_key = "jobs", .confirm_id = 1}, 2),
         WARREN_PENDING);
     while (confirms.unknown == 0) {
-        assert_ok(warren_channel_dispatch(channel, 60000));
+        assert_true(dispatch_works(channel, 60000));
     }
     assert_status(send_job(site, 9), WARREN_ERR_STORAGE);
     assert_status(warren_queue_declare(

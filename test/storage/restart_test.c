@@ -307,12 +307,12 @@ static void a_confirm_waits_for_the_sync_and_transient_traffic_does_not(void **s
     site->transient = true;
     send_one(site, (warren_message){.routing_key = "jobs"}, 3);
     site_expect(site, "jobs", 1, 3);
-    (void)warren_channel_dispatch(channel, 0);
+    (void)warren_channel_dispatch(channel, 0, NULL);
     assert_int_equal(confirms.stored, 0);
 
     disk_stall(site->disk, 0);
     while (confirms.stored == 0) {
-        assert_ok(warren_channel_dispatch(channel, 60000));
+        assert_true(dispatch_works(channel, 60000));
     }
     assert_int_equal(confirms.unknown, 0);
 }

@@ -29,3 +29,17 @@ void check_contains(const char *text, const char *part, const char *file, int li
         _fail(file, line);
     }
 }
+
+bool dispatch_works(warren_channel *dispatched, int timeout_ms)
+{
+    bool worked = false;
+    assert_ok(warren_channel_dispatch(dispatched, timeout_ms, &worked));
+    return worked;
+}
+
+bool loop_works(warren_loop *turned, int timeout_ms)
+{
+    bool worked = false;
+    assert_ok(warren_loop_run(turned, timeout_ms, &worked));
+    return worked;
+}

@@ -16,7 +16,8 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include <warren/base.h>
+#include <warren/transport.h>
+#include <warren/warren.h>
 
 /* ---- Assertions ---------------------------------------------------------------------------- */
 
@@ -33,6 +34,10 @@ void check_status(warren_status actual, warren_status expected, const char *call
                   int line);
 void check_text(warren_bytes actual, const char *expected, const char *file, int line);
 void check_contains(const char *text, const char *part, const char *file, int line);
+
+/* Each takes one turn, which must succeed, and says whether there was work. */
+bool dispatch_works(warren_channel *dispatched, int timeout_ms);
+bool loop_works(warren_loop *turned, int timeout_ms);
 
 /* The analyser has to be told that a failed assertion does not return. */
 #ifdef __clang_analyzer__
