@@ -23,8 +23,7 @@ static void work(warren_channel *channel, warren_consumer *consumer, unsigned tr
         warren_bytes name = warren_delivery_body(job);
         unsigned tries = warren_delivery_count(job) + 1;
         bool done = tries == tries_needed;
-        printf("%.*s: try %u %s\n", (int)name.size, (const char *)name.data, tries,
-               done ? "worked" : "failed");
+        printf("%.*s: try %u %s\n", WARREN_PRINT(name), tries, done ? "worked" : "failed");
         check(NULL, done ? warren_delivery_ack(job) : warren_delivery_requeue(job));
         over = done || tries > RETRIES;
     }

@@ -33,8 +33,7 @@ static inline void print_queue(warren_channel *channel, const char *queue)
     while ((status = warren_queue_get(channel, queue, false, &delivery, NULL)) !=
            WARREN_ERR_EMPTY) {
         check(channel, status);
-        warren_bytes body = warren_delivery_body(delivery);
-        printf("%s: %.*s\n", queue, (int)body.size, (const char *)body.data);
+        printf("%s: %.*s\n", queue, WARREN_PRINT(warren_delivery_body(delivery)));
         check(NULL, warren_delivery_ack(delivery));
     }
 }

@@ -10,7 +10,7 @@ int main(void)
     check(channel, warren_queue_declare(channel, &(warren_queue_options){.name = "hello"}, NULL));
 
     /* With no exchange named, the routing key is the name of a queue. */
-    warren_message message = {.routing_key = "hello", .body = WARREN_TEXT("Hello, world")};
+    warren_message message = {.routing_key = "hello", .body = warren_text("Hello, world")};
     check(channel, warren_publish(channel, &message));
 
     warren_consumer *consumer;
@@ -18,8 +18,7 @@ int main(void)
     check(channel,
           warren_consumer_open(channel, &(warren_consumer_options){.queue = "hello"}, &consumer));
     check(channel, warren_consumer_next(consumer, 1000, &delivery));
-    warren_bytes body = warren_delivery_body(delivery);
-    printf("%.*s\n", (int)body.size, (const char *)body.data);
+    printf("%.*s\n", WARREN_PRINT(warren_delivery_body(delivery)));
     check(NULL, warren_delivery_ack(delivery));
 
     warren_broker_close(broker);

@@ -10,8 +10,7 @@
 static void on_reminder(void *context, warren_delivery *delivery)
 {
     int *awaited = context;
-    warren_bytes body = warren_delivery_body(delivery);
-    printf("%.*s\n", (int)body.size, (const char *)body.data);
+    printf("%.*s\n", WARREN_PRINT(warren_delivery_body(delivery)));
     check(NULL, warren_delivery_ack(delivery));
     --*awaited;
 }

@@ -6,7 +6,7 @@ static void answer(void *context, warren_delivery *request)
     warren_channel *channel = context;
     char greeting[64];
     warren_bytes name = warren_delivery_body(request);
-    snprintf(greeting, sizeof greeting, "Hello, %.*s", (int)name.size, (const char *)name.data);
+    snprintf(greeting, sizeof greeting, "Hello, %.*s", WARREN_PRINT(name));
     check(channel, warren_reply(channel, request, warren_text(greeting)));
     check(NULL, warren_delivery_ack(request));
 }
@@ -32,8 +32,7 @@ static void call(warren_channel *channel, const char *name)
     warren_message request = {.routing_key = "greeter", .body = warren_text(name)};
     warren_delivery *reply;
     check(channel, warren_request(channel, &request, 30000, &reply));
-    warren_bytes body = warren_delivery_body(reply);
-    printf("%.*s\n", (int)body.size, (const char *)body.data);
+    printf("%.*s\n", WARREN_PRINT(warren_delivery_body(reply)));
     warren_delivery_release(reply);
 }
 

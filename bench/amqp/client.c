@@ -145,7 +145,7 @@ void client_open(struct client *client, int port)
     socket_write_all(client->socket, "AMQP\0\0\x09\x01", 8);
     await_method(client, CONNECTION_START);
     client_call(client, CONNECTION_START_OK, "4sSs", 0, "PLAIN",
-                (warren_bytes)WARREN_TEXT("\0guest\0guest"), "en_US");
+                (warren_bytes)WARREN_TEXT_INIT("\0guest\0guest"), "en_US");
     uint8_t frame[METHOD_BYTES];
     uint8_t *end = frame_method(frame, CONNECTION_TUNE_OK, "242", 1, FRAME_MAX, 0);
     socket_write_all(client->socket, frame, (size_t)(end - frame));

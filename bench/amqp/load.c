@@ -381,8 +381,8 @@ static void bind_queue(struct load *load, const char *queue, const char *key)
 static void declare_topology(struct load *load)
 {
     const struct workload *workload = &load->workload;
-    const warren_bytes lazy = WARREN_TEXT("\14x-queue-modeS\0\0\0\4lazy");
-    const warren_bytes quorum = WARREN_TEXT("\14x-queue-typeS\0\0\0\6quorum");
+    const warren_bytes lazy = WARREN_TEXT_INIT("\14x-queue-modeS\0\0\0\4lazy");
+    const warren_bytes quorum = WARREN_TEXT_INIT("\14x-queue-typeS\0\0\0\6quorum");
     const warren_bytes classic = workload->lazy ? lazy : (warren_bytes){0};
     client_call(&load->publisher, EXCHANGE_DECLARE, "2ss14", 0, load->prefix,
                 workload->routing == ROUTING_TOPIC ? "topic" : "fanout", 0, 0);

@@ -76,13 +76,16 @@ typedef struct warren_bytes {
     size_t size;
 } warren_bytes;
 
-/** Initialises a warren_bytes from a string literal: `.body = WARREN_TEXT("hello")`. */
-/* clang-format off */
-#define WARREN_TEXT(literal) {"" literal, sizeof(literal) - 1}
-/* clang-format on */
-
 /** The bytes of a C string, without its terminator. NULL gives {NULL, 0}. */
 WARREN_API warren_bytes warren_text(const char *string);
+
+/** A constant initialiser, for static data or for a literal that holds a zero byte. */
+/* clang-format off */
+#define WARREN_TEXT_INIT(literal) {"" literal, sizeof(literal) - 1}
+/* clang-format on */
+
+/** The two arguments for "%.*s": `printf("%.*s", WARREN_PRINT(body))`. It repeats `bytes`. */
+#define WARREN_PRINT(bytes) (int)(bytes).size, (bytes).data ? (const char *)(bytes).data : ""
 
 /** In options, 0 means "not set". Where zero itself is a useful value, this stands for it. */
 #define WARREN_ZERO UINT64_MAX

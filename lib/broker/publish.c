@@ -226,9 +226,10 @@ warren_status warren__publish_unroutable(warren_channel *channel, const warren_c
     }
     /* Publishing to nobody is routine, so this sentence is put together without printf. */
     uint8_t *at = (uint8_t *)channel->error.text;
-    at = warren__store_bytes(at, (warren_bytes)WARREN_TEXT("exchange '"));
+    at = warren__store_bytes(at, (warren_bytes)WARREN_TEXT_INIT("exchange '"));
     at = warren__store_bytes(at, content->exchange);
-    at = warren__store_bytes(at, (warren_bytes)WARREN_TEXT("' has no queue for routing key '"));
+    at =
+        warren__store_bytes(at, (warren_bytes)WARREN_TEXT_INIT("' has no queue for routing key '"));
     at = warren__store_bytes(at, content->routing_key);
     memcpy(at, "'", 2);
     return WARREN_ERR_UNROUTABLE;

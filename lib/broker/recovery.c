@@ -199,7 +199,7 @@ static warren_status recovery_restore_runs(struct recovery *recovery, warren_err
 
 static warren_status recovery_begin_anew(warren_broker *broker, warren_error *error)
 {
-    struct definition_key key = {DEFINITION_VHOST, 1, {WARREN_TEXT("/")}};
+    struct definition_key key = {DEFINITION_VHOST, 1, {WARREN_TEXT_INIT("/")}};
     struct vhost *existing = warren__vhost_find(broker, "/");
     warren_status status = WARREN_OK;
     if (existing) {

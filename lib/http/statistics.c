@@ -12,7 +12,7 @@ static void statistics_put_one(struct json_writer *json, const char *name, uint6
         warren__json_put_real(json, "rate", rate);
         warren__json_end_object(json);
     } else {
-        warren__json_put_raw(json, details, (warren_bytes)WARREN_TEXT("{\"rate\":0.0}"));
+        warren__json_put_raw(json, details, (warren_bytes)WARREN_TEXT_INIT("{\"rate\":0.0}"));
     }
 }
 

@@ -35,7 +35,7 @@ void warren__json_put_raw(struct json_writer *writer, const char *name, warren_b
 
 void warren__json_begin_object(struct json_writer *writer, const char *name)
 {
-    warren__json_put_raw(writer, name, (warren_bytes)WARREN_TEXT("{"));
+    warren__json_put_raw(writer, name, (warren_bytes)WARREN_TEXT_INIT("{"));
     writer->needs_comma = false;
 }
 
@@ -47,7 +47,7 @@ void warren__json_end_object(struct json_writer *writer)
 
 void warren__json_begin_array(struct json_writer *writer, const char *name)
 {
-    warren__json_put_raw(writer, name, (warren_bytes)WARREN_TEXT("["));
+    warren__json_put_raw(writer, name, (warren_bytes)WARREN_TEXT_INIT("["));
     writer->needs_comma = false;
 }
 
@@ -79,7 +79,7 @@ static size_t json_append_special(struct json_writer *writer, const uint8_t *at,
 void warren__json_put_bytes(struct json_writer *writer, const char *name, warren_bytes string)
 {
     const uint8_t *data = string.data;
-    warren__json_put_raw(writer, name, (warren_bytes)WARREN_TEXT("\""));
+    warren__json_put_raw(writer, name, (warren_bytes)WARREN_TEXT_INIT("\""));
     for (size_t done = 0; done < string.size;) {
         size_t start = done;
         while (done < string.size && warren__json_is_plain(data[done])) {
@@ -105,7 +105,7 @@ void warren__json_put_string(struct json_writer *writer, const char *name, const
     if (string) {
         warren__json_put_bytes(writer, name, (warren_bytes){string, strlen(string)});
     } else {
-        warren__json_put_raw(writer, name, (warren_bytes)WARREN_TEXT("null"));
+        warren__json_put_raw(writer, name, (warren_bytes)WARREN_TEXT_INIT("null"));
     }
 }
 

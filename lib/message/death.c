@@ -103,7 +103,7 @@ static void death_append_keys(const warren_host *host, struct buffer *buffer, wa
 static void death_append_details(const warren_host *host, struct buffer *buffer,
                                  const struct death *death, const struct header_edit *edit)
 {
-    warren_field time = {WARREN_TEXT("time"),
+    warren_field time = {WARREN_TEXT_INIT("time"),
                          {.type = WARREN_TYPE_TIMESTAMP, .timestamp = death->time_s}};
     warren__field_append(host, buffer, warren_field_string("reason", death->reason));
     warren__field_append(host, buffer, warren_field_bytes("queue", death->queue));
@@ -121,7 +121,7 @@ static void death_append_newest(const warren_host *host, struct buffer *buffer,
                                 const struct death *death, const struct header_edit *edit,
                                 warren_array history)
 {
-    static const warren_bytes count_name = WARREN_TEXT("count");
+    static const warren_bytes count_name = WARREN_TEXT_INIT("count");
     struct death_record earlier = {0};
     bool repeats = false;
     while (!repeats && death_next_record(&history, &earlier)) {
@@ -199,13 +199,13 @@ bool warren__death_record(const warren_host *host, struct buffer *buffer, warren
         LAST_NAMES = 1,
         FIRST_NAMES = 4
     };
-    static const warren_bytes names[] = {WARREN_TEXT("x-death"),
-                                         WARREN_TEXT("x-last-death-exchange"),
-                                         WARREN_TEXT("x-last-death-queue"),
-                                         WARREN_TEXT("x-last-death-reason"),
-                                         WARREN_TEXT("x-first-death-exchange"),
-                                         WARREN_TEXT("x-first-death-queue"),
-                                         WARREN_TEXT("x-first-death-reason")};
+    static const warren_bytes names[] = {WARREN_TEXT_INIT("x-death"),
+                                         WARREN_TEXT_INIT("x-last-death-exchange"),
+                                         WARREN_TEXT_INIT("x-last-death-queue"),
+                                         WARREN_TEXT_INIT("x-last-death-reason"),
+                                         WARREN_TEXT_INIT("x-first-death-exchange"),
+                                         WARREN_TEXT_INIT("x-first-death-queue"),
+                                         WARREN_TEXT_INIT("x-first-death-reason")};
     struct header_edit edit = warren__header_edit_open(host, buffer, encoded);
     warren_array history = death_find_array(edit.headers, "x-death");
     warren_array probe = history;
@@ -245,7 +245,7 @@ static warren_bytes death_name_or_empty(bool found, const warren_value *value)
 {
     bool is_name =
         found && value->type == WARREN_TYPE_STRING && value->bytes.size <= WARREN_NAME_MAX;
-    return is_name ? value->bytes : (warren_bytes)WARREN_TEXT("");
+    return is_name ? value->bytes : (warren_bytes)WARREN_TEXT_INIT("");
 }
 
 bool warren__death_latest(warren_table headers, struct death *out_death)

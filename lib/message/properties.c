@@ -243,7 +243,7 @@ static unsigned property_write_headers(struct table_writer *writer, const warren
     if (!warren__table_is_present(headers) || writer->status != WARREN_OK) {
         return 0;
     }
-    writer->culprit = (warren_bytes)WARREN_TEXT("headers");
+    writer->culprit = (warren_bytes)WARREN_TEXT_INIT("headers");
     warren__write_counted_table(writer, headers);
     return property_flag(PROPERTY_HEADERS);
 }

@@ -222,7 +222,7 @@ static warren_status headers_add(struct router *router, struct route *route, uin
                                  warren_error *error)
 {
     (void)identity;
-    warren_value mode = {.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT("all")};
+    warren_value mode = {.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT_INIT("all")};
     (void)warren_table_find(route->arguments, "x-match", &mode);
     warren_bytes name = mode.type == WARREN_TYPE_STRING ? mode.bytes : (warren_bytes){0};
     bool with_x = warren__bytes_are(name, "all-with-x") || warren__bytes_are(name, "any-with-x");

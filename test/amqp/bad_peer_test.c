@@ -11,36 +11,45 @@ static struct bad_case {
     enum amqp_code code;
     const char *words;
 } cases[] = {
-    {"a frame needs its marker", WARREN_TEXT("\x08\0\0\0\0\0\0\0"), 0, 501, "marker"},
-    {"a huge frame is refused at its head", WARREN_TEXT("\3\0\1\xff\xff\xff\xff"), 0, 501,
+    {"a frame needs its marker", WARREN_TEXT_INIT("\x08\0\0\0\0\0\0\0"), 0, 501, "marker"},
+    {"a huge frame is refused at its head", WARREN_TEXT_INIT("\3\0\1\xff\xff\xff\xff"), 0, 501,
      "frame_too_large"},
-    {"a frame has a known type", WARREN_TEXT("\x09\0\1\0\0\0\0\xce"), 0, 501, "type 9"},
-    {"a method frame names a method", WARREN_TEXT("\1\0\1\0\0\0\2\0\x3c\xce"), 0, 501, "type 1"},
-    {"heartbeats are for channel 0", WARREN_TEXT("\x08\0\1\0\0\0\0\xce"), 0, 505, "channel 1"},
-    {"content is not", WARREN_TEXT("\3\0\0\0\0\0\0\xce"), 0, 505, "channel 0"},
-    {"content needs a publish", WARREN_TEXT(HEADER("\0\0\0\0\0\0\0\0")), 0, 505, "basic.publish"},
-    {"a publish needs a header", WARREN_TEXT(PUBLISH PUBLISH), 0, 505, "expected content header"},
-    {"a name stays in its frame", WARREN_TEXT("\1\0\1\0\0\0\x08\0\x3c\0\x28\0\0\xffx\xce"), 0, 501,
+    {"a frame has a known type", WARREN_TEXT_INIT("\x09\0\1\0\0\0\0\xce"), 0, 501, "type 9"},
+    {"a method frame names a method", WARREN_TEXT_INIT("\1\0\1\0\0\0\2\0\x3c\xce"), 0, 501,
+     "type 1"},
+    {"heartbeats are for channel 0", WARREN_TEXT_INIT("\x08\0\1\0\0\0\0\xce"), 0, 505, "channel 1"},
+    {"content is not", WARREN_TEXT_INIT("\3\0\0\0\0\0\0\xce"), 0, 505, "channel 0"},
+    {"content needs a publish", WARREN_TEXT_INIT(HEADER("\0\0\0\0\0\0\0\0")), 0, 505,
+     "basic.publish"},
+    {"a publish needs a header", WARREN_TEXT_INIT(PUBLISH PUBLISH), 0, 505,
+     "expected content header"},
+    {"a name stays in its frame", WARREN_TEXT_INIT("\1\0\1\0\0\0\x08\0\x3c\0\x28\0\0\xffx\xce"), 0,
+     501, "run past"},
+    {"an ack has nine bytes", WARREN_TEXT_INIT("\1\0\1\0\0\0\4\0\x3c\0\x50\xce"), 0, 501,
      "run past"},
-    {"an ack has nine bytes", WARREN_TEXT("\1\0\1\0\0\0\4\0\x3c\0\x50\xce"), 0, 501, "run past"},
-    {"a method fills its frame", WARREN_TEXT("\1\0\1\0\0\0\5\0\x5a\0\x0ax\xce"), 0, 501, "fill"},
-    {"a header has its flags", WARREN_TEXT(PUBLISH "\2\0\1\0\0\0\2\0\x3c\xce"), 0, 501, "short"},
+    {"a method fills its frame", WARREN_TEXT_INIT("\1\0\1\0\0\0\5\0\x5a\0\x0ax\xce"), 0, 501,
+     "fill"},
+    {"a header has its flags", WARREN_TEXT_INIT(PUBLISH "\2\0\1\0\0\0\2\0\x3c\xce"), 0, 501,
+     "short"},
     {"properties stay in their frame",
-     WARREN_TEXT(PUBLISH "\2\0\1\0\0\0\x0f\0\x3c\0\0\0\0\0\0\0\0\0\0\x80\0\x09\xce"), 0, 501,
+     WARREN_TEXT_INIT(PUBLISH "\2\0\1\0\0\0\x0f\0\x3c\0\0\0\0\0\0\0\0\0\0\x80\0\x09\xce"), 0, 501,
      "properties"},
     {"a body is no longer than promised",
-     WARREN_TEXT(PUBLISH HEADER("\0\0\0\0\0\0\0\1") "\3\0\1\0\0\0\2xy\xce"), 0, 505, "longer"},
-    {"a huge body is refused at its header", WARREN_TEXT(PUBLISH HEADER("\0\0\0\0\x08\0\0\1")), 1,
-     406, "134217729"},
-    {"even one past 32 bits", WARREN_TEXT(PUBLISH HEADER("\0\0\0\1\0\0\0\1") "\3\0\1\0\0\0\1x\xce"),
-     1, 406, "4294967297"},
+     WARREN_TEXT_INIT(PUBLISH HEADER("\0\0\0\0\0\0\0\1") "\3\0\1\0\0\0\2xy\xce"), 0, 505, "longer"},
+    {"a huge body is refused at its header", WARREN_TEXT_INIT(PUBLISH HEADER("\0\0\0\0\x08\0\0\1")),
+     1, 406, "134217729"},
+    {"even one past 32 bits",
+     WARREN_TEXT_INIT(PUBLISH HEADER("\0\0\0\1\0\0\0\1") "\3\0\1\0\0\0\1x\xce"), 1, 406,
+     "4294967297"},
     {"a table has known types",
-     WARREN_TEXT("\1\0\1\0\0\0\x10\0\x32\0\x0a\0\0\1n\0\0\0\0\3\1kZ\xce"), 0, 501, "table"},
-    {"a name holds no zero", WARREN_TEXT("\1\0\1\0\0\0\x0f\0\x32\0\x0a\0\0\3q\0x\0\0\0\0\0\xce"), 1,
-     406, "zero byte"},
-    {"a method exists", WARREN_TEXT("\1\0\1\0\0\0\4\0\x3c\3\xe7\xce"), 0, 503, "60/999"},
-    {"a channel is opened first", WARREN_TEXT("\1\0\2\0\0\0\4\0\x5a\0\x0a\xce"), 0, 504, "open"},
-    {"the handshake happens once", WARREN_TEXT("\1\0\0\0\0\0\4\0\x0a\0\x1f\xce"), 0, 504, "method"},
+     WARREN_TEXT_INIT("\1\0\1\0\0\0\x10\0\x32\0\x0a\0\0\1n\0\0\0\0\3\1kZ\xce"), 0, 501, "table"},
+    {"a name holds no zero",
+     WARREN_TEXT_INIT("\1\0\1\0\0\0\x0f\0\x32\0\x0a\0\0\3q\0x\0\0\0\0\0\xce"), 1, 406, "zero byte"},
+    {"a method exists", WARREN_TEXT_INIT("\1\0\1\0\0\0\4\0\x3c\3\xe7\xce"), 0, 503, "60/999"},
+    {"a channel is opened first", WARREN_TEXT_INIT("\1\0\2\0\0\0\4\0\x5a\0\x0a\xce"), 0, 504,
+     "open"},
+    {"the handshake happens once", WARREN_TEXT_INIT("\1\0\0\0\0\0\4\0\x0a\0\x1f\xce"), 0, 504,
+     "method"},
 };
 
 static void check_case(void **state)
@@ -63,7 +72,7 @@ static void a_handshake_has_ten_seconds_however_it_trickles(void **state)
 {
     struct peer *silent = peer_attach(*state, true);
     struct peer *slow = peer_attach(*state, true);
-    script_login(&slow->out, (warren_bytes)WARREN_TEXT("\0guest\0guest"));
+    script_login(&slow->out, (warren_bytes)WARREN_TEXT_INIT("\0guest\0guest"));
     for (int second = 0; second < 10; second++) {
         script_frame(&slow->out, AMQP_FRAME_HEARTBEAT, 0, warren_text(""));
         assert_false(peer_is_dropped(silent) || peer_is_dropped(slow));
@@ -74,8 +83,8 @@ static void a_handshake_has_ten_seconds_however_it_trickles(void **state)
 
 static void a_malformed_login_is_dropped(void **state)
 {
-    static const warren_bytes responses[] = {WARREN_TEXT(""), WARREN_TEXT("guest"),
-                                             WARREN_TEXT("\0guest")};
+    static const warren_bytes responses[] = {WARREN_TEXT_INIT(""), WARREN_TEXT_INIT("guest"),
+                                             WARREN_TEXT_INIT("\0guest")};
     for (size_t i = 0; i < COUNT_OF(responses); i++) {
         struct peer *peer = peer_attach(*state, true);
         script_login(&peer->out, responses[i]);

@@ -130,7 +130,8 @@ static void a_throttled_publisher_still_hears_heartbeats(void **state)
     script_bytes(&publisher->out, AMQP_PROTOCOL_HEADER, AMQP_PROTOCOL_HEADER_BYTES);
     script_method(&publisher->out, 0, AMQP_CONNECTION_START_OK, /* With no capabilities. */
                   AMQP_FIELDS(amqp_u32(0), amqp_short(warren_text("PLAIN")),
-                              amqp_long((warren_bytes)WARREN_TEXT("\0guest\0guest")), amqp_u8(0)));
+                              amqp_long((warren_bytes)WARREN_TEXT_INIT("\0guest\0guest")),
+                              amqp_u8(0)));
     script_tuning(&publisher->out, 131072, 2);
     script_flood(publisher, 14000);
     assert_int_equal(count_arrivals(publisher, AMQP_CHANNEL_OPEN_OK), 1);

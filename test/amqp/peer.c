@@ -173,7 +173,7 @@ void script_login(struct script *script, warren_bytes plain_response)
 
 void script_handshake(struct script *script, uint32_t frame_max, uint16_t heartbeat_s)
 {
-    script_login(script, (warren_bytes)WARREN_TEXT("\0guest\0guest"));
+    script_login(script, (warren_bytes)WARREN_TEXT_INIT("\0guest\0guest"));
     script_tuning(script, frame_max, heartbeat_s);
 }
 

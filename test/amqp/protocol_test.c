@@ -10,10 +10,10 @@ static void fill(uint8_t *body, size_t size)
 static void properties_cross_between_c_and_the_wire(void **state)
 {
     struct rig *rig = *state;
-    warren_properties sent = {.content_type = WARREN_TEXT("a\0b"),
+    warren_properties sent = {.content_type = WARREN_TEXT_INIT("a\0b"),
                               .headers = WARREN_TABLE(warren_field_integer("n", -4)),
                               .present = WARREN_HAS_PRIORITY,
-                              .user_id = WARREN_TEXT("guest")};
+                              .user_id = WARREN_TEXT_INIT("guest")};
     uint8_t encoded[100];
     warren_bytes form = {encoded, 0};
     assert_ok(warren_properties_encode(&sent, encoded, sizeof encoded, &form.size));
@@ -287,7 +287,7 @@ static void the_host_chooses_what_is_offered(void **state)
         (warren_amqp_options){
             .channel_max = 3, .frame_max = 8192, .heartbeat_s = WARREN_ZERO, .product = "mine"});
     struct peer *peer = peer_attach(rig, true);
-    script_login(&peer->out, (warren_bytes)WARREN_TEXT("\0guest\0guest"));
+    script_login(&peer->out, (warren_bytes)WARREN_TEXT_INIT("\0guest\0guest"));
     struct amqp_reader fields = peer_expect(peer, 0, AMQP_CONNECTION_START);
     amqp_take16(&fields);
     warren_table properties = amqp_take_table(&fields);

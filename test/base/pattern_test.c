@@ -227,7 +227,7 @@ static void a_failed_allocation_leaks_nothing(void **state)
     (void)state;
     struct counting_allocator allocator = {0};
     warren_host host = {.allocator = counting_allocator_hooks(&allocator)};
-    warren_bytes source = WARREN_TEXT("^(?!amq\\.|[ab][cd][ef]{40})(x|\\d{1,90})$");
+    warren_bytes source = WARREN_TEXT_INIT("^(?!amq\\.|[ab][cd][ef]{40})(x|\\d{1,90})$");
     struct pattern *pattern = NULL;
     for (size_t nth = 1; !pattern; nth++) {
         assert_int_equal(allocator.live_blocks, 0);

@@ -50,7 +50,7 @@ static warren_status try_connect(warren_connection_options options)
 static void log_in(const char *user)
 {
     assert_ok(
-        try_connect((warren_connection_options){.user = user, .password = WARREN_TEXT("pw")}));
+        try_connect((warren_connection_options){.user = user, .password = WARREN_TEXT_INIT("pw")}));
 }
 
 static bool accepts(const char *user, const char *password)
@@ -89,8 +89,9 @@ static const char *what_works(void)
 static void there_is_no_default_login(void **state)
 {
     (void)state;
-    assert_status(try_connect((warren_connection_options){
-                      .user = "guest", .password = WARREN_TEXT("guest"), .from_loopback = true}),
+    assert_status(try_connect((warren_connection_options){.user = "guest",
+                                                          .password = WARREN_TEXT_INIT("guest"),
+                                                          .from_loopback = true}),
                   WARREN_ERR_ACCESS);
     assert_status(try_connect((warren_connection_options){.user = "guest", .trusted = true}),
                   WARREN_ERR_ACCESS);
@@ -107,7 +108,7 @@ static void a_wrong_name_and_a_wrong_password_are_refused_alike(void **state)
     assert_false(accepts("ann", "p"));
     assert_false(accepts("Ann", "pw"));
     assert_status(
-        warren_user_authenticate(broker, "ann", (warren_bytes)WARREN_TEXT("pw\0"), true, NULL),
+        warren_user_authenticate(broker, "ann", (warren_bytes)WARREN_TEXT_INIT("pw\0"), true, NULL),
         WARREN_ERR_ACCESS);
     assert_status(try_connect((warren_connection_options){.user = "ann", .error = &known}),
                   WARREN_ERR_ACCESS);
@@ -311,15 +312,15 @@ static void a_user_id_must_be_the_users_own_unless_they_may_impersonate(void **s
     prepare();
     permit(NULL, ".*", NULL);
     log_in("ann");
-    PUT_WITH("q", "a", .user_id = WARREN_TEXT("ann"));
-    assert_int_not_equal(TRY_PUBLISH(.routing_key = "q", PROPERTIES(.user_id = WARREN_TEXT("bob"))),
-                         WARREN_OK);
+    PUT_WITH("q", "a", .user_id = WARREN_TEXT_INIT("ann"));
+    assert_int_not_equal(
+        TRY_PUBLISH(.routing_key = "q", PROPERTIES(.user_id = WARREN_TEXT_INIT("bob"))), WARREN_OK);
     assert_contains(warren_channel_error(channel), "bob");
     USER(.name = "ann", .tags = "impersonator");
-    PUT_WITH("q", "b", .user_id = WARREN_TEXT("bob"));
+    PUT_WITH("q", "b", .user_id = WARREN_TEXT_INIT("bob"));
     USER(.name = "ann");
-    assert_int_not_equal(TRY_PUBLISH(.routing_key = "q", PROPERTIES(.user_id = WARREN_TEXT("bob"))),
-                         WARREN_OK);
+    assert_int_not_equal(
+        TRY_PUBLISH(.routing_key = "q", PROPERTIES(.user_id = WARREN_TEXT_INIT("bob"))), WARREN_OK);
     assert_int_equal(queue_report("q").ready, 2);
 }
 
@@ -448,7 +449,7 @@ static void the_hosts_hooks_judge_only_users_whom_the_broker_does_not_know(void 
     log_in("ann");
     log_in("bob");
     assert_string_equal(what_works(), "---p------");
-    PUT_WITH("q", "a", .user_id = WARREN_TEXT("cid"));
+    PUT_WITH("q", "a", .user_id = WARREN_TEXT_INIT("cid"));
     warren_access_refresh(broker);
     assert_int_equal(ends, 0);
     welcome = false;

@@ -378,7 +378,7 @@ static void replies(void)
     DO(TRY_QUEUE(.name = "q"));
     DO(warren_consumer_open(channel, &options, &consumer));
     DO(TRY_PUBLISH(.routing_key = "q", .body = {"a", 1},
-                   PROPERTIES(.reply_to = WARREN_TEXT(WARREN_REPLY_TO))));
+                   PROPERTIES(.reply_to = WARREN_TEXT_INIT(WARREN_REPLY_TO))));
     warren_delivery *request = TAKE("q", 'a');
     DO(warren_reply(channel, request, warren_text("b")));
     DO(warren_consumer_next(consumer, 0, &reply));
@@ -416,7 +416,7 @@ static void vhosts_and_users(void)
     warren_consumer *consumer = NULL;
     warren_queue_info info;
     warren_connection_options login = {
-        .vhost = "v", .user = "u", .password = WARREN_TEXT("p"), .name = "visitor"};
+        .vhost = "v", .user = "u", .password = WARREN_TEXT_INIT("p"), .name = "visitor"};
     DO(warren_vhost_set(channel, &(warren_vhost_options){.name = "v"}));
     DO(warren_user_set(channel, &(warren_user){.name = "u", .password = "p"}));
     DO(warren_permission_set(channel, &(warren_permission){"u", "v", ".*", "^amq", "^amq"}));

@@ -307,7 +307,7 @@ static void a_redriven_message_is_not_lost_as_a_duplicate_of_itself(void **state
 {
     (void)state;
     QUEUE_WITH_DEAD(.name = "q", .deduplication_ms = 1000);
-    PUT_WITH("q", "a", .message_id = WARREN_TEXT("1"));
+    PUT_WITH("q", "a", .message_id = WARREN_TEXT_INIT("1"));
     reject_next("q");
     assert_done(warren_queue_redrive(channel, "dead", 0, NULL));
     assert_drains("q", "a");
@@ -318,7 +318,7 @@ static void a_message_that_loops_back_is_not_lost_as_a_duplicate_of_itself(void 
     (void)state;
     QUEUE(.name = "q", .deduplication_ms = 1000, DIES_INTO("wait"));
     QUEUE(.name = "wait", .message_ttl_ms = 10, DIES_INTO("q"));
-    PUT_WITH("q", "a", .message_id = WARREN_TEXT("1"));
+    PUT_WITH("q", "a", .message_id = WARREN_TEXT_INIT("1"));
     reject_next("q");
     advance(10);
     assert_drains("q", "a");

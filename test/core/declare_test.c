@@ -117,7 +117,7 @@ static void typed_fields_and_arguments_are_the_same_settings(void **state)
     QUEUE(.name = "q",
           .arguments = WARREN_TABLE(
               warren_field_integer("x-message-ttl", 0), warren_field_integer("x-expires", 2),
-              {WARREN_TEXT("x-max-length"), {.type = WARREN_TYPE_INT8, .integer = 3}},
+              {WARREN_TEXT_INIT("x-max-length"), {.type = WARREN_TYPE_INT8, .integer = 3}},
               warren_field_integer("x-max-length-bytes", 4),
               warren_field_string("x-overflow", "reject-publish-dlx"),
               warren_field_integer("x-max-priority", 5),
@@ -164,7 +164,7 @@ static void a_bad_argument_is_refused_by_name(void **state)
     }
     assert_fails(TRY_QUEUE(.name = "q", .overflow = (warren_overflow)7), WARREN_ERR_INVALID,
                  "overflow");
-    assert_fails(TRY_QUEUE(.name = "q", .arguments = {.encoded = WARREN_TEXT("\5ab")}),
+    assert_fails(TRY_QUEUE(.name = "q", .arguments = {.encoded = WARREN_TEXT_INIT("\5ab")}),
                  WARREN_ERR_INVALID, "arguments");
     assert_done(declare_with(warren_field_integer("x-max-priority", 255)));
 }

@@ -73,10 +73,10 @@ static void every_discarded_message_is_told_and_counted_with_its_reason(void **s
     assert_dropped("b", "q", WARREN_REASON_OVERFLOW);
     assert_ok(warren_delivery_reject(get("q")));
     assert_dropped("c", "q", WARREN_REASON_REJECTED);
-    PUT_WITH("q", "d", .expiration_ms = 10, .message_id = WARREN_TEXT("1"));
+    PUT_WITH("q", "d", .expiration_ms = 10, .message_id = WARREN_TEXT_INIT("1"));
     advance(10);
     assert_dropped("d", "q", WARREN_REASON_EXPIRED);
-    PUT_WITH("q", "e", .message_id = WARREN_TEXT("1"));
+    PUT_WITH("q", "e", .message_id = WARREN_TEXT_INIT("1"));
     assert_dropped("e", "q", WARREN_REASON_DUPLICATE);
     put("q", "f");
     assert_ok(warren_delivery_requeue(get("q")));

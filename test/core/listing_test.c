@@ -222,7 +222,7 @@ static void a_connection_is_listed_with_its_channels_and_can_be_ended(void **sta
         broker,
         &(warren_connection_options){.name = "peer",
                                      .peer_host = "::1",
-                                     .password = WARREN_TEXT("secret"),
+                                     .password = WARREN_TEXT_INIT("secret"),
                                      .client_properties =
                                          WARREN_TABLE(warren_field_string("product", "test")),
                                      .on_end = count_end,

@@ -28,7 +28,7 @@ static void a_byte_limit_counts_bodies_and_may_be_reached_exactly(void **state)
 {
     (void)state;
     QUEUE(.name = "q", .max_bytes = 6);
-    PUT_WITH("q", "aa", .app_id = WARREN_TEXT("not counted"));
+    PUT_WITH("q", "aa", .app_id = WARREN_TEXT_INIT("not counted"));
     assert_done(offer("bb"));
     assert_done(offer("cc"));
     assert_holds("q", "aabbcc");

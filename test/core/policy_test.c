@@ -292,7 +292,7 @@ static void check_administered(void)
     warren_connection *connection;
     assert_int_equal(sum_of_sizes(), 42);
     assert_ok(warren_connection_open(
-        broker, &(warren_connection_options){.user = "ann", .password = WARREN_TEXT("pw")},
+        broker, &(warren_connection_options){.user = "ann", .password = WARREN_TEXT_INIT("pw")},
         &connection));
     RECHANNEL(.connection = connection);
     assert_string_equal(kept("q"), "cd");

@@ -17,21 +17,21 @@ static void count_return(void *count, const warren_content *content)
 static void all_fourteen_properties_arrive_as_they_were_sent(void **state)
 {
     (void)state;
-    warren_properties sent = {.content_type = WARREN_TEXT("text/plain"),
-                              .content_encoding = WARREN_TEXT(""),
+    warren_properties sent = {.content_type = WARREN_TEXT_INIT("text/plain"),
+                              .content_encoding = WARREN_TEXT_INIT(""),
                               .headers = WARREN_TABLE(warren_field_table(
                                   "outer", WARREN_TABLE(warren_field_real("pi", 3.5)))),
                               .delivery_mode = WARREN_PERSISTENT,
                               .present = WARREN_HAS_PRIORITY,
-                              .correlation_id = WARREN_TEXT("a\0\377"),
-                              .reply_to = WARREN_TEXT("replies"),
+                              .correlation_id = WARREN_TEXT_INIT("a\0\377"),
+                              .reply_to = WARREN_TEXT_INIT("replies"),
                               .expiration_ms = 60000,
-                              .message_id = WARREN_TEXT("id"),
+                              .message_id = WARREN_TEXT_INIT("id"),
                               .timestamp = UINT64_C(1) << 40,
-                              .type = WARREN_TEXT("kind"),
-                              .user_id = WARREN_TEXT("anyone"),
-                              .app_id = WARREN_TEXT("app"),
-                              .cluster_id = WARREN_TEXT("cluster")};
+                              .type = WARREN_TEXT_INIT("kind"),
+                              .user_id = WARREN_TEXT_INIT("anyone"),
+                              .app_id = WARREN_TEXT_INIT("app"),
+                              .cluster_id = WARREN_TEXT_INIT("cluster")};
     uint8_t encoded[256];
     size_t size;
     assert_ok(warren_properties_encode(&sent, encoded, sizeof encoded, &size));
@@ -94,14 +94,16 @@ static void a_bad_message_is_refused_and_the_channel_goes_on(void **state)
     assert_fails(TRY_PUBLISH(.routing_key = "q", .body = {NULL, 1}), WARREN_ERR_INVALID, "body");
     assert_fails(TRY_PUBLISH(.routing_key = "q", .delay_ms = DAY_MS * 366 * 101),
                  WARREN_ERR_INVALID, "delay");
-    assert_fails(TRY_PUBLISH(.routing_key = "q", PROPERTIES(.expiration = WARREN_TEXT("soon"))),
-                 WARREN_ERR_INVALID, "expiration");
+    assert_fails(
+        TRY_PUBLISH(.routing_key = "q", PROPERTIES(.expiration = WARREN_TEXT_INIT("soon"))),
+        WARREN_ERR_INVALID, "expiration");
     assert_fails(TRY_PUBLISH(.routing_key = "q", PROPERTIES(.expiration_ms = DAY_MS * 366 * 11)),
                  WARREN_ERR_INVALID, "expiration");
     assert_fails(TRY_PUBLISH(.routing_key = "q", PROPERTIES(.app_id = warren_text(long_name(256)))),
                  WARREN_ERR_INVALID, "app");
-    assert_fails(TRY_PUBLISH(.routing_key = "q", .encoded_properties = WARREN_TEXT("\200\0\7ab")),
-                 WARREN_ERR_INVALID, "propert");
+    assert_fails(
+        TRY_PUBLISH(.routing_key = "q", .encoded_properties = WARREN_TEXT_INIT("\200\0\7ab")),
+        WARREN_ERR_INVALID, "propert");
     put("q", "b");
     assert_drains("q", "ab");
     PUBLISH(.routing_key = "q", .body = warren_text(long_name(100)));
@@ -237,15 +239,15 @@ static void a_repeated_message_id_is_dropped_within_the_window(void **state)
 {
     (void)state;
     QUEUE(.name = "q", .deduplication_ms = 100);
-    PUT_WITH("q", "a", .message_id = WARREN_TEXT("1"));
+    PUT_WITH("q", "a", .message_id = WARREN_TEXT_INIT("1"));
     assert_drains("q", "a");
     advance(99);
-    PUT_WITH("q", "b", .message_id = WARREN_TEXT("1"));
-    PUT_WITH("q", "c", .message_id = WARREN_TEXT("2"));
+    PUT_WITH("q", "b", .message_id = WARREN_TEXT_INIT("1"));
+    PUT_WITH("q", "c", .message_id = WARREN_TEXT_INIT("2"));
     put("q", "dd");
     advance(2);
-    PUT_WITH("q", "e", .message_id = WARREN_TEXT("1"));
-    PUT_WITH("q", "f", .message_id = WARREN_TEXT("2"));
+    PUT_WITH("q", "e", .message_id = WARREN_TEXT_INIT("1"));
+    PUT_WITH("q", "f", .message_id = WARREN_TEXT_INIT("2"));
     assert_drains("q", "cdde");
     assert_int_equal(queue_report("q").counters.dropped[WARREN_REASON_DUPLICATE], 2);
 }
@@ -266,10 +268,10 @@ static void a_refused_or_requeued_message_is_no_duplicate(void **state)
     QUEUE(.name = "q", .deduplication_ms = 100, .max_length = 1,
           .overflow = WARREN_OVERFLOW_REJECT_PUBLISH);
     put("q", "a");
-    assert_status(TRY_PUBLISH(.routing_key = "q", PROPERTIES(.message_id = WARREN_TEXT("1"))),
+    assert_status(TRY_PUBLISH(.routing_key = "q", PROPERTIES(.message_id = WARREN_TEXT_INIT("1"))),
                   WARREN_ERR_REFUSED);
     assert_drains("q", "a");
-    PUT_WITH("q", "b", .message_id = WARREN_TEXT("1"));
+    PUT_WITH("q", "b", .message_id = WARREN_TEXT_INIT("1"));
     assert_ok(warren_delivery_requeue(get("q")));
     assert_drains("q", "b'");
 }
@@ -280,7 +282,7 @@ static void a_delayed_message_is_a_duplicate_only_of_others(void **state)
     QUEUE(.name = "q", .deduplication_ms = 100, .retry_delay_ms = 5);
     for (int i = 0; i < 2; i++) {
         PUBLISH(.routing_key = "q", .body = {"a", 1}, .delay_ms = 10,
-                PROPERTIES(.message_id = WARREN_TEXT("1")));
+                PROPERTIES(.message_id = WARREN_TEXT_INIT("1")));
     }
     advance(10);
     assert_ok(warren_delivery_requeue(get("q")));

@@ -6,10 +6,10 @@
 static warren_consumer *ask(warren_channel *on)
 {
     warren_consumer *replies = CONSUMER(on, .queue = WARREN_REPLY_TO, .auto_ack = true);
-    assert_ok(
-        warren_publish(on, &(warren_message){.routing_key = "q",
-                                             PROPERTIES(.reply_to = WARREN_TEXT(WARREN_REPLY_TO),
-                                                        .correlation_id = WARREN_TEXT("7"))}));
+    assert_ok(warren_publish(
+        on, &(warren_message){.routing_key = "q",
+                              PROPERTIES(.reply_to = WARREN_TEXT_INIT(WARREN_REPLY_TO),
+                                         .correlation_id = WARREN_TEXT_INIT("7"))}));
     return replies;
 }
 
@@ -51,7 +51,7 @@ static void replies_need_exactly_one_consumer_that_does_not_acknowledge(void **s
     QUEUE(.name = "q");
     assert_int_not_equal(TRY_CONSUME(.queue = WARREN_REPLY_TO), WARREN_OK);
     assert_int_not_equal(
-        TRY_PUBLISH(.routing_key = "q", PROPERTIES(.reply_to = WARREN_TEXT(WARREN_REPLY_TO))),
+        TRY_PUBLISH(.routing_key = "q", PROPERTIES(.reply_to = WARREN_TEXT_INIT(WARREN_REPLY_TO))),
         WARREN_OK);
     assert_contains(warren_channel_error(channel), "reply");
     assert_int_equal(queue_report("q").ready, 0);
@@ -104,12 +104,13 @@ static void a_request_keeps_its_own_properties(void **state)
     (void)state;
     warren_delivery *reply;
     QUEUE(.name = "q");
-    assert_status(warren_request(channel,
-                                 &(warren_message){.routing_key = "q",
-                                                   PROPERTIES(.correlation_id = WARREN_TEXT("mine"),
-                                                              .priority = 3)},
-                                 0, &reply),
-                  WARREN_ERR_TIMEOUT);
+    assert_status(
+        warren_request(channel,
+                       &(warren_message){
+                           .routing_key = "q",
+                           PROPERTIES(.correlation_id = WARREN_TEXT_INIT("mine"), .priority = 3)},
+                       0, &reply),
+        WARREN_ERR_TIMEOUT);
     warren_properties properties = warren_delivery_properties(get("q"));
     assert_text(properties.correlation_id, "mine");
     assert_int_equal(properties.priority, 3);

@@ -33,7 +33,7 @@ static void the_shorter_of_the_two_ttls_wins(void **state)
     (void)state;
     QUEUE(.name = "q", .message_ttl_ms = 100);
     PUT_WITH("q", "a", .expiration_ms = 1000);
-    PUT_WITH("q", "b", .expiration = WARREN_TEXT("10"), .expiration_ms = 1000);
+    PUT_WITH("q", "b", .expiration = WARREN_TEXT_INIT("10"), .expiration_ms = 1000);
     advance(10);
     assert_holds("q", "a");
     advance(90);
@@ -88,7 +88,7 @@ static void a_ttl_of_zero_reaches_only_a_consumer_with_room(void **state)
     warren_consumer *by_message = CONSUMER(channel, .queue = "r", .push = true, .prefetch = 1);
     put("q", "ab");
     PUT_WITH("r", "c", .present = WARREN_HAS_EXPIRATION);
-    PUT_WITH("r", "d", .expiration = WARREN_TEXT("0"));
+    PUT_WITH("r", "d", .expiration = WARREN_TEXT_INIT("0"));
     advance(0);
     assert_receives(by_queue, "a");
     assert_receives(by_message, "c");

@@ -144,10 +144,10 @@ static void a_rolled_back_id_is_no_duplicate(void **state)
     (void)state;
     QUEUE(.name = "q", .deduplication_ms = 1000);
     assert_done(warren_transaction_select(channel));
-    PUT_WITH("q", "a", .message_id = WARREN_TEXT("1"));
+    PUT_WITH("q", "a", .message_id = WARREN_TEXT_INIT("1"));
     assert_done(warren_transaction_rollback(channel));
-    PUT_WITH("q", "b", .message_id = WARREN_TEXT("1"));
-    PUT_WITH("q", "c", .message_id = WARREN_TEXT("1"));
+    PUT_WITH("q", "b", .message_id = WARREN_TEXT_INIT("1"));
+    PUT_WITH("q", "c", .message_id = WARREN_TEXT_INIT("1"));
     assert_done(warren_transaction_commit(channel));
     assert_drains("q", "b");
 }

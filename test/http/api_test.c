@@ -10,7 +10,7 @@ static void put_messages(struct rig *rig, const char *queue, int count)
     assert_ok(warren_queue_declare(rig->channel, &(warren_queue_options){.name = queue}, NULL));
     for (int i = 0; i < count; i++) {
         assert_ok(warren_publish(
-            rig->channel, &(warren_message){.routing_key = queue, .body = WARREN_TEXT("m")}));
+            rig->channel, &(warren_message){.routing_key = queue, .body = WARREN_TEXT_INIT("m")}));
     }
 }
 

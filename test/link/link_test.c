@@ -298,7 +298,8 @@ static void keeps_large_and_empty_bodies(struct fixture *fixture, struct route r
     for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
         warren_message message = {.routing_key = "from",
                                   .body = {bytes, SIZES[i]},
-                                  .properties = &(warren_properties){.type = WARREN_TEXT("t")}};
+                                  .properties =
+                                      &(warren_properties){.type = WARREN_TEXT_INIT("t")}};
         assert_ok(warren_publish(route.from->channel, &message));
     }
     start(fixture, &route);
@@ -688,7 +689,7 @@ static void rewrites_properties(void **state)
     struct route route = route_for(fixture, OUTWARD);
     warren_value earlier = {.type = WARREN_TYPE_BOOL};
     warren_properties sent = {
-        .app_id = WARREN_TEXT("old"),
+        .app_id = WARREN_TEXT_INIT("old"),
         .headers = WARREN_TABLE(
             warren_field_integer("own", 5),
             warren_field_array("x-shovelled", (warren_array){.values = &earlier, .count = 1}))};

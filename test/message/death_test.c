@@ -43,9 +43,9 @@ static void publish(struct journey *journey, const warren_properties *properties
 
 static bool die(struct journey *journey, const char *queue, const char *reason)
 {
-    struct death death = {warren_text(queue), reason,
-                          WARREN_TEXT("x"),   WARREN_TEXT("key"),
-                          ++journey->time_s,  journey->from_client};
+    struct death death = {warren_text(queue),    reason,
+                          WARREN_TEXT_INIT("x"), WARREN_TEXT_INIT("key"),
+                          ++journey->time_s,     journey->from_client};
     struct buffer next = {0};
     if (!warren__death_record(&journey->host, &next, warren__buffer_bytes(&journey->encoded),
                               &death)) {
@@ -103,7 +103,7 @@ static void the_first_death_is_recorded_in_full(void **state)
     publish(journey, &(warren_properties){.headers = WARREN_TABLE(warren_field_array(
                                               "CC", (warren_array){keys, 2, {0}})),
                                           .expiration_ms = 50,
-                                          .message_id = WARREN_TEXT("id")});
+                                          .message_id = WARREN_TEXT_INIT("id")});
     for (size_t nth = 1;
          counting_allocator_fail(&journey->allocator, nth, false), !die(journey, "q", "expired");
          nth++) {
@@ -117,7 +117,7 @@ static void the_first_death_is_recorded_in_full(void **state)
     warren_table record = check_record(journey, 0, "q", "expired", 1);
     assert_text(field_of(record, "original-expiration").bytes, "50");
     assert_int_equal(field_of(record, "time").type, WARREN_TYPE_TIMESTAMP);
-    warren_bytes wanted_keys = WARREN_TEXT("S\0\0\0\3keyS\0\0\0\4copy");
+    warren_bytes wanted_keys = WARREN_TEXT_INIT("S\0\0\0\3keyS\0\0\0\4copy");
     assert_true(warren__bytes_equal(field_of(record, "routing-keys").array.encoded, wanted_keys));
 
     struct death latest;

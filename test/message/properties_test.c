@@ -26,13 +26,13 @@ static warren_bytes bytes_of(const struct encoding *encoding)
 static struct encoding encode_by_hand(unsigned flags, bool full)
 {
     static const warren_bytes fulls[] = {
-        WARREN_TEXT("\1a"),          WARREN_TEXT("\1b"),
-        WARREN_TEXT("\0\0\0\3\1kV"), WARREN_TEXT("\2"),
-        WARREN_TEXT("\7"),           WARREN_TEXT("\2\0\xff"),
-        WARREN_TEXT("\1r"),          WARREN_TEXT("\003050"),
-        WARREN_TEXT("\1m"),          WARREN_TEXT("\0\0\0\0\0\0\1\0"),
-        WARREN_TEXT("\1t"),          WARREN_TEXT("\1u"),
-        WARREN_TEXT("\1p"),          WARREN_TEXT("\1c")};
+        WARREN_TEXT_INIT("\1a"),          WARREN_TEXT_INIT("\1b"),
+        WARREN_TEXT_INIT("\0\0\0\3\1kV"), WARREN_TEXT_INIT("\2"),
+        WARREN_TEXT_INIT("\7"),           WARREN_TEXT_INIT("\2\0\xff"),
+        WARREN_TEXT_INIT("\1r"),          WARREN_TEXT_INIT("\003050"),
+        WARREN_TEXT_INIT("\1m"),          WARREN_TEXT_INIT("\0\0\0\0\0\0\1\0"),
+        WARREN_TEXT_INIT("\1t"),          WARREN_TEXT_INIT("\1u"),
+        WARREN_TEXT_INIT("\1p"),          WARREN_TEXT_INIT("\1c")};
     static const size_t empty_sizes[] = {1, 1, 4, 1, 1, 1, 1, 1, 1, 8, 1, 1, 1, 1};
     struct encoding encoding = {.size = 2};
     warren__store16(encoding.data, (uint16_t)flags);
@@ -152,7 +152,8 @@ static void a_long_string_is_refused_by_name(void **state)
     warren_host host = warren__host_with_defaults(NULL);
     struct buffer buffer = {0};
     warren_error error;
-    warren_properties properties = {.reply_to = {text, sizeof text}, .app_id = WARREN_TEXT("fine")};
+    warren_properties properties = {.reply_to = {text, sizeof text},
+                                    .app_id = WARREN_TEXT_INIT("fine")};
     assert_status(warren__properties_append(&host, &buffer, &properties, &error),
                   WARREN_ERR_INVALID);
     assert_contains(error.text, "'reply_to' is longer than 255");

@@ -5,34 +5,37 @@
 
 #include "message/table.h"
 
-#define BYTES_OF(literal) ((warren_bytes)WARREN_TEXT(literal))
+#define BYTES_OF(literal) ((warren_bytes)WARREN_TEXT_INIT(literal))
 
 static const warren_value two_items[] = {{.type = WARREN_TYPE_INT8, .integer = 1},
                                          {.type = WARREN_TYPE_VOID}};
-static const warren_field one_field = {WARREN_TEXT("n"), {.type = WARREN_TYPE_VOID}};
+static const warren_field one_field = {WARREN_TEXT_INIT("n"), {.type = WARREN_TYPE_VOID}};
 
 /* Each is the field "k". */
 static const struct {
     warren_value value;
     warren_bytes encoded;
 } samples[] = {
-    {{.type = WARREN_TYPE_VOID}, WARREN_TEXT("\1kV")},
-    {{.type = WARREN_TYPE_BOOL, .boolean = true}, WARREN_TEXT("\1kt\1")},
-    {{.type = WARREN_TYPE_INT8, .integer = -128}, WARREN_TEXT("\1kb\x80")},
-    {{.type = WARREN_TYPE_UINT8, .integer = 255}, WARREN_TEXT("\1kB\xff")},
-    {{.type = WARREN_TYPE_INT16, .integer = -2}, WARREN_TEXT("\1ks\xff\xfe")},
-    {{.type = WARREN_TYPE_UINT16, .integer = 65534}, WARREN_TEXT("\1ku\xff\xfe")},
-    {{.type = WARREN_TYPE_INT32, .integer = INT32_MAX}, WARREN_TEXT("\1kI\x7f\xff\xff\xff")},
-    {{.type = WARREN_TYPE_UINT32, .integer = UINT32_MAX}, WARREN_TEXT("\1ki\xff\xff\xff\xff")},
-    {{.type = WARREN_TYPE_INT64, .integer = INT64_MIN}, WARREN_TEXT("\1kl\x80\0\0\0\0\0\0\0")},
-    {{.type = WARREN_TYPE_FLOAT, .real = 1.5}, WARREN_TEXT("\1kf\x3f\xc0\0\0")},
-    {{.type = WARREN_TYPE_DOUBLE, .real = -2}, WARREN_TEXT("\1kd\xc0\0\0\0\0\0\0\0")},
-    {{.type = WARREN_TYPE_DECIMAL, .decimal = {2, 258}}, WARREN_TEXT("\1kD\2\0\0\1\2")},
-    {{.type = WARREN_TYPE_TIMESTAMP, .timestamp = 258}, WARREN_TEXT("\1kT\0\0\0\0\0\0\1\2")},
-    {{.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT("\0z")}, WARREN_TEXT("\1kS\0\0\0\2\0z")},
-    {{.type = WARREN_TYPE_BYTES}, WARREN_TEXT("\1kx\0\0\0\0")},
-    {{.type = WARREN_TYPE_ARRAY, .array = {two_items, 2, {0}}}, WARREN_TEXT("\1kA\0\0\0\3b\1V")},
-    {{.type = WARREN_TYPE_TABLE, .table = {&one_field, 1, {0}}}, WARREN_TEXT("\1kF\0\0\0\3\1nV")},
+    {{.type = WARREN_TYPE_VOID}, WARREN_TEXT_INIT("\1kV")},
+    {{.type = WARREN_TYPE_BOOL, .boolean = true}, WARREN_TEXT_INIT("\1kt\1")},
+    {{.type = WARREN_TYPE_INT8, .integer = -128}, WARREN_TEXT_INIT("\1kb\x80")},
+    {{.type = WARREN_TYPE_UINT8, .integer = 255}, WARREN_TEXT_INIT("\1kB\xff")},
+    {{.type = WARREN_TYPE_INT16, .integer = -2}, WARREN_TEXT_INIT("\1ks\xff\xfe")},
+    {{.type = WARREN_TYPE_UINT16, .integer = 65534}, WARREN_TEXT_INIT("\1ku\xff\xfe")},
+    {{.type = WARREN_TYPE_INT32, .integer = INT32_MAX}, WARREN_TEXT_INIT("\1kI\x7f\xff\xff\xff")},
+    {{.type = WARREN_TYPE_UINT32, .integer = UINT32_MAX}, WARREN_TEXT_INIT("\1ki\xff\xff\xff\xff")},
+    {{.type = WARREN_TYPE_INT64, .integer = INT64_MIN}, WARREN_TEXT_INIT("\1kl\x80\0\0\0\0\0\0\0")},
+    {{.type = WARREN_TYPE_FLOAT, .real = 1.5}, WARREN_TEXT_INIT("\1kf\x3f\xc0\0\0")},
+    {{.type = WARREN_TYPE_DOUBLE, .real = -2}, WARREN_TEXT_INIT("\1kd\xc0\0\0\0\0\0\0\0")},
+    {{.type = WARREN_TYPE_DECIMAL, .decimal = {2, 258}}, WARREN_TEXT_INIT("\1kD\2\0\0\1\2")},
+    {{.type = WARREN_TYPE_TIMESTAMP, .timestamp = 258}, WARREN_TEXT_INIT("\1kT\0\0\0\0\0\0\1\2")},
+    {{.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT_INIT("\0z")},
+     WARREN_TEXT_INIT("\1kS\0\0\0\2\0z")},
+    {{.type = WARREN_TYPE_BYTES}, WARREN_TEXT_INIT("\1kx\0\0\0\0")},
+    {{.type = WARREN_TYPE_ARRAY, .array = {two_items, 2, {0}}},
+     WARREN_TEXT_INIT("\1kA\0\0\0\3b\1V")},
+    {{.type = WARREN_TYPE_TABLE, .table = {&one_field, 1, {0}}},
+     WARREN_TEXT_INIT("\1kF\0\0\0\3\1nV")},
 };
 
 static warren_status check_value(warren_value value, warren_error *error)
@@ -40,7 +43,7 @@ static warren_status check_value(warren_value value, warren_error *error)
     warren_host host = warren__host_with_defaults(NULL);
     struct buffer buffer = {0};
     warren_status status = warren__table_append(
-        &host, &buffer, WARREN_TABLE({WARREN_TEXT("k"), value}), "arguments", error);
+        &host, &buffer, WARREN_TABLE({WARREN_TEXT_INIT("k"), value}), "arguments", error);
     assert_true(status == WARREN_OK || buffer.size == 0);
     warren__buffer_free(&host, &buffer);
     return status;
@@ -58,7 +61,7 @@ static void every_type_has_its_bytes(void **state)
     for (size_t i = 0; i < COUNT_OF(samples); i++) {
         uint8_t bytes[32];
         size_t size = 0;
-        warren_table table = WARREN_TABLE({WARREN_TEXT("k"), samples[i].value});
+        warren_table table = WARREN_TABLE({WARREN_TEXT_INIT("k"), samples[i].value});
         assert_ok(warren_table_encode(table, bytes, sizeof bytes, &size));
         assert_int_equal(size, samples[i].encoded.size);
         assert_memory_equal(bytes, samples[i].encoded.data, size);
@@ -77,7 +80,7 @@ static void every_type_has_its_bytes(void **state)
 static void the_specification_s_long_tag_is_read(void **state)
 {
     (void)state;
-    warren_bytes encoded = WARREN_TEXT("\1kL\xff\xff\xff\xff\xff\xff\xff\xfe");
+    warren_bytes encoded = WARREN_TEXT_INIT("\1kL\xff\xff\xff\xff\xff\xff\xff\xfe");
     warren_value read;
     assert_ok(check_encoded(encoded));
     assert_true(warren_table_find(warren__table_view(encoded), "k", &read));
@@ -93,8 +96,8 @@ static void a_short_buffer_is_measured_and_not_overrun(void **state)
             uint8_t bytes[32];
             size_t size = 0;
             memset(bytes, 0xee, sizeof bytes);
-            assert_ok(warren_table_encode(WARREN_TABLE({WARREN_TEXT("k"), samples[i].value}), bytes,
-                                          capacity, &size));
+            assert_ok(warren_table_encode(WARREN_TABLE({WARREN_TEXT_INIT("k"), samples[i].value}),
+                                          bytes, capacity, &size));
             assert_int_equal(size, samples[i].encoded.size);
             for (size_t at = capacity; at < sizeof bytes; at++) {
                 assert_int_equal(bytes[at], 0xee);
@@ -128,7 +131,7 @@ static void bad_values_are_refused_by_name(void **state)
         {.type = WARREN_TYPE_UINT32, .integer = INT64_C(1) << 32},
         {.type = WARREN_TYPE_STRING, .bytes = {NULL, 1}},
         {.type = WARREN_TYPE_TABLE, .table = {.count = 1}},
-        {.type = WARREN_TYPE_ARRAY, .array = {.encoded = WARREN_TEXT("?")}},
+        {.type = WARREN_TYPE_ARRAY, .array = {.encoded = WARREN_TEXT_INIT("?")}},
         {.integer = 1},
     };
     warren_error error;
@@ -157,7 +160,7 @@ static void nesting_is_limited_in_both_forms(void **state)
 
     uint8_t bytes[512];
     size_t size = 0;
-    assert_ok(warren_table_encode(WARREN_TABLE({WARREN_TEXT("k"), chain[COUNT_OF(chain) - 2]}),
+    assert_ok(warren_table_encode(WARREN_TABLE({WARREN_TEXT_INIT("k"), chain[COUNT_OF(chain) - 2]}),
                                   bytes, sizeof bytes, &size));
     assert_ok(check_encoded((warren_bytes){bytes, size}));
     warren_value wrapped = {.type = WARREN_TYPE_TABLE, .table.encoded = {bytes, size}};
@@ -186,8 +189,8 @@ static void numbers_are_equal_by_value(void **state)
 static void sorting_keeps_the_order_of_equal_names(void **state)
 {
     (void)state;
-    warren_bytes unsorted = WARREN_TEXT("\1bV\1aB\3\2abV\1aB\1\0V\1aB\2");
-    warren_bytes sorted = WARREN_TEXT("\0V\1aB\3\1aB\1\1aB\2\2abV\1bV");
+    warren_bytes unsorted = WARREN_TEXT_INIT("\1bV\1aB\3\2abV\1aB\1\0V\1aB\2");
+    warren_bytes sorted = WARREN_TEXT_INIT("\0V\1aB\3\1aB\1\1aB\2\2abV\1bV");
     struct counting_allocator allocator = {0};
     warren_host host = warren__host_with_defaults(
         &(warren_host){.allocator = counting_allocator_hooks(&allocator)});

@@ -16,13 +16,13 @@ static const struct {
     {0, {.type = WARREN_TYPE_VOID}},
     {1, {.type = WARREN_TYPE_INT8, .integer = 1}},
     {1, {.type = WARREN_TYPE_INT64, .integer = 1}},
-    {2, {.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT("1")}},
-    {2, {.type = WARREN_TYPE_BYTES, .bytes = WARREN_TEXT("1")}},
+    {2, {.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT_INIT("1")}},
+    {2, {.type = WARREN_TYPE_BYTES, .bytes = WARREN_TEXT_INIT("1")}},
     {7, {.type = WARREN_TYPE_TIMESTAMP, .timestamp = 1}},
     {3, {.type = WARREN_TYPE_FLOAT, .real = 1}},
     {3, {.type = WARREN_TYPE_DOUBLE, .real = 1}},
     {4, {.type = WARREN_TYPE_BOOL, .boolean = true}},
-    {5, {.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT("")}},
+    {5, {.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT_INIT("")}},
     {6, {.type = WARREN_TYPE_ARRAY, .array = {.values = &one_item, .count = 1}}},
 };
 

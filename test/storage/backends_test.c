@@ -135,7 +135,7 @@ static void a_memory_store_has_one_user_and_a_capacity(void **state)
     assert_ok(warren_memory_storage_open(store, &storage));
     assert_status(warren_memory_storage_open(store, &second), WARREN_ERR_LOCKED);
     write_object(&storage, "a", 0, "12345");
-    assert_status(storage.append(store, "a", &(warren_bytes)WARREN_TEXT("6789"), 1),
+    assert_status(storage.append(store, "a", &(warren_bytes)WARREN_TEXT_INIT("6789"), 1),
                   WARREN_ERR_FULL);
     assert_ok(storage.remove(store, "a"));
     write_object(&storage, "b", 0, "12345678");

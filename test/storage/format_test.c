@@ -51,8 +51,8 @@ static void make_history(struct site *site)
     assert_ok(warren_queue_bind(
         site->channel,
         &(warren_binding){.exchange = "events", .key = "job.*", .destination = "jobs"}));
-    send_numbered(site, (warren_properties){.priority = 1, .message_id = WARREN_TEXT("once")}, 0,
-                  0);
+    send_numbered(site, (warren_properties){.priority = 1, .message_id = WARREN_TEXT_INIT("once")},
+                  0, 0);
     send_numbered(site, (warren_properties){.expiration_ms = 1000}, 0, 99);
     send_numbered(site, (warren_properties){0}, 2000, 61);
     disk_await_rest(site->disk);
@@ -110,10 +110,10 @@ static void format_1_opens(void **state)
     warren_connection *connection;
     assert_ok(warren_connection_open(
         site->broker,
-        &(warren_connection_options){.user = "ada", .password = WARREN_TEXT("secret")},
+        &(warren_connection_options){.user = "ada", .password = WARREN_TEXT_INIT("secret")},
         &connection));
     assert_int_equal(site_report(site, "jobs").ready, 60);
-    send_numbered(site, (warren_properties){.message_id = WARREN_TEXT("once")}, 0, 99);
+    send_numbered(site, (warren_properties){.message_id = WARREN_TEXT_INIT("once")}, 0, 99);
     site_advance(site, 1010);
     site_await_ready(site, "jobs", 59);
     site_advance(site, 1000);

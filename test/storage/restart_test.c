@@ -114,11 +114,11 @@ static void durable_topology_survives_and_the_rest_does_not(void **state)
 static warren_status log_in(struct site *site, const char *vhost, const char *user)
 {
     warren_connection *connection = NULL;
-    warren_status status =
-        warren_connection_open(site->broker,
-                               &(warren_connection_options){
-                                   .vhost = vhost, .user = user, .password = WARREN_TEXT("secret")},
-                               &connection);
+    warren_status status = warren_connection_open(
+        site->broker,
+        &(warren_connection_options){
+            .vhost = vhost, .user = user, .password = WARREN_TEXT_INIT("secret")},
+        &connection);
     warren_connection_close(connection);
     return status;
 }
@@ -156,7 +156,7 @@ static void persistent_messages_keep_their_order_priority_and_properties(void **
 {
     struct site *site = site_of(state);
     site_declare(site, (warren_queue_options){.name = "jobs", .max_priority = 2});
-    warren_properties properties = {.correlation_id = WARREN_TEXT("a\0b"),
+    warren_properties properties = {.correlation_id = WARREN_TEXT_INIT("a\0b"),
                                     .timestamp = 7,
                                     .headers = WARREN_TABLE(warren_field_integer("n", -5))};
     for (unsigned number = 0; number < 12; number++) {
@@ -255,7 +255,8 @@ static void the_deduplication_window_survives(void **state)
     struct site *site = site_of(state);
     site_declare(site, (warren_queue_options){.name = "jobs", .deduplication_ms = 5000});
     warren_message message = {.routing_key = "jobs",
-                              .properties = &(warren_properties){.message_id = WARREN_TEXT("a")}};
+                              .properties =
+                                  &(warren_properties){.message_id = WARREN_TEXT_INIT("a")}};
     send_one(site, message, 1);
     site_expect(site, "jobs", 1, 1);
     site_publish(site, "jobs", 2, 2);

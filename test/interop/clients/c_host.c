@@ -12,44 +12,44 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof(array)[0])
 
 static const warren_value items[] = {{WARREN_TYPE_INT32, .integer = 1},
-                                     {WARREN_TYPE_STRING, .bytes = WARREN_TEXT("two")}};
-static const warren_field inner[] = {{WARREN_TEXT("list"), {'A', .array = {items, 2, {0}}}}};
+                                     {WARREN_TYPE_STRING, .bytes = WARREN_TEXT_INIT("two")}};
+static const warren_field inner[] = {{WARREN_TEXT_INIT("list"), {'A', .array = {items, 2, {0}}}}};
 static const warren_field headers[] = {
-    {WARREN_TEXT("V"), {WARREN_TYPE_VOID, .integer = 0}},
-    {WARREN_TEXT("t"), {WARREN_TYPE_BOOL, .boolean = true}},
-    {WARREN_TEXT("b"), {WARREN_TYPE_INT8, .integer = INT8_MIN}},
-    {WARREN_TEXT("B"), {WARREN_TYPE_UINT8, .integer = UINT8_MAX}},
-    {WARREN_TEXT("s"), {WARREN_TYPE_INT16, .integer = INT16_MIN}},
-    {WARREN_TEXT("u"), {WARREN_TYPE_UINT16, .integer = UINT16_MAX}},
-    {WARREN_TEXT("I"), {WARREN_TYPE_INT32, .integer = INT32_MIN}},
-    {WARREN_TEXT("i"), {WARREN_TYPE_UINT32, .integer = UINT32_MAX}},
-    {WARREN_TEXT("l"), {WARREN_TYPE_INT64, .integer = INT64_MIN}},
-    {WARREN_TEXT("f"), {WARREN_TYPE_FLOAT, .real = 1.5}},
-    {WARREN_TEXT("d"), {WARREN_TYPE_DOUBLE, .real = -2.25e100}},
-    {WARREN_TEXT("D"), {WARREN_TYPE_DECIMAL, .decimal = {2, 12345}}},
-    {WARREN_TEXT("T"), {WARREN_TYPE_TIMESTAMP, .timestamp = 1000000000}},
-    {WARREN_TEXT("S"), {WARREN_TYPE_STRING, .bytes = WARREN_TEXT("a\0b")}},
-    {WARREN_TEXT("x"), {WARREN_TYPE_BYTES, .bytes = WARREN_TEXT("\0\xff")}},
-    {WARREN_TEXT("F"), {WARREN_TYPE_TABLE, .table = {inner, 1, {0}}}}};
+    {WARREN_TEXT_INIT("V"), {WARREN_TYPE_VOID, .integer = 0}},
+    {WARREN_TEXT_INIT("t"), {WARREN_TYPE_BOOL, .boolean = true}},
+    {WARREN_TEXT_INIT("b"), {WARREN_TYPE_INT8, .integer = INT8_MIN}},
+    {WARREN_TEXT_INIT("B"), {WARREN_TYPE_UINT8, .integer = UINT8_MAX}},
+    {WARREN_TEXT_INIT("s"), {WARREN_TYPE_INT16, .integer = INT16_MIN}},
+    {WARREN_TEXT_INIT("u"), {WARREN_TYPE_UINT16, .integer = UINT16_MAX}},
+    {WARREN_TEXT_INIT("I"), {WARREN_TYPE_INT32, .integer = INT32_MIN}},
+    {WARREN_TEXT_INIT("i"), {WARREN_TYPE_UINT32, .integer = UINT32_MAX}},
+    {WARREN_TEXT_INIT("l"), {WARREN_TYPE_INT64, .integer = INT64_MIN}},
+    {WARREN_TEXT_INIT("f"), {WARREN_TYPE_FLOAT, .real = 1.5}},
+    {WARREN_TEXT_INIT("d"), {WARREN_TYPE_DOUBLE, .real = -2.25e100}},
+    {WARREN_TEXT_INIT("D"), {WARREN_TYPE_DECIMAL, .decimal = {2, 12345}}},
+    {WARREN_TEXT_INIT("T"), {WARREN_TYPE_TIMESTAMP, .timestamp = 1000000000}},
+    {WARREN_TEXT_INIT("S"), {WARREN_TYPE_STRING, .bytes = WARREN_TEXT_INIT("a\0b")}},
+    {WARREN_TEXT_INIT("x"), {WARREN_TYPE_BYTES, .bytes = WARREN_TEXT_INIT("\0\xff")}},
+    {WARREN_TEXT_INIT("F"), {WARREN_TYPE_TABLE, .table = {inner, 1, {0}}}}};
 
-static const warren_properties samples[] = {{.content_type = WARREN_TEXT("text/plain"),
-                                             .content_encoding = WARREN_TEXT("utf-8"),
+static const warren_properties samples[] = {{.content_type = WARREN_TEXT_INIT("text/plain"),
+                                             .content_encoding = WARREN_TEXT_INIT("utf-8"),
                                              .headers = {headers, COUNT_OF(headers), {0}},
                                              .delivery_mode = WARREN_PERSISTENT,
                                              .priority = 7,
-                                             .correlation_id = WARREN_TEXT("c\0d"),
-                                             .reply_to = WARREN_TEXT("answers"),
+                                             .correlation_id = WARREN_TEXT_INIT("c\0d"),
+                                             .reply_to = WARREN_TEXT_INIT("answers"),
                                              .expiration_ms = 600000,
-                                             .message_id = WARREN_TEXT("id"),
+                                             .message_id = WARREN_TEXT_INIT("id"),
                                              .timestamp = UINT64_MAX,
-                                             .type = WARREN_TEXT("kind"),
-                                             .user_id = WARREN_TEXT("guest"),
-                                             .app_id = WARREN_TEXT("app"),
-                                             .cluster_id = WARREN_TEXT("cluster"),
+                                             .type = WARREN_TEXT_INIT("kind"),
+                                             .user_id = WARREN_TEXT_INIT("guest"),
+                                             .app_id = WARREN_TEXT_INIT("app"),
+                                             .cluster_id = WARREN_TEXT_INIT("cluster"),
                                              .present = WARREN_HAS_DELIVERY_MODE |
                                                         WARREN_HAS_PRIORITY | WARREN_HAS_TIMESTAMP |
                                                         WARREN_HAS_EXPIRATION},
-                                            {.content_type = WARREN_TEXT(""),
+                                            {.content_type = WARREN_TEXT_INIT(""),
                                              .headers = {headers, 0, {0}},
                                              .present = WARREN_HAS_PRIORITY | WARREN_HAS_TIMESTAMP},
                                             {.present = 0}};
@@ -142,7 +142,7 @@ static bool let_in(void *context, const char *user, warren_bytes password, bool 
 
 int main(int count, char **arguments)
 {
-    const warren_bytes body = WARREN_TEXT("bo\0dy");
+    const warren_bytes body = WARREN_TEXT_INIT("bo\0dy");
     warren_broker *broker;
     warren_channel *channel;
     warren_consumer *consumer;
