@@ -63,7 +63,7 @@ static void descriptor(struct scene *scene)
             if (poll(&watch, 1, 0) != 1) {
                 give_up("the descriptor is not readable");
             }
-            MUST(warren_channel_dispatch(scene->channel, 0));
+            MUST(warren_channel_dispatch(scene->channel, 0, NULL));
         }
     }
 }

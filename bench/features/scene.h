@@ -100,7 +100,7 @@ static inline void take_all(struct scene *scene, warren_consumer *consumer)
 static inline void dispatch_all(struct scene *scene)
 {
     while (scene->received < scene->sent * scene->copies) {
-        MUST(warren_channel_dispatch(scene->channel, 0));
+        MUST(warren_channel_dispatch(scene->channel, 0, NULL));
     }
 }
 
