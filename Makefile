@@ -2,6 +2,7 @@
 # make run             publish and subscribe between threads
 # make test            the cmocka suite and the examples; ONLY=route picks by path
 # make check           the library's layers and symbols, and its installed and distributed forms
+# make platforms       the suite with musl, and on other processors under qemu; PLATFORMS= picks
 # make examples        every example whose libraries are installed
 # make fuzz            the parsers under libFuzzer, which needs clang; FUZZ_SECONDS (60) for each
 # make interop         real clients and servers; QUICK=1 for the fast ones
@@ -27,7 +28,8 @@ WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes \
            -Wmissing-prototypes -Wvla -Wundef $(if $(WERROR),-Werror)
 SANITIZE_address = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SANITIZE_thread = -fsanitize=thread
-LANGUAGE = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 $(if $(PORTABLE),-DWARREN_PORTABLE)
+LANGUAGE = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -D_TIME_BITS=64 \
+           $(if $(PORTABLE),-DWARREN_PORTABLE)
 COMPILE = $(CC) $(LANGUAGE) -pthread -Iinclude $(WARNINGS) $(SANITIZE_$(SANITIZE)) \
           $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) -pthread $(SANITIZE_$(SANITIZE)) $(CFLAGS) $(LDFLAGS)
@@ -89,5 +91,5 @@ $(BUILD)/flags: always
 
 .PHONY: always
 
-include .make/programs.mk .make/test.mk .make/lint.mk .make/package.mk
+include .make/programs.mk .make/test.mk .make/platforms.mk .make/lint.mk .make/package.mk
 -include $(wildcard $(addprefix $(BUILD)/objects/*/,*.d */*.d))

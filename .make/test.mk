@@ -1,6 +1,9 @@
 # The suite. test/AREA/NAME_test.c is one cmocka program, which is linked with test/support and with
 # the other C files in its folder. test/examples/NAME.txt is what that example must print.
-# Everything runs from the top of the source tree, under RUNNER if that names a program.
+# Everything runs from the top of the source tree, under RUNNER if that names a program. Programs for
+# another processor need EMULATOR, which a test that starts one finds in its environment.
+
+RUN = $(RUNNER) $(EMULATOR)
 
 TEST_SOURCES := $(sort $(wildcard test/*/*_test.c))
 EXAMPLE_TESTS := $(basename $(sort $(wildcard test/examples/*.txt)))
@@ -26,17 +29,19 @@ $(TEST_SOURCES:%.c=$(BUILD)/%): $(BUILD)/%: \
 	@mkdir -p $(@D)
 	$(LINK) $(filter %.o,$^) $(BUILD)/libwarren.a $(TEST_LIBRARIES) $(LDLIBS) -o $@
 
-.PHONY: test check $(TEST_SOURCES:.c=) $(EXAMPLE_TESTS)
+.PHONY: test test-programs check $(TEST_SOURCES:.c=) $(EXAMPLE_TESTS)
 
 test: $(TESTS)
 	@$(if $(strip $(TESTS)),echo 'All $(words $(TESTS)) programs passed.', \
 	    $(error No test has '$(ONLY)' in its path))
 
+test-programs: $(addprefix $(BUILD)/,$(patsubst test/examples/%,examples/%,$(TESTS)))
+
 $(TEST_SOURCES:.c=): %: $(BUILD)/%
-	$(RUNNER) $<
+	$(RUN) $<
 
 $(EXAMPLE_TESTS): test/%: $(BUILD)/%
-	$(RUNNER) $< > $<.txt
+	$(RUN) $< > $<.txt
 	diff $@.txt $<.txt
 
 check: check/structure check/packaging

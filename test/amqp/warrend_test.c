@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,7 +18,8 @@ struct warrend {
 static struct warrend start(const char *const flags[4])
 {
     const char *program = BUILD_DIRECTORY "/warrend";
-    const char *words[] = {program, flags[0], flags[1], flags[2], flags[3], NULL};
+    const char *all[] = {getenv("EMULATOR"), program, flags[0], flags[1], flags[2], flags[3], NULL};
+    const char **words = all[0] ? all : all + 1;
     int ends[2];
     assert_int_equal(pipe(ends), 0);
     posix_spawn_file_actions_t actions;
@@ -26,7 +28,7 @@ static struct warrend start(const char *const flags[4])
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
     struct warrend warrend = {.output = fdopen(ends[0], "r")};
     assert_int_equal(
-        posix_spawn(&warrend.pid, words[0], &actions, NULL, (char *const *)words, environ), 0);
+        posix_spawnp(&warrend.pid, words[0], &actions, NULL, (char *const *)words, environ), 0);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     return warrend;

@@ -18,6 +18,6 @@ $(SQLITE_CHECK): $(call objects,test/storage/sqlite/check.c test/storage/contrac
 
 test/storage/sqlite: $(SQLITE_CHECK) $(BUILD)/examples/sqlite_storage
 	$(RM) $<.db*
-	$(RUNNER) $< $<.db
-	$(RUNNER) $(word 2,$^) $<.db hello
-	test "$$($(RUNNER) $(word 2,$^) $<.db again)" = 'notes: hello'
+	$(RUN) $< $<.db
+	$(RUN) $(word 2,$^) $<.db hello
+	test "$$($(RUN) $(word 2,$^) $<.db again)" = 'notes: hello'
