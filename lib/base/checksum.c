@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/os.h"
+
 #define CRC32C_POLYNOMIAL UINT32_C(0x82f63b78)
 
 #if defined(__GNUC__) && defined(__x86_64__)
@@ -64,14 +66,14 @@ CRC_INSTRUCTIONS static uint32_t crc_by_instruction(uint32_t start, const uint8_
     return remainder;
 }
 
-#elif defined(__GNUC__) && defined(__ARM_FEATURE_CRC32) && !defined(__ARM_BIG_ENDIAN)
-#include <arm_acle.h>
+#elif defined(__GNUC__) && defined(__aarch64__) && !defined(__ARM_BIG_ENDIAN)
 
-#define CRC_INSTRUCTIONS
+/* In assembly, since clang hides the intrinsics unless the whole program may use them. */
+#define CRC_INSTRUCTIONS ".arch_extension crc\n"
 
 static bool crc_has_instructions(void)
 {
-    return true;
+    return warren__has_arm_crc();
 }
 
 static uint32_t crc_by_instruction(uint32_t remainder, const uint8_t *at, size_t size)
@@ -79,10 +81,10 @@ static uint32_t crc_by_instruction(uint32_t remainder, const uint8_t *at, size_t
     for (; size >= 8; at += 8, size -= 8) {
         uint64_t word;
         memcpy(&word, at, sizeof word);
-        remainder = __crc32cd(remainder, word);
+        __asm__(CRC_INSTRUCTIONS "crc32cx %w0, %w0, %x1" : "+r"(remainder) : "r"(word));
     }
     for (; size > 0; at++, size--) {
-        remainder = __crc32cb(remainder, *at);
+        __asm__(CRC_INSTRUCTIONS "crc32cb %w0, %w0, %w1" : "+r"(remainder) : "r"(*at));
     }
     return remainder;
 }

@@ -10,10 +10,16 @@
 #include <unistd.h>
 
 #ifdef WARREN_LINUX
+#include <sys/auxv.h>
 #include <sys/eventfd.h>
 #endif
 
+#include "base/compiler.h"
+
 #define NS_PER_S UINT64_C(1000000000)
+
+/* The host's hooks run on our threads, and musl gives a thread only 128 KiB unless asked. */
+#define THREAD_STACK_LEAST_BYTES ((size_t)1 << 20)
 
 static uint64_t read_clock_ns(clockid_t clock)
 {
@@ -48,12 +54,21 @@ uint64_t warren__deadline_after(int timeout_ms)
 
 bool warren__thread_start(pthread_t *out_thread, void *(*run)(void *), void *context)
 {
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0) {
+        return false;
+    }
+    size_t usual_bytes = 0;
+    pthread_attr_getstacksize(&attributes, &usual_bytes);
+    pthread_attr_setstacksize(&attributes, MAX_OF(usual_bytes, THREAD_STACK_LEAST_BYTES));
+
     sigset_t all;
     sigset_t previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int failure = pthread_create(out_thread, NULL, run, context);
+    int failure = pthread_create(out_thread, &attributes, run, context);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
     return failure == 0;
 }
 
@@ -85,6 +100,19 @@ bool warren__random(void *buffer, size_t size)
 {
     return getentropy(buffer, size) == 0;
 }
+
+#ifdef __aarch64__
+bool warren__has_arm_crc(void)
+{
+#if defined(__ARM_FEATURE_CRC32)
+    return true;
+#elif defined(WARREN_LINUX)
+    return getauxval(AT_HWCAP) & HWCAP_CRC32;
+#else
+    return false;
+#endif
+}
+#endif
 
 struct errno_text warren__errno_text(int number)
 {

@@ -27,7 +27,7 @@ uint64_t warren__rough_ns(void);
 /* When a timeout that starts now ends, on warren__real_ns. A negative one gives NEVER. */
 uint64_t warren__deadline_after(int timeout_ms);
 
-/* Starts a joinable thread with every signal blocked. */
+/* Starts a joinable thread with every signal blocked, and a stack of at least 1 MiB. */
 bool warren__thread_start(pthread_t *out_thread, void *(*run)(void *), void *context);
 
 /* A condition variable that times its waits on warren__real_ns. */
@@ -39,6 +39,11 @@ bool warren__condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex,
 
 /* Up to 256 unpredictable bytes. */
 bool warren__random(void *buffer, size_t size);
+
+#ifdef __aarch64__
+/* Whether this processor has the CRC instructions, which are optional in ARMv8.0. */
+bool warren__has_arm_crc(void);
+#endif
 
 /* The words for an errno value; thread-safe. Use as warren__errno_text(errno).text. */
 struct errno_text {

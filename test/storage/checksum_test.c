@@ -16,6 +16,7 @@ static void both_ways_give_crc32c_at_every_size_and_alignment(void **state)
     (void)state;
     static struct checksummer checksummer;
     warren__checksummer_init(&checksummer);
+    print_message("This processor %s.\n", checksummer.hardware ? "helps" : "uses only the table");
     struct generator generator = generator_seeded(1);
     uint8_t bytes[1200];
     generator_fill(&generator, bytes, sizeof bytes);
