@@ -1,8 +1,22 @@
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "warrend.h"
+
+/* A client's socket could take the number of a closed standard stream, and get the log. */
+static void fill_standard_streams(void)
+{
+    int descriptor;
+    do {
+        descriptor = open("/dev/null", O_RDWR);
+    } while (descriptor >= 0 && descriptor <= STDERR_FILENO);
+    if (descriptor >= 0) {
+        close(descriptor);
+    }
+}
 
 /* Each connection takes a descriptor, and the usual soft limit is about a thousand. */
 static void allow_all_descriptors(void)
@@ -57,6 +71,7 @@ int main(int argc, char **argv)
     /* A closed log pipe or a limit on file size is an error to handle, and no reason to die. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    fill_standard_streams();
     allow_all_descriptors();
 
     log_line(&settings, WARREN_LOG_INFO, "warrend %s is starting", warren_version());

@@ -1,6 +1,7 @@
 #include "net/address.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/host.h"
+#include "base/os.h"
 
 static bool address_is_number(const char *text)
 {
@@ -91,9 +93,12 @@ warren_status warren__address_resolve(const char *text, uint16_t default_port,
     struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     struct addrinfo *found = NULL;
     int failure = getaddrinfo(out_address->host, port, &hints, &found);
+    if (failure == EAI_MEMORY) {
+        return FAIL_NO_MEMORY(error);
+    }
     if (failure) {
         return FAIL(error, WARREN_ERR_NOT_FOUND, "cannot find the host '%s': %s", out_address->host,
-                    gai_strerror(failure));
+                    failure == EAI_SYSTEM ? warren__errno_text(errno).text : gai_strerror(failure));
     }
     for (const struct addrinfo *each = found;
          each && out_address->count < COUNT_OF(out_address->endpoints); each = each->ai_next) {

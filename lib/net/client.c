@@ -57,6 +57,21 @@ static warren_status client_connect(struct net_client *client, const struct endp
     return WARREN_ERR_SYSTEM;
 }
 
+/* Each endpoint gets a share of the time, so that a silent one does not hide the rest. */
+static warren_status client_connect_to_any(struct net_client *client, const struct address *address,
+                                           uint64_t deadline_ns)
+{
+    warren_status status = WARREN_ERR_SYSTEM;
+    for (size_t i = 0; i < address->count && status != WARREN_OK && status != WARREN_ERR_CANCELLED;
+         i++) {
+        uint64_t now_ns = warren__real_ns();
+        uint64_t share_ns =
+            now_ns < deadline_ns ? (deadline_ns - now_ns) / (address->count - i) : 0;
+        status = client_connect(client, &address->endpoints[i], now_ns + share_ns);
+    }
+    return status;
+}
+
 warren_status warren__client_open(struct net_client *client,
                                   const struct net_client_options *options, uint64_t deadline_ns,
                                   warren_error *error)
@@ -69,10 +84,7 @@ warren_status warren__client_open(struct net_client *client,
     if (status != WARREN_OK) {
         return status;
     }
-    status = WARREN_ERR_SYSTEM;
-    for (size_t i = 0; i < address.count && status == WARREN_ERR_SYSTEM; i++) {
-        status = client_connect(client, &address.endpoints[i], deadline_ns);
-    }
+    status = client_connect_to_any(client, &address, deadline_ns);
     memcpy(client->peer.host, address.host, sizeof address.host);
     client->peer.port = address.port;
 

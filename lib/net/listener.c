@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -28,6 +29,7 @@ struct warren_listener {
     uint32_t max_connections;
     bool owns_loops;
     struct endpoint endpoint;
+    struct stat socket_file; /* For a Unix socket. */
     uint16_t port;
     struct address_text address;
 
@@ -132,7 +134,7 @@ static void listener_accept(struct loop_watch *watch, unsigned events)
     for (unsigned i = 0; i < LISTENER_ACCEPTS_PER_TURN; i++) {
         int descriptor = warren__socket_accept(watch->entry.descriptor);
         if (descriptor < 0) {
-            if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+            if (errno != EAGAIN) {
                 listener_warn(listener, warren__errno_text(errno).text);
                 listener_rest(listener);
             }
@@ -162,15 +164,27 @@ static void listener_end_rest(struct loop_timer *timer)
 
 /* ---- Closing ------------------------------------------------------------------------------- */
 
+/* By now the path may lead to another's socket, as after a change of working directory. */
+static void listener_remove_socket_file(const warren_listener *listener)
+{
+    const char *path = listener->endpoint.local.sun_path;
+    struct stat file;
+    if (lstat(path, &file) == 0 && file.st_dev == listener->socket_file.st_dev &&
+        file.st_ino == listener->socket_file.st_ino) {
+        unlink(path);
+    }
+}
+
 static void listener_stop_accepting(void *context)
 {
     warren_listener *listener = context;
     warren__loop_watch(listener->workers[0].loop, &listener->accepting, 0);
     warren__loop_set_timer(listener->workers[0].loop, &listener->back_off, NEVER);
-    close(listener->accepting.entry.descriptor);
+    /* Before the close, after which a successor may take the path. */
     if (listener->endpoint.any.sa_family == AF_UNIX) {
-        unlink(listener->endpoint.local.sun_path);
+        listener_remove_socket_file(listener);
     }
+    close(listener->accepting.entry.descriptor);
 }
 
 /* Nothing is accepted or adopted any more, so only this thread changes the list. */
@@ -215,6 +229,7 @@ static void listener_name(warren_listener *listener)
     if (endpoint->any.sa_family == AF_UNIX) {
         (void)snprintf(listener->address.text, sizeof listener->address.text, "unix:%s",
                        endpoint->local.sun_path);
+        (void)lstat(endpoint->local.sun_path, &listener->socket_file);
         return;
     }
     char host[INET6_ADDRSTRLEN];

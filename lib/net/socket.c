@@ -9,6 +9,11 @@
 
 #include "base/os_net.h"
 
+enum {
+    /* The system cuts this to its own limit, which is far above musl's SOMAXCONN of 128. */
+    SOCKET_BACKLOG = 65535
+};
+
 static warren_status socket_failure(struct socket_stream *socket, unsigned direction)
 {
     if (errno == EAGAIN || errno == EINTR) {
@@ -156,15 +161,27 @@ int warren__socket_listen(const struct endpoint *endpoint)
     }
     socket_switch_on(descriptor, SOL_SOCKET, SO_REUSEADDR);
     if (bind(descriptor, &endpoint->any, endpoint->size) != 0 ||
-        listen(descriptor, SOMAXCONN) != 0) {
+        listen(descriptor, SOCKET_BACKLOG) != 0) {
         return socket_abandon(descriptor);
     }
     return descriptor;
 }
 
+/* Linux reports what befell a waiting connection as an error of accept itself. */
+static bool socket_is_fault_of_peer(int failure)
+{
+    return failure == ECONNABORTED || failure == EPROTO || failure == ENOPROTOOPT ||
+           failure == ENETDOWN || failure == ENETUNREACH || failure == EHOSTDOWN ||
+           failure == EHOSTUNREACH;
+}
+
 int warren__socket_accept(int listening)
 {
-    return accept4(listening, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int descriptor = accept4(listening, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (descriptor < 0 && (errno == EINTR || socket_is_fault_of_peer(errno))) {
+        errno = EAGAIN;
+    }
+    return descriptor;
 }
 
 bool warren__socket_prepare(int descriptor, warren_peer *out_peer)

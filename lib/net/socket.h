@@ -20,7 +20,7 @@ warren_stream warren__socket_stream(struct socket_stream *socket);
 
 /* These three return a descriptor, or -1 with errno set. */
 int warren__socket_listen(const struct endpoint *endpoint);
-int warren__socket_accept(int listening);
+int warren__socket_accept(int listening); /* Anything but EAGAIN is our own trouble. */
 
 /* The socket becomes writable once the attempt is over; then ask warren__socket_outcome. */
 int warren__socket_connect(const struct endpoint *endpoint);

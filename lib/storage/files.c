@@ -123,6 +123,21 @@ static void files_close_slot(struct open_file *file)
     *file = (struct open_file){.descriptor = -1};
 }
 
+/* In a host that has closed its standard streams, what it prints must not land in our files. */
+static int files_open(const struct file_directory *directory, const char *name, int flags)
+{
+    int descriptor = openat(directory->descriptor, name, O_RDWR | O_CLOEXEC | flags, 0600);
+    if (descriptor < 0 || descriptor > STDERR_FILENO) {
+        return descriptor;
+    }
+    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(descriptor);
+    if (moved < 0) {
+        errno = EMFILE;
+    }
+    return moved;
+}
+
 /* NULL, with errno set, on failure. */
 static struct open_file *files_acquire(struct file_directory *directory, const char *name,
                                        int flags)
@@ -136,7 +151,7 @@ static struct open_file *files_acquire(struct file_directory *directory, const c
     struct open_file *file = files_find_locked(directory, name);
     if (!file && (file = files_least_used_locked(directory))) {
         files_close_slot(file);
-        file->descriptor = openat(directory->descriptor, name, O_RDWR | O_CLOEXEC | flags, 0600);
+        file->descriptor = files_open(directory, name, flags);
         number = errno;
         memcpy(file->name, name, strlen(name) + 1);
         file = file->descriptor >= 0 ? file : NULL;
@@ -385,8 +400,18 @@ static bool files_flush(int descriptor, int (*flush)(int))
     (void)flush;
     return fcntl(descriptor, F_FULLFSYNC) == 0;
 #else
-    return flush(descriptor) == 0;
+    int failed;
+    do {
+        failed = flush(descriptor);
+    } while (failed && errno == EINTR);
+    return !failed;
 #endif
+}
+
+/* Some file systems, such as shared folders, have no sync for a directory, and say EINVAL. */
+static bool files_flush_names(int directory)
+{
+    return files_flush(directory, fsync) || errno == EINVAL;
 }
 
 static warren_status files_sync(void *context, const char *name)
@@ -398,7 +423,7 @@ static warren_status files_sync(void *context, const char *name)
     }
     warren_status status = WARREN_OK;
     if (!files_flush(file->descriptor, fdatasync) ||
-        (directory->names_changed && !files_flush(directory->descriptor, fsync))) {
+        (directory->names_changed && !files_flush_names(directory->descriptor))) {
         status = files_fail(directory, "sync", name);
     } else {
         directory->names_changed = false;
@@ -493,14 +518,19 @@ static bool files_make_directory(const char *path)
     int made = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int parent = made >= 0 ? openat(made, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     /* A parent that may be written but not read cannot be synced, and is no reason to refuse. */
+    bool durable = parent >= 0 ? files_flush_names(parent) : errno == EACCES;
+    int number = errno;
     if (parent >= 0) {
-        (void)files_flush(parent, fsync);
         close(parent);
     }
     if (made >= 0) {
         close(made);
     }
-    return true;
+    if (!durable) {
+        rmdir(path); /* Or the next attempt would take it for synced. */
+    }
+    errno = number;
+    return durable;
 }
 
 static int files_open_directory(char *path)

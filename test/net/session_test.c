@@ -271,6 +271,24 @@ static void unix_socket_replaces_only_a_dead_one(void **state)
     temporary_directory_remove(&directory);
 }
 
+static void closing_leaves_the_unix_socket_of_a_successor(void **state)
+{
+    struct fixture *fixture = *state;
+    struct temporary_directory directory = temporary_directory_create();
+    char text[300];
+    snprintf(text, sizeof text, "unix:%s/socket", directory.path);
+    warren_listener_options options = {.address = text};
+    warren_listener *first = NULL;
+    assert_ok(listen_for(fixture, options, &first));
+    assert_int_equal(unlink(text + strlen("unix:")), 0);
+    warren_listener *second = NULL;
+    assert_ok(listen_for(fixture, options, &second));
+    warren_listener_close(first);
+    fixture->listener = second;
+    converse(fixture, (warren_wrapper){0});
+    temporary_directory_remove(&directory);
+}
+
 static void wrappers_see_every_byte(void **state)
 {
     struct fixture *fixture = *state;
@@ -481,6 +499,7 @@ int main(void)
         TEST(port_zero_picks_a_port_on_loopback),
         TEST(ipv6_works),
         TEST(unix_socket_replaces_only_a_dead_one),
+        TEST(closing_leaves_the_unix_socket_of_a_successor),
         TEST(wrappers_see_every_byte),
         TEST(long_input_is_kept_until_it_is_whole),
         TEST(connections_past_the_limit_are_closed),
