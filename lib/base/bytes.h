@@ -83,13 +83,16 @@ static ALWAYS_INLINE bool warren__bytes_equal(warren_bytes a, warren_bytes b)
     if (size != b.size) {
         return false;
     }
-    if (size <= 8) {
-        return warren__short_word(left, size) == warren__short_word(right, size);
+    if (size > 16) {
+        return memcmp(left, right, size) == 0;
     }
-    if (size <= 16) {
+    if (size >= 8) {
         return memcmp(left, right, 8) == 0 && memcmp(left + size - 8, right + size - 8, 8) == 0;
     }
-    return memcmp(left, right, size) == 0;
+    if (size >= 4) {
+        return memcmp(left, right, 4) == 0 && memcmp(left + size - 4, right + size - 4, 4) == 0;
+    }
+    return warren__short_word(left, size) == warren__short_word(right, size);
 }
 
 static inline bool warren__bytes_are(warren_bytes bytes, const char *text)

@@ -18,9 +18,14 @@ struct lock {
 
 void warren__lock_contended(struct lock *lock);
 
+static inline bool warren__try_lock(struct lock *lock)
+{
+    return !atomic_exchange_explicit(&lock->held, 1, memory_order_acquire);
+}
+
 static inline void warren__lock(struct lock *lock)
 {
-    if (UNLIKELY(atomic_exchange_explicit(&lock->held, 1, memory_order_acquire))) {
+    if (UNLIKELY(!warren__try_lock(lock))) {
         warren__lock_contended(lock);
     }
 }

@@ -160,7 +160,7 @@ void warren_channel_close(warren_channel *channel)
         warren_connection_close(channel->connection);
     }
     warren__lock(&ledger->lock);
-    bool lingering = ledger->lingering = ledger->used_count > 0;
+    bool lingering = ledger->lingering = warren__ledger_is_in_use(ledger);
     warren__unlock(&ledger->lock);
     if (!lingering) {
         warren__release(&channel->counted);

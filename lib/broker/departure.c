@@ -101,11 +101,11 @@ struct dead_letter_route {
 static void dead_letter_route_of(struct queue *queue, struct dead_letter_route *route)
 {
     uint8_t *at = route->text;
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     route->queue_deleted = queue->deleted;
     route->exchange = warren__settings_copy_string(&at, queue->settings.dead_letter_exchange);
     route->key = warren__settings_copy_string(&at, queue->settings.dead_letter_key);
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
 }
 
 static bool dead_letter_prepare(struct work *work, struct queue *queue,
@@ -289,10 +289,10 @@ static void departure_forget_ids(struct work *work, struct queue *queue)
     if (queue->stored) {
         warren__work_journal(work);
     }
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     warren__seen_expire(queue);
     warren__queue_advance(queue, &work->after);
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
 }
 
 /*
@@ -301,16 +301,16 @@ static void departure_forget_ids(struct work *work, struct queue *queue)
  */
 static bool tending_take_turn(struct queue *queue, bool is_helper)
 {
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     unsigned found = queue->tending_turn;
     for (unsigned round = 0; queue->tending_turn % 2; round++) {
         bool has_waited = queue->tending_turn != found;
-        warren__unlock(&queue->head_lock);
+        warren__queue_unlock(queue);
         if (is_helper && has_waited) {
             return false;
         }
         warren__back_off(round);
-        warren__lock(&queue->head_lock);
+        warren__queue_lock(queue);
     }
     queue->tending_turn++;
     return true;
@@ -334,7 +334,7 @@ void warren__tend(struct work *work, struct queue *queue, bool is_helper)
     bool must_page = queue->page_down_to != NEVER;
     bool has_stale_ids = departure_has_stale_ids(queue);
     bool abandoned = warren__queue_is_abandoned(queue);
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
 
     size_t done = 0;
     while (done < count && departure_handle(work, queue, &batch[done])) {
@@ -350,7 +350,7 @@ void warren__tend(struct work *work, struct queue *queue, bool is_helper)
         warren__queue_page_out(queue);
     }
 
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     leaving_forget(queue, done);
     queue->tending_turn++;
     queue->tending &= !stays;
@@ -361,5 +361,5 @@ void warren__tend(struct work *work, struct queue *queue, bool is_helper)
                 warren__queue_is_abandoned(queue) || departure_has_stale_ids(queue))) {
         warren__queue_needs_tending(queue, &work->after);
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
 }

@@ -93,12 +93,12 @@ warren_status warren__hosted_create(const struct node *model, enum queue_role ro
     warren__work_init(&work, model->vhost);
     queue->queue.tending = true;
     warren_status status = warren__hosted_apply_policy(&work, queue, error);
-    warren__lock(&queue->queue.head_lock);
+    warren__queue_lock(&queue->queue);
     queue->queue.tending = false;
     if (status == WARREN_OK && warren__queue_is_abandoned(&queue->queue)) {
         warren__queue_stall(&queue->queue);
     }
-    warren__unlock(&queue->queue.head_lock);
+    warren__queue_unlock(&queue->queue);
     if (status == WARREN_OK) {
         *out_queue = queue;
     } else {

@@ -122,13 +122,13 @@ static bool clients_report_consumer(const struct listing *listing,
                                      .auto_ack = consumer->options.auto_ack,
                                      .exclusive = consumer->options.exclusive,
                                      .arguments = consumer->options.arguments};
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     bool attached = consumer->standing != CONSUMER_DETACHED;
     report.active = !queue->active || queue->active == consumer;
     warren__lock(&consumer->ledger->lock);
     report.unacknowledged = report.auto_ack ? 0 : consumer->in_flight;
     warren__unlock(&consumer->ledger->lock);
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     return !attached || listing->visit.consumer(listing->context, &report);
 }
 

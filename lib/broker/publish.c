@@ -1,4 +1,9 @@
-/* The publisher's path: check, route, wait for room, copy, send, confirm. */
+/*
+ * The publisher's path: check, route, wait for room, copy, send, confirm.
+ *
+ * It is compiled twice: for any message, and for a bare one, where most of it folds away. That
+ * works only while its structs stay in registers, so what is out of line is given copies.
+ */
 #include <inttypes.h>
 
 #include "broker/access.h"
@@ -10,8 +15,8 @@
 struct outgoing {
     struct message_parts parts;
     struct routing routing;
-    bool has_properties;
-    warren_bytes id; /* Only with properties. */
+    warren_bytes id;
+    uint64_t delay_ms;
 };
 
 /* What a caller adds to a plain publish, and learns from it. */
@@ -23,25 +28,25 @@ struct publish_extras {
 
 static ALWAYS_INLINE warren_bytes publish_name(const char *name, size_t size)
 {
-    return (warren_bytes){name, size || !name ? size : strlen(name)};
+    return (warren_bytes){name, LIKELY(name && !size) ? strlen(name) : size};
 }
 
-static COLD warren_status publish_explain_limits(warren_channel *channel,
-                                                 const warren_message *message,
-                                                 const warren_content *content)
+static COLD warren_status publish_explain_limits(warren_channel *channel, size_t exchange_size,
+                                                 size_t key_size, size_t body_size,
+                                                 uint64_t delay_ms)
 {
     warren_error *error = &channel->error;
-    if (content->exchange.size > WARREN_NAME_MAX || content->routing_key.size > WARREN_NAME_MAX) {
+    if (exchange_size > WARREN_NAME_MAX || key_size > WARREN_NAME_MAX) {
         return FAIL(error, WARREN_ERR_INVALID, "the %s is longer than %d bytes",
-                    content->exchange.size > WARREN_NAME_MAX ? "exchange name" : "routing key",
+                    exchange_size > WARREN_NAME_MAX ? "exchange name" : "routing key",
                     WARREN_NAME_MAX);
     }
-    if (message->delay_ms > DELAY_MAX_MS) {
+    if (delay_ms > DELAY_MAX_MS) {
         return FAIL(error, WARREN_ERR_INVALID, "a delay of %" PRIu64 " ms is over a hundred years",
-                    message->delay_ms);
+                    delay_ms);
     }
-    if (content->body.size > channel->broker->options.max_message_bytes) {
-        return warren__refuse_body(channel, content->body.size);
+    if (body_size > channel->broker->options.max_message_bytes) {
+        return warren__refuse_body(channel, body_size);
     }
     return FAIL(error, WARREN_ERR_INVALID, "the body or a name has a size but no data");
 }
@@ -158,10 +163,15 @@ static ALWAYS_INLINE bool publish_has_properties(const warren_message *message)
     return message->properties || (size && (size != 2 || !flags || flags[0] || flags[1]));
 }
 
+static ALWAYS_INLINE bool bytes_are_missing(warren_bytes bytes)
+{
+    return UNLIKELY(!bytes.data) && bytes.size;
+}
+
 /* Checks a message and finds its queues. The cache's reach may hold them afterwards. */
 static ALWAYS_INLINE warren_status publish_route(warren_channel *channel,
                                                  const warren_message *message, warren_bytes body,
-                                                 struct outgoing *outgoing,
+                                                 bool is_bare, struct outgoing *outgoing,
                                                  struct found_route *out_route)
 {
     warren_content *content = &outgoing->parts.content;
@@ -170,14 +180,16 @@ static ALWAYS_INLINE warren_status publish_route(warren_channel *channel,
                     .routing_key = publish_name(message->routing_key, message->routing_key_size),
                     .body = body},
         .ttl_ms = NEVER};
+    outgoing->id = (warren_bytes){0};
+    outgoing->delay_ms = is_bare ? 0 : message->delay_ms;
     if (UNLIKELY((content->exchange.size | content->routing_key.size) > WARREN_NAME_MAX ||
                  body.size > channel->broker->options.max_message_bytes ||
-                 message->delay_ms > DELAY_MAX_MS || (body.size && !body.data) ||
-                 (message->exchange_size && !message->exchange) ||
-                 (message->routing_key_size && !message->routing_key))) {
-        return publish_explain_limits(channel, message, content);
+                 outgoing->delay_ms > DELAY_MAX_MS || bytes_are_missing(body) ||
+                 bytes_are_missing(content->exchange) || bytes_are_missing(content->routing_key))) {
+        return publish_explain_limits(channel, content->exchange.size, content->routing_key.size,
+                                      body.size, outgoing->delay_ms);
     }
-    bool has_properties = outgoing->has_properties = publish_has_properties(message);
+    bool has_properties = !is_bare && publish_has_properties(message);
     if (has_properties) {
         warren_status status = publish_read_properties(channel, message, outgoing);
         if (status != WARREN_OK) {
@@ -192,21 +204,17 @@ static ALWAYS_INLINE warren_status publish_route(warren_channel *channel,
         *out_route = warren__route_found(last);
         return WARREN_OK;
     }
-    static const struct routing bare;
-    if (!has_properties) {
-        outgoing->routing = bare;
-        outgoing->routing.query.key = content->routing_key;
-    }
-    /* Only this copy has its address taken, so the caller's can stay in registers. */
+    static const struct routing by_key_alone;
+    struct routing routing = has_properties ? outgoing->routing : by_key_alone;
+    routing.query.key = content->routing_key;
     struct found_route found = {0};
-    warren_status status =
-        warren__route_look_up(channel, content->exchange, &outgoing->routing, &found);
+    warren_status status = warren__route_look_up(channel, content->exchange, &routing, &found);
     *out_route = found;
     return status;
 }
 
-static void publish_report(const warren_channel *channel, warren_event_kind kind,
-                           warren_reason reason, const warren_content *content)
+static NO_INLINE void publish_report(const warren_channel *channel, warren_event_kind kind,
+                                     warren_reason reason, const warren_content *content)
 {
     const warren_broker_options *options = &channel->broker->options;
     if (options->on_event) {
@@ -249,19 +257,20 @@ warren_status warren__publish_await_storage(warren_channel *channel, struct dest
 
 static ALWAYS_INLINE warren_status publish_await_turn(warren_channel *channel,
                                                       const warren_message *message,
-                                                      const struct message_parts *parts,
+                                                      const struct outgoing *outgoing,
                                                       struct destinations to)
 {
+    const struct message_parts *parts = &outgoing->parts;
     warren_broker *broker = channel->broker;
     size_t size = parts->content.encoded_properties.size + parts->content.body.size;
     warren_status status = WARREN_OK;
-    if (UNLIKELY(parts->ttl_ms != NEVER || message->delay_ms || to.header_delay_ms) &&
+    if (UNLIKELY(parts->ttl_ms != NEVER || outgoing->delay_ms || to.header_delay_ms) &&
         !warren__timers_start(&broker->timers)) {
         return FAIL(&channel->error, WARREN_ERR_SYSTEM, "cannot start the timer thread");
     }
     if (UNLIKELY(channel->transactional)) {
         status = warren__transaction_admit(channel, size);
-    } else if (broker->journal) {
+    } else if (UNLIKELY(broker->journal)) {
         status = warren__publish_await_storage(channel, to, parts->persistent);
     }
     if (UNLIKELY(!warren__account_has_room(channel->carver.account, size, false)) &&
@@ -271,9 +280,9 @@ static ALWAYS_INLINE warren_status publish_await_turn(warren_channel *channel,
     return status;
 }
 
-static COLD warren_status publish_explain_refusal(warren_channel *channel, struct sent sent,
-                                                  const struct hosted_queue *first)
+static COLD warren_status publish_explain_refusal(warren_channel *channel, struct sent sent)
 {
+    const struct hosted_queue *first = sent.first_refusal;
     if (!sent.accepted && !sent.refused) {
         return FAIL_NO_MEMORY(&channel->error);
     }
@@ -295,20 +304,18 @@ static ALWAYS_INLINE warren_status publish_send(warren_channel *channel,
                                                 struct destinations to,
                                                 struct publish_extras *extras)
 {
-    struct arrival arrival;
-    arrival.message = warren__message_create(&channel->carver, &outgoing->parts, extras->lent);
+    struct arrival arrival = {
+        .message = warren__message_create(&channel->carver, &outgoing->parts, extras->lent),
+        .ttl_ms = outgoing->parts.ttl_ms,
+        .delay_ms = outgoing->delay_ms,
+        .id = outgoing->id};
     if (UNLIKELY(!arrival.message)) {
         return FAIL_NO_MEMORY(&channel->error);
     }
     extras->lent_taken = true;
-    arrival.ttl_ms = outgoing->parts.ttl_ms;
-    arrival.delay_ms = message->delay_ms;
-    arrival.start_ms = 0;
-    arrival.deliveries = arrival.flags = 0;
-    arrival.id = outgoing->has_properties ? outgoing->id : (warren_bytes){0};
-    arrival.again = arrival.keeps_refusal = false;
     if (UNLIKELY(channel->transactional)) {
-        return warren__transaction_hold(channel, to, &arrival, message->mandatory);
+        struct arrival held = arrival;
+        return warren__transaction_hold(channel, to, &held, message->mandatory);
     }
     if (UNLIKELY(extras->lent)) {
         warren__message_retain(arrival.message); /* The body may still have to be returned. */
@@ -316,15 +323,17 @@ static ALWAYS_INLINE warren_status publish_send(warren_channel *channel,
     struct work work;
     warren__work_init(&work, channel->vhost);
     warren__work_note(&work, WARREN_EVENT_PUBLISHED, NULL, arrival.message);
-    struct sent sent = warren__send(&work, to, &arrival);
+    struct sent sent;
+    warren__send(&work, to, &arrival, &sent);
     work.needs_sync = sent.stored;
     extras->ticket = warren__work_finish(&work);
 
     warren_status status = WARREN_OK;
-    if (UNLIKELY(sent.refused || sent.failed)) {
-        status = publish_explain_refusal(channel, sent, sent.first_refusal);
+    if (UNLIKELY(sent.first_refusal)) {
+        status = publish_explain_refusal(channel, sent);
     } else if (UNLIKELY(!sent.accepted)) {
-        status = warren__publish_unroutable(channel, &outgoing->parts.content, message->mandatory);
+        warren_content content = outgoing->parts.content;
+        status = warren__publish_unroutable(channel, &content, message->mandatory);
     }
     if (UNLIKELY(extras->lent)) {
         warren__message_release(arrival.message);
@@ -333,15 +342,16 @@ static ALWAYS_INLINE warren_status publish_send(warren_channel *channel,
 }
 
 /* All of a publish but the wait for its ticket. */
-static warren_status publish_one(warren_channel *channel, const warren_message *message,
-                                 warren_bytes body, struct publish_extras *extras)
+static ALWAYS_INLINE warren_status publish_steps(warren_channel *channel,
+                                                 const warren_message *message, warren_bytes body,
+                                                 bool is_bare, struct publish_extras *extras)
 {
     struct outgoing outgoing;
     struct found_route route = {0};
-    warren_status status = publish_route(channel, message, body, &outgoing, &route);
+    warren_status status = publish_route(channel, message, body, is_bare, &outgoing, &route);
     bool is_sent = status == WARREN_OK && (route.to.count || channel->transactional);
     if (LIKELY(is_sent)) {
-        status = publish_await_turn(channel, message, &outgoing.parts, route.to);
+        status = publish_await_turn(channel, message, &outgoing, route.to);
     }
     if (LIKELY(status == WARREN_OK)) {
         warren__count_up(&channel->published, 1);
@@ -353,9 +363,9 @@ static warren_status publish_one(warren_channel *channel, const warren_message *
         if (LIKELY(is_sent)) {
             status = publish_send(channel, message, &outgoing, route.to, extras);
         } else {
-            const warren_content *content = &outgoing.parts.content;
-            publish_report(channel, WARREN_EVENT_PUBLISHED, WARREN_REASON_NONE, content);
-            status = warren__publish_unroutable(channel, content, message->mandatory);
+            warren_content content = outgoing.parts.content;
+            publish_report(channel, WARREN_EVENT_PUBLISHED, WARREN_REASON_NONE, &content);
+            status = warren__publish_unroutable(channel, &content, message->mandatory);
         }
     }
     struct reach *reach = &channel->routes.reach;
@@ -363,6 +373,12 @@ static warren_status publish_one(warren_channel *channel, const warren_message *
         warren__reach_clear(reach);
     }
     return status;
+}
+
+static NO_INLINE warren_status publish_one(warren_channel *channel, const warren_message *message,
+                                           warren_bytes body, struct publish_extras *extras)
+{
+    return publish_steps(channel, message, body, false, extras);
 }
 
 static NO_INLINE warren_status publish_draft(warren_channel *channel, const warren_message *message,
@@ -383,9 +399,8 @@ static NO_INLINE warren_status publish_draft(warren_channel *channel, const warr
     return status;
 }
 
-static ALWAYS_INLINE warren_status publish_start(warren_channel *channel,
-                                                 const warren_message *message,
-                                                 struct publish_extras *extras)
+static warren_status publish_start(warren_channel *channel, const warren_message *message,
+                                   struct publish_extras *extras)
 {
     warren_status status = warren__channel_enter(channel);
     if (UNLIKELY(status != WARREN_OK)) {
@@ -398,9 +413,8 @@ static ALWAYS_INLINE warren_status publish_start(warren_channel *channel,
                                             : publish_one(channel, message, message->body, extras);
 }
 
-static ALWAYS_INLINE warren_status publish_whole(warren_channel *channel,
-                                                 const warren_message *message,
-                                                 struct publish_extras *extras)
+static warren_status publish_whole(warren_channel *channel, const warren_message *message,
+                                   struct publish_extras *extras)
 {
     warren_status status = publish_start(channel, message, extras);
     return extras->ticket && status == WARREN_OK
@@ -410,7 +424,12 @@ static ALWAYS_INLINE warren_status publish_whole(warren_channel *channel,
 
 warren_status warren_publish(warren_channel *channel, const warren_message *message)
 {
-    return publish_whole(channel, message, &(struct publish_extras){0});
+    if (UNLIKELY(!channel || !message || !channel->vhost || warren__channel_is_ended(channel) ||
+                 publish_has_properties(message) || message->delay_ms || message->body_appended)) {
+        return publish_whole(channel, message, &(struct publish_extras){0});
+    }
+    /* It is bare: only names and a body. So it is never stored, and has no ticket. */
+    return publish_steps(channel, message, message->body, true, &(struct publish_extras){0});
 }
 
 warren_status warren_publish_owned(warren_channel *channel, const warren_message *message,
@@ -480,7 +499,7 @@ warren_status warren_route_trace(warren_channel *channel, const warren_message *
     struct outgoing outgoing;
     struct found_route route;
     warren__route_cache_free(host, &channel->routes); /* A remembered route has no path. */
-    status = publish_route(channel, message, (warren_bytes){0}, &outgoing, &route);
+    status = publish_route(channel, message, (warren_bytes){0}, false, &outgoing, &route);
     struct route_cache traced = channel->routes;
     channel->routes = (struct route_cache){0};
     if (status == WARREN_OK) {

@@ -3,6 +3,7 @@
 
 #include "broker/channel.h"
 #include "message/properties.h"
+#include "queue/loan.h"
 
 enum {
     /* Longer than a sleeping peer takes to wake, so that two threads can both come to spin. */
@@ -125,6 +126,11 @@ void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *qu
 warren_status warren__channel_take(warren_channel *channel, warren_consumer *consumer,
                                    enum take_mode mode, struct taken *taken)
 {
+    taken->delivery = warren__loan_take(consumer);
+    if (taken->delivery) {
+        warren__delivery_prepare(channel, taken->delivery, consumer->queue);
+        return WARREN_OK;
+    }
     struct aftermath after;
     warren__aftermath_init(&after);
     warren_status status = warren__consumer_take(consumer, mode, taken, &after);
@@ -240,12 +246,9 @@ static warren_status channel_say(warren_channel *channel, warren_status status, 
     return status;
 }
 
-warren_status warren_consumer_next(warren_consumer *consumer, int timeout_ms,
-                                   warren_delivery **out_delivery)
+static NO_INLINE warren_status consumer_next(warren_consumer *consumer, int timeout_ms,
+                                             warren_delivery **out_delivery)
 {
-    if (UNLIKELY(!consumer || !out_delivery)) {
-        return WARREN_ERR_INVALID;
-    }
     warren_channel *channel = warren__channel_of(consumer->ledger);
     *out_delivery = NULL;
     if (UNLIKELY(warren__channel_is_ended(channel))) {
@@ -277,6 +280,23 @@ warren_status warren_consumer_next(warren_consumer *consumer, int timeout_ms,
                ? channel_say(channel, WARREN_ERR_TIMEOUT, "no message came from queue '",
                              consumer->queue)
                : consumer_explain(channel, consumer, status);
+}
+
+warren_status warren_consumer_next(warren_consumer *consumer, int timeout_ms,
+                                   warren_delivery **out_delivery)
+{
+    if (UNLIKELY(!consumer || !out_delivery)) {
+        return WARREN_ERR_INVALID;
+    }
+    warren_channel *channel = warren__channel_of(consumer->ledger);
+    bool may_take = !warren__channel_is_ended(channel) && !consumer->options.on_delivery;
+    warren_delivery *delivery = LIKELY(may_take) ? warren__loan_take(consumer) : NULL;
+    if (!delivery) {
+        return consumer_next(consumer, timeout_ms, out_delivery);
+    }
+    *out_delivery = delivery;
+    warren__delivery_prepare(channel, delivery, consumer->queue);
+    return WARREN_OK;
 }
 
 warren_status warren_consumer_next_batch(warren_consumer *consumer, int timeout_ms,

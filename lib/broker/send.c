@@ -1,25 +1,22 @@
 #include "broker/send.h"
 
-enum admission warren__send_with_care(struct work *work, struct hosted_queue *queue,
-                                      struct arrival *arrival, uint64_t header_delay_ms)
+static enum admission send_with_care(struct work *work, struct hosted_queue *queue,
+                                     struct arrival *arrival, bool stored)
 {
     struct message *message = arrival->message;
-    struct arrival own = *arrival;
-    if (queue->role == ROLE_HOLDING) {
-        own.delay_ms += header_delay_ms;
-    }
-    bool stored = warren__is_stored_in(queue, warren__message_is_persistent(message));
     if (stored || (queue->queue.stored && queue->queue.traits.deduplication_ms)) {
         /* One put for the message, and one for its id. */
         if (!warren__journal_reserve(warren__work_journal(work), 2, 0)) {
             return ADMISSION_NO_MEMORY;
         }
-        own.flags |= stored ? ENTRY_STORED : 0;
+        arrival->flags |= stored ? ENTRY_STORED : 0;
     }
     warren__message_retain(message); /* A consumer may be done with it before this returns. */
-    enum admission admission = warren__queue_enqueue(&queue->queue, &own, &work->after);
-    arrival->start_ms = own.start_ms;
-    if (admission == ADMITTED && !own.again) {
+    arrival->lane = warren__queue_lane_of(&queue->queue, message);
+    enum admission admission = warren__queue_pass_gate(&queue->queue, arrival, &arrival->entry)
+                                   ? ADMITTED
+                                   : warren__queue_admit(&queue->queue, arrival, &work->after);
+    if (admission == ADMITTED && !arrival->again) {
         warren__work_note(work, WARREN_EVENT_ENQUEUED, queue, message);
     }
     if (admission != ADMITTED || !stored) {
@@ -27,18 +24,18 @@ enum admission warren__send_with_care(struct work *work, struct hosted_queue *qu
         return admission;
     }
     warren__journal_put(warren__work_journal(work),
-                        warren__queue_place(&queue->queue, &own.entry, own.lane),
-                        warren__entry_standing(&own.entry, false), message);
-    if (warren__entry_deadline(&own.entry) != NO_DEADLINE) {
+                        warren__queue_place(&queue->queue, &arrival->entry, arrival->lane),
+                        warren__entry_standing(&arrival->entry, false), message);
+    if (warren__entry_deadline(&arrival->entry) != NO_DEADLINE) {
         warren__store_clock(work->vhost->broker, false);
     }
     return admission;
 }
 
-void warren__send_turned_away(struct work *work, struct hosted_queue *queue,
-                              struct message *message, enum admission admission, struct sent *sent)
+static void send_turned_away(struct work *work, struct hosted_queue *queue, struct message *message,
+                             enum admission admission, struct sent *sent)
 {
-    sent->accepted += admission == ADMISSION_DUPLICATE;
+    sent->accepted -= admission != ADMISSION_DUPLICATE;
     sent->refused += admission == ADMISSION_REFUSED || admission == ADMISSION_REFUSED_AND_KEPT;
     sent->failed += admission == ADMISSION_NO_MEMORY;
     if (!sent->first_refusal && (sent->refused || sent->failed)) {
@@ -55,7 +52,25 @@ void warren__send_turned_away(struct work *work, struct hosted_queue *queue,
     }
 }
 
+void warren__send_slowly(struct work *work, struct hosted_queue *queue, struct arrival *arrival,
+                         uint64_t header_delay_ms, struct sent *sent)
+{
+    bool stored = warren__is_stored_in(queue, warren__message_is_persistent(arrival->message));
+    if (queue->role == ROLE_HOLDING) {
+        arrival->delay_ms += header_delay_ms;
+    }
+    enum admission admission = warren__send_needs_care(work, queue, arrival, header_delay_ms)
+                                   ? send_with_care(work, queue, arrival, stored)
+                                   : warren__queue_admit(&queue->queue, arrival, &work->after);
+    sent->stored |= stored && (admission == ADMITTED || admission == ADMISSION_DUPLICATE);
+    if (admission != ADMITTED) {
+        send_turned_away(work, queue, arrival->message, admission, sent);
+    }
+}
+
 struct sent warren__forward(struct work *work, struct destinations to, struct arrival *arrival)
 {
-    return warren__send(work, to, arrival);
+    struct sent sent;
+    warren__send(work, to, arrival, &sent);
+    return sent;
 }

@@ -13,45 +13,45 @@ struct sent {
     bool stored;
 };
 
-/* For a queue that keeps the message in storage, delays it, or is watched by the event hook. */
-enum admission warren__send_with_care(struct work *work, struct hosted_queue *queue,
-                                      struct arrival *arrival, uint64_t header_delay_ms);
-
-void warren__send_turned_away(struct work *work, struct hosted_queue *queue,
-                              struct message *message, enum admission admission, struct sent *sent);
-
 static inline bool warren__is_stored_in(const struct hosted_queue *queue, bool persistent)
 {
     return persistent && queue->queue.stored;
 }
 
-/* Takes over the caller's reference to the arrival's message. There is at least one queue. */
-static ALWAYS_INLINE struct sent warren__send(struct work *work, struct destinations to,
-                                              struct arrival *arrival)
+/* Whether the queue stores the message or its id, delays it, or is watched by the event hook. */
+static ALWAYS_INLINE bool warren__send_needs_care(const struct work *work,
+                                                  const struct hosted_queue *queue,
+                                                  const struct arrival *arrival,
+                                                  uint64_t header_delay_ms)
 {
-    struct message *message = arrival->message;
-    bool persistent = warren__message_is_persistent(message);
-    bool needs_care = warren__wants_events(work->vhost) || to.header_delay_ms;
-    struct sent sent = {0};
+    return warren__wants_events(work->vhost) || header_delay_ms ||
+           (queue->queue.stored &&
+            (warren__message_is_persistent(arrival->message) || arrival->id.size));
+}
+
+/* For a message that needs care, or that the queue's gate has turned away. */
+void warren__send_slowly(struct work *work, struct hosted_queue *queue, struct arrival *arrival,
+                         uint64_t header_delay_ms, struct sent *sent);
+
+/* Takes over the caller's reference to the arrival's message. There is at least one queue. */
+static ALWAYS_INLINE void warren__send(struct work *work, struct destinations to,
+                                       struct arrival *arrival, struct sent *sent)
+{
+    *sent = (struct sent){.accepted = to.count};
     if (to.count > 1) {
-        atomic_fetch_add_explicit(&message->references, (unsigned)to.count - 1,
+        atomic_fetch_add_explicit(&arrival->message->references, (unsigned)to.count - 1,
                                   memory_order_relaxed);
     }
     for (size_t at = 0; at < to.count; at++) {
         struct hosted_queue *queue = to.queues[at];
-        enum admission admission =
-            UNLIKELY(needs_care || (queue->queue.stored && (persistent || arrival->id.size)))
-                ? warren__send_with_care(work, queue, arrival, to.header_delay_ms)
-                : warren__queue_enqueue(&queue->queue, arrival, &work->after);
-        if (LIKELY(admission == ADMITTED)) {
-            sent.accepted++;
-        } else {
-            warren__send_turned_away(work, queue, message, admission, &sent);
+        struct entry entry;
+        if (UNLIKELY(warren__send_needs_care(work, queue, arrival, to.header_delay_ms) ||
+                     !warren__queue_pass_gate(&queue->queue, arrival, &entry))) {
+            struct arrival own = *arrival;
+            warren__send_slowly(work, queue, &own, to.header_delay_ms, sent);
+            arrival->start_ms = own.start_ms;
         }
-        sent.stored |= warren__is_stored_in(queue, persistent) &&
-                       (admission == ADMITTED || admission == ADMISSION_DUPLICATE);
     }
-    return sent;
 }
 
 /* The same, out of line, for all but the publisher's path. */

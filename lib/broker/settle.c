@@ -83,7 +83,7 @@ static void settle_act(struct work *work, const warren_delivery *delivery)
 /* Whether the last delivery of a closed channel has just gone. Hold the lock. */
 static bool ledger_stops_lingering(struct ledger *ledger)
 {
-    bool stops = UNLIKELY(ledger->lingering) && !ledger->used_count;
+    bool stops = UNLIKELY(ledger->lingering) && !warren__ledger_is_in_use(ledger);
     if (stops) {
         ledger->lingering = false;
     }
@@ -216,6 +216,9 @@ static ALWAYS_INLINE warren_status settle_handle(warren_delivery *delivery,
     } else {
         status =
             delivery->auto_ack && outcome && *outcome == WARREN_ACK ? WARREN_OK : WARREN_ERR_STALE;
+        if (shown && ledger->backlogged && warren__message_refund(shown, &ledger->refund)) {
+            shown = NULL;
+        }
         if (delivery->stage == DELIVERY_RETIRED) {
             warren__delivery_recycle(delivery);
             was_last = ledger_stops_lingering(ledger);

@@ -126,11 +126,11 @@ void warren__count_loss(struct happening loss)
 {
     struct queue *queue = &loss.queue->queue;
     struct vhost *vhost = loss.queue->node.vhost;
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     if (queue->counters) {
         counters_add_loss(queue->counters, &loss);
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     warren__lock(&vhost->totals_lock);
     counters_add_loss(&vhost->totals, &loss);
     warren__unlock(&vhost->totals_lock);

@@ -19,7 +19,8 @@ warren_consumer *warren__consumer_create(struct ledger *ledger, struct queue *qu
     consumer->options.queue = NULL;
     consumer->options.tag = (const char *)(consumer + 1);
     consumer->options.arguments = warren__table_view((warren_bytes){at, arguments.size});
-    if (!warren__consumer_is_limited(consumer)) {
+    consumer->is_limited = !options->auto_ack && !is_getter;
+    if (!consumer->is_limited) {
         consumer->options.prefetch = 0;
     }
     warren__list_init(&consumer->holder_link);
@@ -128,7 +129,7 @@ static warren_status consumer_check_attach(const warren_consumer *consumer)
 warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after)
 {
     struct queue *queue = consumer->queue;
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     warren_status status = consumer_check_attach(consumer);
     if (status == WARREN_OK) {
         warren__list_append(&queue->holders, &consumer->holder_link);
@@ -144,7 +145,7 @@ warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermat
         consumer_lock_and_rejoin(consumer, after);
         warren__queue_advance(queue, after);
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     return status;
 }
 
@@ -186,17 +187,17 @@ void warren__consumer_detach(warren_consumer *consumer, warren_status cause,
                              struct aftermath *after)
 {
     struct queue *queue = consumer->queue;
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     warren__consumer_detach_locked(consumer, cause, after);
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
 }
 
 void warren__tally_add(warren_counters *counters, const struct tally *tally)
 {
-    counters->delivered += tally->delivered[0][0];
-    counters->delivered_auto_ack += tally->delivered[0][1];
-    counters->got += tally->delivered[1][0];
-    counters->got_auto_ack += tally->delivered[1][1];
+    counters->delivered += tally->delivered[0];
+    counters->delivered_auto_ack += tally->delivered[DELIVERED_AUTO_ACK];
+    counters->got += tally->delivered[DELIVERED_BY_GET];
+    counters->got_auto_ack += tally->delivered[DELIVERED_BY_GET | DELIVERED_AUTO_ACK];
     counters->redelivered += tally->redelivered;
     counters->acknowledged += tally->acknowledged;
 }
@@ -211,13 +212,13 @@ void warren__consumer_let_go(warren_consumer *consumer)
     if (!unused) {
         return;
     }
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     warren__list_remove(&consumer->holder_link);
     warren__returned_unreserve(&queue->backlog, consumer->reserved);
     if (queue->counters) {
         warren__tally_add(queue->counters, &consumer->tally);
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     warren__free(ledger->host, consumer);
     warren__release(queue->owner);
     warren__release(ledger->owner);
@@ -226,7 +227,7 @@ void warren__consumer_let_go(warren_consumer *consumer)
 void warren__consumer_visit(warren_consumer *consumer, bool advance, struct aftermath *after)
 {
     struct queue *queue = consumer->queue;
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     consumer_lock_and_rejoin(consumer, after);
     /* One that still has mail is served when it comes back, so acks are answered in batches. */
     if (advance || !consumer->returning || warren__queue_gate_is_stale(queue)) {
@@ -235,7 +236,7 @@ void warren__consumer_visit(warren_consumer *consumer, bool advance, struct afte
     if (advance && queue->backlog.ready) {
         warren__queue_stir(queue);
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
 }
 
 void warren__ledger_revive(struct ledger *ledger, struct aftermath *after)
@@ -283,7 +284,7 @@ enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct 
     struct queue *queue = consumer->queue;
     uint32_t deliveries = warren__entry_deliveries(&entry);
     enum requeue_verdict verdict = REQUEUED;
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     if (queue->deleted) {
         verdict = REQUEUE_GONE;
     } else if (out_delay_ms && deliveries > queue->settings.delivery_limit) {
@@ -295,6 +296,6 @@ enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct 
         consumer->reserved--;
         warren__returned_push(&queue->backlog, entry, warren__queue_lane_of(queue, entry.message));
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     return verdict;
 }

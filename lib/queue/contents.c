@@ -29,7 +29,7 @@ static uint64_t queue_ready_count(const struct queue *queue)
 void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue_report *report,
                            struct aftermath *after)
 {
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     if (counts_as_use && queue->settings.expires_ms != NEVER) {
         queue->last_used_ms = warren__start_ms(queue->services->timers);
     }
@@ -41,7 +41,7 @@ void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue
     report->consumers = queue->consumer_count;
     report->counters = queue->counters ? *queue->counters : (warren_counters){0};
     report->unacknowledged = holders_total(queue, &report->counters);
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
 }
 
 static void lane_empty(struct queue *queue, struct lane *lane, struct journal *journal,
@@ -96,7 +96,7 @@ static void remains_init(struct remains *remains)
 bool warren__queue_purge(struct queue *queue, struct remains *remains, struct aftermath *after)
 {
     remains_init(remains);
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     warren__queue_advance(queue, after);
     const struct buffer *returned = &queue->backlog.returned;
     struct journal *journal = queue->stored || queue->has_paged ? queue->services->journal : NULL;
@@ -109,7 +109,7 @@ bool warren__queue_purge(struct queue *queue, struct remains *remains, struct af
         queue_empty(queue, journal, remains);
         warren__queue_advance(queue, after);
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     return possible;
 }
 
@@ -131,7 +131,7 @@ unsigned warren__queue_retire(struct queue *queue, unsigned conditions, struct r
                               struct aftermath *after)
 {
     remains_init(remains);
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     /* With the gate shut, a racing publish is either counted here or finds the queue gone. */
     warren__queue_collect(queue, true);
     warren__queue_dispatch(queue, NEVER, after);
@@ -141,7 +141,7 @@ unsigned warren__queue_retire(struct queue *queue, unsigned conditions, struct r
     unsigned failed = queue_failed_condition(queue, conditions);
     if (failed) {
         warren__queue_advance(queue, after);
-        warren__unlock(&queue->head_lock);
+        warren__queue_unlock(queue);
         return failed;
     }
     queue->deleted = true;
@@ -158,7 +158,7 @@ unsigned warren__queue_retire(struct queue *queue, unsigned conditions, struct r
     warren__seen_destroy(queue);
     warren__timer_set(queue->services->timers, &queue->timer, NEVER);
     warren__queue_stir(queue);
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     return 0;
 }
 
@@ -232,7 +232,7 @@ warren_status warren__queue_peek(struct queue *queue, size_t limit, struct buffe
         peek.lane = last->lane;
         peek.sequence = last->entry.sequence + 1;
     }
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     warren__queue_advance(queue, after);
     warren__returned_sort(&queue->backlog);
     peek.returned = (void *)queue->backlog.returned.data;
@@ -242,6 +242,6 @@ warren_status warren__queue_peek(struct queue *queue, size_t limit, struct buffe
     if (paged) {
         status = warren__queue_await_block(queue, paged, waiter);
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     return status;
 }

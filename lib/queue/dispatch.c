@@ -2,6 +2,7 @@
  * The way out of a queue: it gives messages to consumers that have room, or a consumer takes one.
  */
 #include "queue/consumer.h"
+#include "queue/loan.h"
 #include "queue/paging.h"
 
 /* A push consumer's buffer credit: enough to fill a socket's write, too little to starve others. */
@@ -74,8 +75,7 @@ static void consumer_pass_over(warren_consumer *consumer)
     if (!consumer_is_within_limits(consumer)) {
         consumer->starved = true;
         if (!warren__consumer_is_full(consumer) && warren__list_is_empty(&consumer->starved_link)) {
-            warren__list_append(warren__consumer_is_limited(consumer) ? &ledger->starved
-                                                                      : &ledger->suspended,
+            warren__list_append(consumer->is_limited ? &ledger->starved : &ledger->suspended,
                                 &consumer->starved_link);
         }
     } else if (!consumer->options.push) {
@@ -236,7 +236,7 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
 {
     struct queue *queue = consumer->queue;
     struct ledger *ledger = consumer->ledger;
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     bool overtaken = false;
     if (UNLIKELY(take_must_advance(queue, consumer))) {
         overtaken = queue->backlog.ready && queue->traits.max_priority && queue->gate_open;
@@ -258,6 +258,7 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
         warren__consumer_rejoin(consumer, after);
         advance = consumer->standing == CONSUMER_AVAILABLE;
     }
+    consumer->borrowing = !advance && ledger->backlogged && warren__loan_offer(consumer);
     warren__unlock(&ledger->lock);
 
     if (UNLIKELY(advance || (queue->alerted_descriptor && !queue->backlog.ready))) {
@@ -272,6 +273,6 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
         taken->may_spin = status == WARREN_ERR_EMPTY && !queue->backlog.ready && queue->gate_open &&
                           queue->settings.message_ttl_ms && queue->settings.max_length;
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     return status;
 }

@@ -241,7 +241,7 @@ static bool admit_earlier(struct queue *queue, struct aftermath *after)
 enum admission warren__queue_admit(struct queue *queue, struct arrival *arrival,
                                    struct aftermath *after)
 {
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     enum admission admission = ADMISSION_GONE;
     if (!queue->deleted) {
         admission = admit_earlier(queue, after) ? arrival_place_once(queue, arrival, after)
@@ -252,6 +252,6 @@ enum admission warren__queue_admit(struct queue *queue, struct arrival *arrival,
             warren__queue_stir(queue);
         }
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     return admission;
 }

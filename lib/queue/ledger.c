@@ -96,8 +96,7 @@ void warren__consumer_refresh(warren_consumer *consumer, struct aftermath *after
 void warren__ledger_resume(struct ledger *ledger)
 {
     LIST_EACH (link, &ledger->suspended) {
-        bool is_limited =
-            warren__consumer_is_limited(CONTAINER_OF(link, warren_consumer, starved_link));
+        bool is_limited = CONTAINER_OF(link, warren_consumer, starved_link)->is_limited;
         warren__list_remove(link);
         warren__list_insert_after(is_limited ? ledger->starved.previous : &ledger->starved, link);
     }
@@ -113,12 +112,14 @@ bool warren__ledger_add_delivery(struct ledger *ledger)
     warren__list_append(&ledger->deliveries, &delivery->link);
     ledger->unused = delivery;
     ledger->unused_count++;
+    ledger->delivery_count++;
     return true;
 }
 
 void warren__ledger_free_delivery(struct ledger *ledger, warren_delivery *delivery)
 {
     warren__list_remove(&delivery->link);
+    ledger->delivery_count--;
     warren__free(ledger->host, delivery);
 }
 

@@ -62,8 +62,14 @@ struct chain {
     warren_delivery *last;
 };
 
+/* Bits of an index into `delivered`. */
+enum {
+    DELIVERED_AUTO_ACK = 1,
+    DELIVERED_BY_GET = 2
+};
+
 struct tally {
-    uint64_t delivered[2][2]; /* By whether it was a get, then by auto_ack. */
+    uint64_t delivered[4];
     uint64_t redelivered;
     uint64_t acknowledged;
 };
@@ -74,6 +80,13 @@ struct patience {
     uint16_t failures;
 };
 
+/* Entries at the front of a queue that a consumer may take without visiting it. See loan.h. */
+struct loan {
+    const struct entry *next;
+    const struct entry *end;
+    uint64_t taken_bytes;
+};
+
 /* It outlives its handle for as long as it has deliveries in flight. */
 struct warren_consumer {
     /* Constant. */
@@ -81,6 +94,7 @@ struct warren_consumer {
     struct queue *queue;             /* Retained. */
     warren_consumer_options options; /* With its own copy of the tag and arguments. */
     bool is_getter;                  /* It stands for a channel's gets from this queue. */
+    bool is_limited;                 /* Prefetch limits apply to it. */
 
     /* Guarded by the queue's head lock. */
     uint8_t standing; /* A consumer_standing. */
@@ -90,6 +104,7 @@ struct warren_consumer {
     struct list turn_link;
 
     /* Guarded by the ledger's lock. */
+    struct loan loan;
     size_t holds;
     size_t in_flight;
     size_t mail_count;
@@ -108,6 +123,7 @@ struct warren_consumer {
     /* The channel's thread only. */
     struct patience patience;
     bool caught_up; /* With a stream of messages, so it should let some gather. */
+    bool borrowing; /* Its last visit brought a loan, which may have ended since. */
     bool closed;
 
     /* Guarded by the broker's registry mutex. */
@@ -143,7 +159,7 @@ struct ledger {
     size_t first_slot;
     warren_delivery *unused;
     size_t unused_count;
-    size_t used_count;
+    size_t delivery_count; /* With the unused. */
     struct tally tally;
     struct chain mail;
     struct chain uncommitted;
@@ -188,12 +204,6 @@ bool warren__ledger_has_unsettled(struct ledger *ledger);
 void warren__consumer_refresh(warren_consumer *consumer, struct aftermath *after);
 void warren__ledger_refresh(struct ledger *ledger, struct aftermath *after);
 
-/* Whether prefetch limits apply to it. */
-static inline bool warren__consumer_is_limited(const warren_consumer *consumer)
-{
-    return !consumer->options.auto_ack && !consumer->is_getter;
-}
-
 static inline bool warren__consumer_is_full(const warren_consumer *consumer)
 {
     return consumer->options.prefetch && consumer->in_flight >= consumer->options.prefetch;
@@ -203,15 +213,24 @@ static inline bool warren__ledger_holds_back(const struct ledger *ledger,
                                              const warren_consumer *consumer)
 {
     return (ledger->paused && consumer->options.on_delivery) ||
-           (ledger->prefetch && ledger->in_flight >= ledger->prefetch &&
-            warren__consumer_is_limited(consumer));
+           (ledger->prefetch && ledger->in_flight >= ledger->prefetch && consumer->is_limited);
 }
 
 /* Readies the consumers that a pause held back for warren__ledger_revive. */
 void warren__ledger_resume(struct ledger *ledger);
 
+static inline bool warren__ledger_is_in_use(const struct ledger *ledger)
+{
+    return ledger->unused_count < ledger->delivery_count;
+}
+
 bool warren__ledger_add_delivery(struct ledger *ledger);
 bool warren__ledger_add_slots(struct ledger *ledger);
+
+static inline bool warren__ledger_is_prepared(const struct ledger *ledger)
+{
+    return ledger->unused && ledger->slots.size < ledger->slots.capacity;
+}
 
 /* Makes sure that one delivery can be made, and one handed over. */
 static inline bool warren__ledger_prepare(struct ledger *ledger)
@@ -235,8 +254,7 @@ static ALWAYS_INLINE warren_delivery *warren__delivery_make(warren_consumer *con
     warren_delivery *delivery = ledger->unused;
     ledger->unused = delivery->next;
     ledger->unused_count--;
-    ledger->used_count++;
-    ledger->in_flight += warren__consumer_is_limited(consumer);
+    ledger->in_flight += consumer->is_limited;
     consumer->in_flight++;
     delivery->shown = entry.message;
     delivery->entry = entry;
@@ -250,14 +268,15 @@ static ALWAYS_INLINE warren_delivery *warren__delivery_make(warren_consumer *con
 }
 
 /* Gives it a tag. A stored one with `auto_ack` comes back claimed, for the caller to retire. */
-static inline void warren__delivery_hand_over(warren_delivery *delivery)
+static ALWAYS_INLINE void warren__delivery_hand_over(warren_delivery *delivery)
 {
     warren_consumer *consumer = delivery->consumer;
-    struct ledger *ledger = consumer->ledger;
+    struct ledger *ledger = delivery->ledger;
     delivery->tag = ++ledger->last_tag;
     delivery->held = true;
-    consumer->tally.delivered[consumer->is_getter][delivery->auto_ack]++;
-    ledger->tally.delivered[consumer->is_getter][delivery->auto_ack]++;
+    unsigned kind = (unsigned)consumer->is_getter * DELIVERED_BY_GET + delivery->auto_ack;
+    consumer->tally.delivered[kind]++;
+    ledger->tally.delivered[kind]++;
     if (UNLIKELY(delivery->entry.state & ENTRY_REDELIVERED)) {
         consumer->tally.redelivered++;
         ledger->tally.redelivered++;
@@ -334,7 +353,6 @@ enum {
 static inline void warren__delivery_recycle(warren_delivery *delivery)
 {
     struct ledger *ledger = delivery->ledger;
-    ledger->used_count--;
     if (UNLIKELY(ledger->unused_count >= LEDGER_UNUSED_MAX)) {
         warren__ledger_free_delivery(ledger, delivery);
         return;
@@ -347,7 +365,7 @@ static inline void warren__delivery_recycle(warren_delivery *delivery)
 static inline void warren__delivery_retire(warren_delivery *delivery)
 {
     delivery->consumer->in_flight--;
-    delivery->ledger->in_flight -= warren__consumer_is_limited(delivery->consumer);
+    delivery->ledger->in_flight -= delivery->consumer->is_limited;
     delivery->stage = DELIVERY_RETIRED;
     if (!delivery->held) {
         warren__delivery_recycle(delivery);

@@ -95,7 +95,7 @@ static void load_on_done(struct journal_load *request, warren_status status)
         status = WARREN_ERR_NO_MEMORY;
     }
 
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     if (status == WARREN_OK || !load->block) {
         if (load->block) {
             load_install(load, &after);
@@ -117,7 +117,7 @@ static void load_on_done(struct journal_load *request, warren_status status)
             warren__aftermath_add_bell(&after, waiter->ledger);
         }
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
 
     warren__blocks_discard(services->account, &load->blocks);
     warren__free(services->host, load);
@@ -224,18 +224,18 @@ warren_status warren__queue_await_block(struct queue *queue, struct block *block
 
 warren_status warren__queue_await_front(struct queue *queue, struct load_waiter *waiter)
 {
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     struct front front = warren__backlog_front(&queue->backlog);
     warren_status status = front.block && !front.entry
                                ? warren__queue_await_block(queue, front.block, waiter)
                                : WARREN_OK;
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     return status;
 }
 
 void warren__queue_forget_waiter(struct queue *queue, struct load_waiter *waiter)
 {
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     warren__list_remove(&waiter->link);
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
 }

@@ -43,13 +43,13 @@ static void paging_request(struct queue *queue, uint64_t resident_bytes, struct 
 uint64_t warren__queue_page_down(struct queue *queue, uint64_t resident_bytes,
                                  struct aftermath *after)
 {
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     warren__queue_advance(queue, after);
     uint64_t resident = warren__backlog_resident_bytes(&queue->backlog);
     if (resident > resident_bytes) {
         paging_request(queue, resident_bytes, after);
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     return resident;
 }
 
@@ -218,7 +218,7 @@ void warren__queue_page_out(struct queue *queue)
     struct journal *journal = queue->services->journal;
     struct buffer spent = {0};
     warren__journal_begin(journal);
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     if (queue->kept_until_ms <= warren__now_ms(queue->services->timers)) {
         queue->kept_sequence = NEVER;
     }
@@ -229,7 +229,7 @@ void warren__queue_page_out(struct queue *queue)
             break;
         }
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     warren__journal_commit(journal, true); /* The sync is what frees the memory. */
     warren__loose_discard(queue->services->host, &spent);
 }

@@ -10,10 +10,10 @@ static void queue_on_timer(struct timer *timer)
     struct queue *queue = CONTAINER_OF(timer, struct queue, timer);
     struct aftermath after;
     warren__aftermath_init(&after);
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     queue->timer_due_ms = NEVER;
     warren__queue_advance(queue, &after);
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     queue->services->finish(queue->services, &after);
 }
 
@@ -60,7 +60,7 @@ bool warren__queue_configure(struct queue *queue, const struct settings *setting
     }
     own.lazy = own.lazy && services->journal;
 
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     if (queue->gate_open) {
         warren__queue_collect(queue, true);
     }
@@ -76,7 +76,7 @@ bool warren__queue_configure(struct queue *queue, const struct settings *setting
     atomic_store(&queue->ack_timeout_ms,
                  own.ack_timeout_ms != NEVER ? own.ack_timeout_ms : services->ack_timeout_ms);
     warren__queue_advance(queue, after);
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
     warren__free(services->host, previous_text);
     return true;
 }
@@ -254,7 +254,7 @@ void warren__queue_advance(struct queue *queue, struct aftermath *after)
 
 void warren__queue_compact(struct queue *queue, struct carver *carver, struct aftermath *after)
 {
-    warren__lock(&queue->head_lock);
+    warren__queue_lock(queue);
     if (!queue->deleted) {
         if (warren__queue_collect(queue, true)) {
             warren__queue_free_inbox(queue);
@@ -262,5 +262,5 @@ void warren__queue_compact(struct queue *queue, struct carver *carver, struct af
         warren__queue_advance(queue, after);
         warren__backlog_compact(&queue->backlog, carver);
     }
-    warren__unlock(&queue->head_lock);
+    warren__queue_unlock(queue);
 }

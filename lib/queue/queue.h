@@ -7,6 +7,8 @@
  * says that no rule could apply to it yet; otherwise it advances the queue itself. Whoever looks
  * at a queue advances it first, so the inbox cannot be observed.
  *
+ * The way out has its counterpart, the *loan*, which cannot be observed either: see loan.h.
+ *
  * Routing, names and dead-lettering belong to the broker, which finds its work in an aftermath.
  *
  * Lock order: the journal, head_lock, then tail_lock or one ledger's lock.
@@ -92,6 +94,9 @@ struct queue {
     bool has_paged;
     bool was_read; /* Something has been paged in. */
     bool has_exclusive_consumer;
+    bool lent;               /* To `taker`. */
+    uint8_t streak;          /* How many times in a row `taker` has come. */
+    warren_consumer *taker;  /* Unless it has a loan, it may be gone. */
     uint32_t last_collected; /* How many the inbox last gave. */
     uint32_t inbox_wanted;
     uint64_t granted_bytes; /* What gate_bytes was last set to. */
@@ -132,6 +137,14 @@ struct queue {
 enum {
     QUEUE_RETRY_MS = 50
 };
+
+/* Takes head_lock, and ends any loan. */
+void warren__queue_lock(struct queue *queue);
+
+static inline void warren__queue_unlock(struct queue *queue)
+{
+    warren__unlock(&queue->head_lock);
+}
 
 /* The caller has zeroed it and set the constant fields. Configuring comes next. */
 void warren__queue_init(struct queue *queue, uint64_t first_sequence);
@@ -186,8 +199,8 @@ enum {
 };
 
 /* A time to live of zero is over already, however the clock is rounded. */
-static inline uint64_t warren__arrival_deadline(const struct queue *queue, struct arrival *arrival,
-                                                uint64_t span_ms)
+static ALWAYS_INLINE uint64_t warren__arrival_deadline(const struct queue *queue,
+                                                       struct arrival *arrival, uint64_t span_ms)
 {
     if (LIKELY(span_ms == NEVER)) {
         return NO_DEADLINE;
@@ -201,40 +214,43 @@ static inline uint64_t warren__arrival_deadline(const struct queue *queue, struc
     return span_ms ? arrival->start_ms + span_ms : arrival->start_ms - 1;
 }
 
-static ALWAYS_INLINE enum admission
-warren__queue_enqueue(struct queue *queue, struct arrival *arrival, struct aftermath *after)
+/* Leaves the message in the inbox if the gate allows. If not, it has to be admitted. */
+static ALWAYS_INLINE bool warren__queue_pass_gate(struct queue *queue, struct arrival *arrival,
+                                                  struct entry *out_entry)
 {
     struct message *message = arrival->message;
     uint32_t size = message->body_size;
-    unsigned lane = warren__queue_lane_of(queue, message);
     warren__lock(&queue->tail_lock);
     uint64_t ttl_ms = MIN_OF(arrival->ttl_ms, queue->gate_ttl_ms);
     uint64_t deadline_ms = warren__arrival_deadline(queue, arrival, ttl_ms);
     if (UNLIKELY(!queue->gate_room || size > queue->gate_bytes || !ttl_ms ||
                  deadline_ms < queue->gate_deadline_ms || arrival->delay_ms || arrival->again)) {
         warren__unlock(&queue->tail_lock);
-        return warren__queue_admit(queue, arrival, after);
+        return false;
     }
     queue->gate_room--;
     queue->gate_bytes -= size;
     struct entry entry = {message, queue->next_sequence++,
                           warren__entry_state(deadline_ms, 0, arrival->flags)};
-    queue->inbox.entries[queue->inbox.count++] = entry;
+    struct entry *place = &queue->inbox.entries[queue->inbox.count++];
+    *place = entry;
     /* The other side has just read these lines, and the next lock would wait for each in turn. */
-    for (size_t ahead = queue->inbox.count == 1 ? 2 : INBOX_AHEAD_ENTRIES;
-         ahead <= INBOX_AHEAD_ENTRIES && ahead < queue->gate_room; ahead += 2) {
-        warren__prefetch_to_write(queue->inbox.entries,
-                                  (queue->inbox.count + ahead) * sizeof entry);
+    if (LIKELY(queue->gate_room > INBOX_AHEAD_ENTRIES)) {
+        warren__prefetch_to_write(place, INBOX_AHEAD_ENTRIES * sizeof entry);
+        for (size_t ahead = 2;
+             UNLIKELY(place == queue->inbox.entries) && ahead < INBOX_AHEAD_ENTRIES; ahead += 2) {
+            warren__prefetch_to_write(place, ahead * sizeof entry);
+        }
     }
-    if (UNLIKELY(lane > queue->gate_priority)) {
-        queue->gate_priority = (uint8_t)lane;
-        atomic_store_explicit(&queue->inbox_priority, lane, memory_order_relaxed);
+    if (UNLIKELY(warren__message_priority(message)) &&
+        warren__queue_lane_of(queue, message) > queue->gate_priority) {
+        queue->gate_priority = (uint8_t)warren__queue_lane_of(queue, message);
+        atomic_store_explicit(&queue->inbox_priority, queue->gate_priority, memory_order_relaxed);
     }
     atomic_store_explicit(&queue->stirred, true, memory_order_relaxed);
     warren__unlock(&queue->tail_lock);
-    arrival->entry = entry;
-    arrival->lane = lane;
-    return ADMITTED;
+    *out_entry = entry;
+    return true;
 }
 
 /* ---- With head_lock held ------------------------------------------------------------------- */

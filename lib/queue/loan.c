@@ -1,0 +1,54 @@
+#include "queue/loan.h"
+
+/* Ending a loan costs a lock, so one is made only where it is likely to be used. */
+enum {
+    LOAN_MIN_STREAK = 4,
+    LOAN_MIN_ENTRIES = 4
+};
+
+bool warren__loan_offer(warren_consumer *consumer)
+{
+    struct queue *queue = consumer->queue;
+    queue->streak = queue->taker == consumer ? (uint8_t)MIN_OF(queue->streak + 1, UINT8_MAX) : 0;
+    queue->taker = consumer;
+    if (queue->streak < LOAN_MIN_STREAK || queue->traits.max_priority || queue->backlog.paged ||
+        queue->returning_count || consumer->mail_count || consumer->ended ||
+        !warren__loan_is_within_limits(consumer)) {
+        return false;
+    }
+    struct block *block = warren__backlog_front(&queue->backlog).block;
+    if (!block || block->expiry.key != NO_DEADLINE ||
+        block->end - block->first <= LOAN_MIN_ENTRIES) {
+        return false;
+    }
+    /* Its last entry is kept back, since taking that removes the block. */
+    consumer->loan =
+        (struct loan){block->entries + block->first, block->entries + block->end - 1, 0};
+    queue->lent = true;
+    return true;
+}
+
+static void loan_end(struct queue *queue)
+{
+    warren_consumer *consumer = queue->taker;
+    warren__lock(&consumer->ledger->lock);
+    struct loan loan = consumer->loan;
+    consumer->loan.end = loan.next;
+    warren__unlock(&consumer->ledger->lock);
+
+    struct block *block = warren__backlog_front(&queue->backlog).block;
+    uint16_t first = (uint16_t)(loan.next - block->entries);
+    queue->streak = first - block->first < LOAN_MIN_ENTRIES ? 0 : queue->streak;
+    queue->backlog.ready -= (uint16_t)(first - block->first);
+    queue->backlog.ready_bytes -= loan.taken_bytes;
+    block->first = first;
+    queue->lent = false;
+}
+
+void warren__queue_lock(struct queue *queue)
+{
+    warren__lock(&queue->head_lock);
+    if (queue->lent) {
+        loan_end(queue);
+    }
+}
