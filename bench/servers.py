@@ -1,6 +1,7 @@
 """The brokers that rows run against, on free loopback ports."""
 
 import contextlib
+import functools
 import random
 import shutil
 import socket
@@ -9,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import ROOT, Bench, Missing
+from harness import ROOT, Bench, Missing, Side
 
 HOST = "127.0.0.1"
 
@@ -97,3 +98,28 @@ class RabbitMQ(Server):
 
     def pid(self) -> int:
         return int(self._control("pid"))
+
+
+class Brokers:
+    """warrend and RabbitMQ under the load generator, each started by the first row that needs it."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._running = functools.cache(self._start)
+
+    def _start(self, is_peer: bool) -> list[str]:
+        server = RabbitMQ() if is_peer else Warrend(self._bench)
+        self._bench.cleanup.callback(server.close)
+        server.start()
+        # Past its start-up work.
+        self._bench.run("amqp", "small", f"port={server.port}", "seconds=1", "in_flight=500")
+        return [f"port={server.port}", f"pid={server.pid()}"]
+
+    def side(self, is_peer: bool, arguments: str, figure: str = "rate") -> Side:
+        @functools.cache
+        def measure() -> Side:
+            return self._bench.side("amqp", *arguments.split(), *self._running(is_peer),
+                                    f"seconds={self._bench.seconds}", figure=figure,
+                                    shared=figure != "rate")
+
+        return lambda: measure()()

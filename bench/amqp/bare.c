@@ -1,13 +1,14 @@
-#include "bare.h"
-
+/* Measures the machine's limits: a thread that does no broker's work stands in for one. */
 #include <arpa/inet.h>
 #include <errno.h>
+#include <poll.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "client.h"
+#include "trial.h"
 
 /* The file is written in advance, since syncing an overwrite is the cheapest kind. */
 enum {
@@ -17,7 +18,7 @@ enum {
 
 struct responder {
     int socket;
-    int file;
+    int output; /* A file to sync, or a socket to relay to. */
     size_t request_bytes;
 };
 
@@ -28,16 +29,29 @@ static void require(bool holds, const char *what)
     }
 }
 
-static void *respond(void *context)
+static void *sync_and_answer(void *context)
 {
     const struct responder *responder = context;
     ssize_t size = (ssize_t)responder->request_bytes;
     void *request = must_allocate(responder->request_bytes, 1);
     for (off_t at = 0; recv(responder->socket, request, (size_t)size, MSG_WAITALL) == size;) {
-        require(pwrite(responder->file, request, (size_t)size, at) == size, "write");
-        require(fdatasync(responder->file) == 0, "sync");
+        require(pwrite(responder->output, request, (size_t)size, at) == size, "write");
+        require(fdatasync(responder->output) == 0, "sync");
         socket_write_all(responder->socket, "", 1);
         at = (at + size) % (FILE_BYTES - size);
+    }
+    free(request);
+    return NULL;
+}
+
+static void *relay(void *context)
+{
+    const struct responder *responder = context;
+    void *request = must_allocate(responder->request_bytes, 1);
+    struct pollfd input = {.fd = responder->socket, .events = POLLIN};
+    for (ssize_t size; poll(&input, 1, -1) > 0 &&
+                       (size = recv(input.fd, request, responder->request_bytes, 0)) > 0;) {
+        socket_write_all(responder->output, request, (size_t)size);
     }
     free(request);
     return NULL;
@@ -70,26 +84,44 @@ static int connect_pair(int *out_accepted)
     return connected;
 }
 
-double bare_sync_rate(size_t request_bytes, double seconds)
+/* Sends one request at a time. With `answers` of -1, each gets a byte back on its own socket. */
+static void print_round_trips(const struct settings *settings, void *(*respond)(void *), int output,
+                              int answers)
 {
-    struct responder responder = {.file = open_written_file(), .request_bytes = request_bytes};
+    size_t size = settings->workload.body_bytes;
+    struct responder responder = {.output = output, .request_bytes = size};
     int requester = connect_pair(&responder.socket);
     pthread_t thread;
     require(pthread_create(&thread, NULL, respond, &responder) == 0, "start a thread");
 
-    void *request = must_allocate(request_bytes, 1);
+    void *request = must_allocate(size, 1);
+    struct pollfd input = {.fd = answers < 0 ? requester : answers, .events = POLLIN};
     double start = now_s();
     uint64_t count = 0;
-    for (; now_s() - start < seconds; count++) {
-        socket_write_all(requester, request, request_bytes);
-        require(recv(requester, request, 1, 0) == 1, "read the answer");
+    for (; now_s() - start < settings->seconds; count++) {
+        socket_write_all(requester, request, size);
+        require(poll(&input, 1, -1) == 1 &&
+                    recv(input.fd, request, answers < 0 ? 1 : size, MSG_WAITALL) > 0,
+                "read the answer");
     }
-    double rate = (double)count / (now_s() - start);
+    printf("{\"rate\": %.0f}\n", (double)count / (now_s() - start));
 
     close(requester);
     pthread_join(thread, NULL);
     close(responder.socket);
-    close(responder.file);
+    close(output);
     free(request);
-    return rate;
+}
+
+void measure_bare_sync(const struct settings *settings)
+{
+    print_round_trips(settings, sync_and_answer, open_written_file(), -1);
+}
+
+void measure_bare_relay(const struct settings *settings)
+{
+    int answers;
+    int output = connect_pair(&answers);
+    print_round_trips(settings, relay, output, answers);
+    close(answers);
 }

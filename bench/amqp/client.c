@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -16,7 +17,8 @@ enum {
     PATIENCE_S = 60
 };
 
-uint8_t *frame_finish(uint8_t *start, uint8_t type, size_t payload_size)
+/* Puts a frame on the one channel around the payload at `start + FRAME_PREFIX`. Returns its end. */
+static uint8_t *frame_finish(uint8_t *start, uint8_t type, size_t payload_size)
 {
     uint8_t *payload = store(store(store(start, type, 1), 1, 2), payload_size, 4);
     return store(payload + payload_size, FRAME_END, 1);
@@ -31,9 +33,8 @@ static uint8_t *store_string(uint8_t *at, warren_bytes string, size_t length_siz
     return at + string.size;
 }
 
-static uint8_t *store_method(uint8_t *start, enum method method, const char *layout, va_list fields)
+static uint8_t *store_listed(uint8_t *at, const char *layout, va_list fields)
 {
-    uint8_t *at = store(start + FRAME_PREFIX, method, 4);
     for (; *layout; layout++) {
         if (*layout == 's') {
             at = store_string(at, warren_text(va_arg(fields, const char *)), 1);
@@ -43,6 +44,21 @@ static uint8_t *store_method(uint8_t *start, enum method method, const char *lay
             at = store(at, va_arg(fields, unsigned), (size_t)(*layout - '0'));
         }
     }
+    return at;
+}
+
+uint8_t *store_fields(uint8_t *at, const char *layout, ...)
+{
+    va_list fields;
+    va_start(fields, layout);
+    at = store_listed(at, layout, fields);
+    va_end(fields);
+    return at;
+}
+
+static uint8_t *store_method(uint8_t *start, enum method method, const char *layout, va_list fields)
+{
+    uint8_t *at = store_listed(store(start + FRAME_PREFIX, method, 4), layout, fields);
     at = frame_finish(start, FRAME_METHOD, (size_t)(at - start) - FRAME_PREFIX);
     if (method < CHANNEL_OPEN) {
         store(start + 1, 0, 2); /* The connection's own methods go on channel 0. */
@@ -56,6 +72,19 @@ uint8_t *frame_method(uint8_t *at, enum method method, const char *layout, ...)
     va_start(fields, layout);
     at = store_method(at, method, layout, fields);
     va_end(fields);
+    return at;
+}
+
+uint8_t *frame_content(uint8_t *at, warren_bytes properties, warren_bytes body)
+{
+    memcpy(store_fields(at + FRAME_PREFIX, "48", 60 << 16, (unsigned)body.size), properties.data,
+           properties.size);
+    at = frame_finish(at, FRAME_HEADER, 12 + properties.size);
+    for (size_t done = 0, size; done < body.size; done += size) {
+        size = MIN(body.size - done, FRAME_MAX - FRAME_OVERHEAD);
+        memcpy(at + FRAME_PREFIX, (const uint8_t *)body.data + done, size);
+        at = frame_finish(at, FRAME_BODY, size);
+    }
     return at;
 }
 
@@ -108,32 +137,58 @@ void client_fail_on(struct frame frame)
             method & 0xffff);
 }
 
-static const uint8_t *await_method(struct client *client, uint32_t method)
+struct frame client_await(struct client *client, uint8_t type)
 {
     struct frame frame;
     while (!client_next_frame(client, &frame)) {
         client_receive(client);
     }
+    if (frame.type != type) {
+        client_fail_on(frame);
+    }
+    return frame;
+}
+
+static const uint8_t *await_method(struct client *client, uint32_t method)
+{
+    struct frame frame = client_await(client, FRAME_METHOD);
     if (!frame_is(frame, method)) {
         client_fail_on(frame);
     }
     return frame.payload + 4;
 }
 
-const uint8_t *client_call(struct client *client, enum method method, const char *layout, ...)
+static void send_method(struct client *client, enum method method, const char *layout,
+                        va_list fields)
 {
     uint8_t frame[METHOD_BYTES];
+    uint8_t *end = store_method(frame, method, layout, fields);
+    socket_write_all(client->socket, frame, (size_t)(end - frame));
+}
+
+void client_send(struct client *client, enum method method, const char *layout, ...)
+{
     va_list fields;
     va_start(fields, layout);
-    uint8_t *end = store_method(frame, method, layout, fields);
+    send_method(client, method, layout, fields);
     va_end(fields);
-    socket_write_all(client->socket, frame, (size_t)(end - frame));
+}
+
+const uint8_t *client_call(struct client *client, enum method method, const char *layout, ...)
+{
+    va_list fields;
+    va_start(fields, layout);
+    send_method(client, method, layout, fields);
+    va_end(fields);
     return await_method(client, method == CONNECTION_START_OK ? CONNECTION_TUNE : method + 1);
 }
 
 void client_open(struct client *client, int port)
 {
-    *client = (struct client){.input = must_allocate(INPUT_BYTES, 1)};
+    *client = (struct client){.input = malloc(INPUT_BYTES)}; /* Not zeroed: that would be timed. */
+    if (!client->input) {
+        give_up("out of memory");
+    }
     uint64_t start_ns = now_ns();
     while ((client->socket = socket_connect(port)) < 0) {
         uint64_t waited_ns = now_ns() - start_ns;
@@ -146,9 +201,7 @@ void client_open(struct client *client, int port)
     await_method(client, CONNECTION_START);
     client_call(client, CONNECTION_START_OK, "4sSs", 0, "PLAIN",
                 (warren_bytes)WARREN_TEXT_INIT("\0guest\0guest"), "en_US");
-    uint8_t frame[METHOD_BYTES];
-    uint8_t *end = frame_method(frame, CONNECTION_TUNE_OK, "242", 1, FRAME_MAX, 0);
-    socket_write_all(client->socket, frame, (size_t)(end - frame));
+    client_send(client, CONNECTION_TUNE_OK, "242", 1, FRAME_MAX, 0);
     client_call(client, CONNECTION_OPEN, "ss1", "/", "", 0);
     client_call(client, CHANNEL_OPEN, "s", "");
 }

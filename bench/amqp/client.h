@@ -20,7 +20,8 @@ enum {
     FRAME_END = 0xCE,
     FRAME_PREFIX = 7,
     FRAME_OVERHEAD = 8,
-    FRAME_MAX = 131072
+    FRAME_MAX = 131072,
+    ACK_BYTES = 21
 };
 
 /* A class and a method as one word. The answer to a method is the next one. */
@@ -35,15 +36,22 @@ enum method {
     CHANNEL_CLOSE = 20 << 16 | 40,
     EXCHANGE_DECLARE = 40 << 16 | 10,
     EXCHANGE_DELETE = 40 << 16 | 20,
+    EXCHANGE_BIND = 40 << 16 | 30,
     QUEUE_DECLARE = 50 << 16 | 10,
     QUEUE_BIND = 50 << 16 | 20,
     QUEUE_DELETE = 50 << 16 | 40,
+    QUEUE_UNBIND = 50 << 16 | 50,
     BASIC_QOS = 60 << 16 | 10,
     BASIC_CONSUME = 60 << 16 | 20,
+    BASIC_CANCEL = 60 << 16 | 30,
     BASIC_PUBLISH = 60 << 16 | 40,
     BASIC_DELIVER = 60 << 16 | 60,
+    BASIC_GET = 60 << 16 | 70,
     BASIC_ACK = 60 << 16 | 80,
-    CONFIRM_SELECT = 85 << 16 | 10
+    BASIC_NACK = 60 << 16 | 120,
+    CONFIRM_SELECT = 85 << 16 | 10,
+    TX_SELECT = 90 << 16 | 10,
+    TX_COMMIT = 90 << 16 | 20
 };
 
 struct frame {
@@ -82,15 +90,17 @@ static inline uint8_t *store(uint8_t *at, uint64_t value, size_t size)
     return at + size;
 }
 
-/* Puts a frame on the one channel around the payload at `start + FRAME_PREFIX`. Returns its end. */
-uint8_t *frame_finish(uint8_t *start, uint8_t type, size_t payload_size);
-
 /*
- * Writes a method frame and returns its end. Each letter of `layout` takes one argument:
- * 1, 2, 4 or 8 an unsigned of that many bytes; s a short string; S a warren_bytes, as a long
- * string or a table.
+ * Writes fields and returns their end. Each letter of `layout` takes one argument: 1, 2, 4 or 8 an
+ * unsigned of that many bytes; s a short string; S a warren_bytes, as a long string or a table.
  */
+uint8_t *store_fields(uint8_t *at, const char *layout, ...);
+
+/* The same, as a method frame. */
 uint8_t *frame_method(uint8_t *at, enum method method, const char *layout, ...);
+
+/* Writes a content header with these encoded properties, and the body's frames. */
+uint8_t *frame_content(uint8_t *at, warren_bytes properties, warren_bytes body);
 
 /* A connected socket with Nagle's algorithm off, or -1 if nothing listens on the loopback port. */
 int socket_connect(int port);
@@ -105,11 +115,17 @@ int client_detach(struct client *client);
 /* Says goodbye, so that the broker has let go of everything when this returns. */
 void client_close(struct client *client);
 
-/* Sends a method, as for frame_method, and returns the fields of the answer. */
+/* Sends a method, as for frame_method. */
+void client_send(struct client *client, enum method method, const char *layout, ...);
+
+/* The same, and returns the fields of the answer. */
 const uint8_t *client_call(struct client *client, enum method method, const char *layout, ...);
 
 /* Reads once, waiting for the first byte. Earlier frames are no longer valid. */
 void client_receive(struct client *client);
+
+/* Waits for the next frame, which must be of this type. */
+struct frame client_await(struct client *client, uint8_t type);
 
 /* Ends the program with the reason in a close method, or with whatever else the frame is. */
 _Noreturn void client_fail_on(struct frame frame);

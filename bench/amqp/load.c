@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,11 +20,8 @@ enum {
     BATCH_BYTES = 256 * 1024,
     IN_FLIGHT_MESSAGES = 20000,
     IN_FLIGHT_BYTES = 2 << 20,
-    TOPIC_BINDINGS = 1000,
-    INDEX_LETTERS = 3,  /* Name a queue or a binding. */
-    SERIAL_LETTERS = 8, /* Make a topic key unique. */
-    NAME_BYTES = 64,
-    ACK_BYTES = 21,
+    PREFIX_BYTES = 32,
+    HEAD_BYTES = 4096, /* Room for a method, or for properties. */
     ACK_TAG_OFFSET = FRAME_PREFIX + 4,
     ACK_BATCH = 4096,
     PATIENCE_S = 60
@@ -31,9 +29,9 @@ enum {
 
 struct load {
     struct workload workload;
-    char prefix[NAME_BYTES / 2]; /* Of the queues, and the name of the exchange. */
-    unsigned copies;             /* Deliveries for each message. */
-    unsigned stride;             /* Between the numbers that one queue gets. */
+    char prefix[PREFIX_BYTES]; /* Of the queues, and the name of the exchange. */
+    unsigned copies;           /* Deliveries for each message. */
+    unsigned stride;           /* Between the numbers that one queue gets. */
 
     struct client publisher;
     uint8_t *batch;
@@ -41,7 +39,12 @@ struct load {
     size_t batch_size;     /* In bytes, of which `batch_sent` have been written. */
     size_t batch_sent;
     size_t message_bytes;
-    size_t key_end; /* The offset in a message. */
+    size_t body_at; /* These are offsets in a message. A mark that it lacks has 0. */
+    size_t index_at;
+    size_t serial_at;
+    unsigned indexes;
+    unsigned index_step;
+    unsigned interval; /* Between commits or bindings, in messages. */
     uint64_t published;
     uint64_t confirmed;    /* All up to this one are. */
     bool *confirmed_ahead; /* A ring, for confirms that overtake others. */
@@ -57,60 +60,54 @@ struct load {
     uint8_t acks[ACK_BATCH][ACK_BYTES];
     size_t ack_count;
 
+    warren_channel *channel; /* For the end that is in C, if one is. */
+    warren_consumer *c_consumer;
+
     struct load_plan plan; /* Of the present run, which... */
     double start;          /* ...began at this time... */
     uint64_t first;        /* ...with this message. */
 };
 
-/* ---- Names --------------------------------------------------------------------------------- */
-
-/* Numbers in names are in base 16 with the digits a to p, which is quick to write and to read. */
-static inline void spell(uint8_t *at, uint64_t number, size_t letters)
-{
-    for (size_t i = 0; i < letters; i++) {
-        at[i] = (uint8_t)('a' + (number >> 4 * i & 15));
-    }
-}
-
-static unsigned read_index(const uint8_t *at)
-{
-    return (at[0] - (unsigned)'a') | (at[1] - (unsigned)'a') << 4 | (at[2] - (unsigned)'a') << 8;
-}
-
-struct name {
-    char text[NAME_BYTES];
-};
-
-static struct name indexed_name(const char *before, unsigned index, const char *after)
-{
-    uint8_t letters[INDEX_LETTERS + 1] = {0};
-    spell(letters, index, INDEX_LETTERS);
-    struct name name;
-    (void)snprintf(name.text, sizeof name.text, "%s%s%s", before, (const char *)letters, after);
-    return name;
-}
-
 /* ---- Publishing ---------------------------------------------------------------------------- */
+
+static size_t find_mark(const struct load *load, const char *mark)
+{
+    const uint8_t *at = memmem(load->batch, load->body_at, mark, strlen(mark));
+    return at ? (size_t)(at - load->batch) : 0;
+}
 
 static void build_batch(struct load *load)
 {
     const struct workload *workload = &load->workload;
-    uint8_t *start = load->batch = must_allocate(1, BATCH_BYTES);
-    struct name keys[] = {[ROUTING_DIRECT] = indexed_name(load->prefix, 0, ""),
-                          [ROUTING_FANOUT] = {""},
-                          [ROUTING_TOPIC] = {"site.III.SSSSSSSS"}};
-    uint8_t *header = frame_method(start, BASIC_PUBLISH, "2ss1", 0,
-                                   workload->routing == ROUTING_DIRECT ? "" : load->prefix,
-                                   keys[workload->routing].text, 0);
-    load->key_end = (size_t)(header - start) - 2;
+    const struct topology *topology = workload->topology;
+    uint8_t properties[HEAD_BYTES];
+    uint8_t *end =
+        workload->persistent ? store_fields(properties, "21", 0x1000, 2) : store(properties, 0, 2);
+    if (topology && topology->store_properties) {
+        end = topology->store_properties(properties);
+    }
+    warren_bytes encoded = {properties, (size_t)(end - properties)};
+    struct name queue;
+    (void)snprintf(queue.text, sizeof queue.text, "%s%s", load->prefix, INDEX_MARK);
+    if (workload->queues == 1) {
+        queue = load_queue(load);
+    }
 
-    uint8_t *at = store(store(header + FRAME_PREFIX, 60 << 16, 4), workload->body_bytes, 8);
-    at = workload->persistent ? store(store(at, 0x1000, 2), 2, 1) : store(at, 0, 2);
-    uint8_t *body = frame_finish(header, FRAME_HEADER, (size_t)(at - header) - FRAME_PREFIX);
-    memset(body + FRAME_PREFIX, 'x', workload->body_bytes);
-    load->message_bytes = (size_t)(frame_finish(body, FRAME_BODY, workload->body_bytes) - start);
+    uint8_t *start = load->batch = must_allocate(1, BATCH_BYTES + workload->body_bytes);
+    uint8_t *header = frame_method(start, BASIC_PUBLISH, "2ss1", 0, topology ? load->prefix : "",
+                                   topology ? topology->key : queue.text, 0);
+    load->body_at =
+        (size_t)(frame_content(header, encoded, (warren_bytes){0}) - start) + FRAME_PREFIX;
+    void *body = memset(must_allocate(1, workload->body_bytes), 'x', workload->body_bytes);
+    end = frame_content(header, encoded, (warren_bytes){body, workload->body_bytes});
+    free(body);
+    load->message_bytes = (size_t)(end - start);
+    load->index_at = find_mark(load, INDEX_MARK);
+    load->serial_at = find_mark(load, SERIAL_MARK);
+    load->indexes = topology ? topology->bindings : workload->queues;
+    load->index_step = topology ? 7 : 1;
 
-    load->batch_capacity = BATCH_BYTES / load->message_bytes;
+    load->batch_capacity = MAX(1, BATCH_BYTES / load->message_bytes);
     for (size_t i = 1; i < load->batch_capacity; i++) {
         memcpy(start + i * load->message_bytes, start, load->message_bytes);
     }
@@ -118,25 +115,35 @@ static void build_batch(struct load *load)
 
 static void number_batch(struct load *load, size_t count)
 {
-    const struct workload workload = load->workload;
     const size_t size = load->message_bytes;
-    const size_t key_end = load->key_end;
+    const size_t body_at = load->body_at;
+    const size_t index_at = load->index_at;
+    const size_t serial_at = load->serial_at;
     uint8_t *message = load->batch;
     uint64_t number = load->published;
     load->published += count;
     load->batch_size = count * size;
     load->batch_sent = 0;
     for (; count > 0; count--, number++, message += size) {
-        uint8_t *body_end = message + size - 1;
-        memcpy(body_end - workload.body_bytes, &number, sizeof number);
-        memcpy(body_end - sizeof number, &number, sizeof number);
-        if (workload.routing == ROUTING_TOPIC) {
-            uint8_t *serial = message + key_end - SERIAL_LETTERS;
-            spell(serial - 1 - INDEX_LETTERS, number * 7 % TOPIC_BINDINGS, INDEX_LETTERS);
-            spell(serial, number, SERIAL_LETTERS);
-        } else if (workload.routing == ROUTING_DIRECT && workload.queues > 1) {
-            spell(message + key_end - INDEX_LETTERS, number % workload.queues, INDEX_LETTERS);
+        memcpy(message + body_at, &number, sizeof number);
+        memcpy(message + size - 1 - sizeof number, &number, sizeof number);
+        if (index_at) {
+            spell(message + index_at, number * load->index_step % load->indexes, INDEX_LETTERS);
         }
+        if (serial_at) {
+            spell(message + serial_at, number, SERIAL_LETTERS);
+        }
+    }
+}
+
+static void publish_batch_in_c(struct load *load)
+{
+    struct name queue = load_queue(load);
+    for (; load->batch_sent < load->batch_size; load->batch_sent += load->message_bytes) {
+        warren_bytes body = {load->batch + load->batch_sent + load->body_at,
+                             load->workload.body_bytes};
+        MUST(warren_publish(load->channel,
+                            &(warren_message){.routing_key = queue.text, .body = body}));
     }
 }
 
@@ -152,21 +159,40 @@ static uint64_t room(const struct load *load)
     if (workload->unconfirmed) {
         count = MIN(count, workload->unconfirmed - (load->published - load->confirmed));
     }
-    return count;
+    return load->interval ? MIN(count, load->interval - load->published % load->interval) : count;
+}
+
+static void end_interval(struct load *load)
+{
+    if (load->workload.commit_every) {
+        client_call(&load->publisher, TX_COMMIT, "");
+    } else {
+        struct name queue = load_queue(load);
+        topology_churn(&(struct site){&load->publisher, load->prefix, queue.text},
+                       (unsigned)(load->published / load->interval));
+    }
 }
 
 /* Writes what the socket takes, and returns whether that was all. */
 static bool send_batch(struct load *load)
 {
-    if (load->batch_sent < load->batch_size) {
-        ssize_t size = send(load->publisher.socket, load->batch + load->batch_sent,
-                            load->batch_size - load->batch_sent, MSG_DONTWAIT | MSG_NOSIGNAL);
-        if (size < 0 && errno != EAGAIN) {
-            give_up("cannot publish: %s", strerror(errno));
-        }
-        load->batch_sent += size < 0 ? 0 : (size_t)size;
+    if (load->workload.in_c == END_PUBLISHER) {
+        publish_batch_in_c(load);
     }
-    return load->batch_sent == load->batch_size;
+    if (load->batch_sent == load->batch_size) {
+        return true;
+    }
+    ssize_t size = send(load->publisher.socket, load->batch + load->batch_sent,
+                        load->batch_size - load->batch_sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (size < 0 && errno != EAGAIN) {
+        give_up("cannot publish: %s", strerror(errno));
+    }
+    load->batch_sent += size < 0 ? 0 : (size_t)size;
+    bool all = load->batch_sent == load->batch_size;
+    if (all && load->interval && load->published % load->interval == 0) {
+        end_interval(load);
+    }
+    return all;
 }
 
 static void take_confirms(struct load *load)
@@ -242,6 +268,7 @@ static void take_body(struct load *load, struct frame frame)
             check_number(load, frame.payload + frame.size - sizeof(uint64_t));
         }
         finish_delivery(load);
+        load->body_left = load->workload.body_bytes;
         load->due_frame = FRAME_METHOD;
     }
 }
@@ -255,8 +282,9 @@ static void take_deliveries(struct load *load)
         } else if (frame.type == FRAME_BODY) {
             take_body(load, frame);
         } else if (frame.type == FRAME_HEADER) {
-            load->body_left = load->workload.body_bytes;
             load->due_frame = FRAME_BODY;
+        } else if (frame_is(frame, BASIC_GET + 1)) {
+            load->due_frame = FRAME_HEADER;
         } else {
             if (!frame_is(frame, BASIC_DELIVER) ||
                 (load->queue = read_index(frame.payload + 5)) >= load->workload.queues) {
@@ -269,6 +297,16 @@ static void take_deliveries(struct load *load)
     send_acks(load);
 }
 
+static void take_deliveries_in_c(struct load *load)
+{
+    warren_delivery *delivery;
+    while (warren_consumer_next(load->c_consumer, 0, &delivery) == WARREN_OK) {
+        warren_bytes body = warren_delivery_body(delivery);
+        take_body(load, (struct frame){FRAME_BODY, (uint32_t)body.size, body.data});
+        MUST(warren_delivery_ack(delivery));
+    }
+}
+
 static void start_consumers(struct load *load)
 {
     const struct workload *workload = &load->workload;
@@ -276,15 +314,19 @@ static void start_consumers(struct load *load)
         return;
     }
     load->consuming = true;
+    if (workload->in_c == END_CONSUMER) {
+        struct name queue = load_queue(load);
+        MUST(warren_consumer_open(load->channel, &(warren_consumer_options){.queue = queue.text},
+                                  &load->c_consumer));
+        take_deliveries_in_c(load);
+        return;
+    }
     client_call(&load->consumer, BASIC_QOS, "421", 0, workload->prefetch, 0);
     for (unsigned i = 0; i < workload->queues; i++) {
         /* With no-wait, as deliveries may come between the answers. */
-        unsigned flags = (workload->prefetch ? 0 : 2) | 8;
-        uint8_t frame[4 * NAME_BYTES];
-        uint8_t *end =
-            frame_method(frame, BASIC_CONSUME, "2ss14", 0, indexed_name(load->prefix, i, "").text,
-                         indexed_name("", i, "").text, flags, 0);
-        socket_write_all(load->consumer.socket, frame, (size_t)(end - frame));
+        unsigned flags = (workload->prefetch || workload->holding ? 0 : 2) | 8;
+        client_send(&load->consumer, BASIC_CONSUME, "2ss14", 0,
+                    indexed_name(load->prefix, i, "").text, indexed_name("", i, "").text, flags, 0);
     }
 }
 
@@ -296,6 +338,9 @@ static bool serve(struct load *load, double timeout_s)
     bool sending = load->batch_sent < load->batch_size;
     struct pollfd sockets[] = {{load->publisher.socket, sending ? POLLIN | POLLOUT : POLLIN, 0},
                                {load->consumer.socket, POLLIN, 0}};
+    if (load->c_consumer) {
+        MUST(warren_channel_descriptor(load->channel, &sockets[1].fd));
+    }
     long long timeout_ns = timeout_s > 0 ? (long long)(timeout_s * 1e9) : 0;
     struct timespec timeout = {timeout_ns / 1000000000, timeout_ns % 1000000000};
     int ready = ppoll(sockets, 2, &timeout, NULL);
@@ -303,7 +348,9 @@ static bool serve(struct load *load, double timeout_s)
         client_receive(&load->publisher);
         take_confirms(load);
     }
-    if (sockets[1].revents) {
+    if (sockets[1].revents && load->c_consumer) {
+        take_deliveries_in_c(load);
+    } else if (sockets[1].revents) {
         client_receive(&load->consumer);
         take_deliveries(load);
     }
@@ -325,7 +372,8 @@ static void publish_all(struct load *load)
     for (;;) {
         double elapsed = now_s() - load->start;
         uint64_t done = load->published - load->first;
-        if (plan->messages ? done == plan->messages : elapsed >= plan->seconds) {
+        bool midway = load->interval && load->published % load->interval;
+        if (plan->messages ? done == plan->messages : elapsed >= plan->seconds && !midway) {
             return;
         }
         uint64_t due = plan->rate ? (uint64_t)(elapsed * plan->rate) + 1 : UINT64_MAX;
@@ -371,52 +419,81 @@ void load_resume(struct load *load, uint64_t messages)
     }
 }
 
-/* ---- Setting up ---------------------------------------------------------------------------- */
-
-static void bind_queue(struct load *load, const char *queue, const char *key)
+void load_get(struct load *load, unsigned window)
 {
-    client_call(&load->publisher, QUEUE_BIND, "2sss14", 0, queue, load->prefix, key, 0, 0);
+    uint8_t *requests = must_allocate(window, FRAME_OVERHEAD + 2 * PREFIX_BYTES);
+    uint8_t *end = requests;
+    for (unsigned i = 0; i < window; i++) {
+        end = frame_method(end, BASIC_GET, "2s1", 0, load_queue(load).text, 1);
+    }
+    while (load->delivered < load->published) {
+        uint64_t count = MIN(window, load->published - load->delivered);
+        socket_write_all(load->consumer.socket, requests,
+                         (size_t)(end - requests) / window * count);
+        for (uint64_t goal = load->delivered + count; load->delivered < goal;) {
+            client_receive(&load->consumer);
+            take_deliveries(load);
+        }
+    }
+    free(requests);
 }
+
+void load_rewind(struct load *load, uint64_t messages)
+{
+    load->delivered -= messages;
+    load->expected[0] -= messages;
+}
+
+struct client *load_consumer(struct load *load)
+{
+    return &load->consumer;
+}
+
+struct name load_queue(const struct load *load)
+{
+    return indexed_name(load->prefix, 0, "");
+}
+
+/* ---- Setting up ---------------------------------------------------------------------------- */
 
 static void declare_topology(struct load *load)
 {
     const struct workload *workload = &load->workload;
-    const warren_bytes lazy = WARREN_TEXT_INIT("\14x-queue-modeS\0\0\0\4lazy");
-    const warren_bytes quorum = WARREN_TEXT_INIT("\14x-queue-typeS\0\0\0\6quorum");
-    const warren_bytes classic = workload->lazy ? lazy : (warren_bytes){0};
+    const struct topology *topology = workload->topology;
     client_call(&load->publisher, EXCHANGE_DECLARE, "2ss14", 0, load->prefix,
-                workload->routing == ROUTING_TOPIC ? "topic" : "fanout", 0, 0);
+                topology ? topology->exchange_type : "fanout", 0, 0);
     for (unsigned i = 0; i < workload->queues; i++) {
         struct name queue = indexed_name(load->prefix, i, "");
         client_call(&load->publisher, QUEUE_DECLARE, "2s1S", 0, queue.text,
-                    workload->persistent ? 2 : 0, workload->quorum ? quorum : classic);
-        if (workload->routing == ROUTING_FANOUT) {
-            bind_queue(load, queue.text, "");
-        }
-        for (unsigned j = 0; workload->routing == ROUTING_TOPIC && j < TOPIC_BINDINGS; j++) {
-            const char *first = j % 4 ? "site." : "*.";
-            bind_queue(load, queue.text, indexed_name(first, j, j % 2 ? ".#" : ".*").text);
+                    workload->persistent ? 2 : 0, workload->arguments);
+        for (unsigned j = 0; topology && j < topology->bindings; j++) {
+            topology->bind(&(struct site){&load->publisher, load->prefix, queue.text}, j);
         }
     }
 }
 
 struct load *load_open(int port, const struct workload *workload)
 {
+    static atomic_uint opened;
     if (workload->body_bytes < 2 * sizeof(uint64_t) ||
-        (workload->routing == ROUTING_TOPIC && workload->queues > 1)) {
-        give_up("a body has at least 16 bytes, and a topic has one queue");
+        (workload->body_bytes - 1) % (FRAME_MAX - FRAME_OVERHEAD) < sizeof(uint64_t)) {
+        give_up("a body has at least 16 bytes, and more than 8 in its last frame");
     }
     struct load *load = must_allocate(1, sizeof *load);
-    *load = (struct load){.workload = *workload, .due_frame = FRAME_METHOD};
+    *load = (struct load){.workload = *workload,
+                          .interval = workload->commit_every + workload->churn_every,
+                          .due_frame = FRAME_METHOD,
+                          .body_left = workload->body_bytes};
     struct workload *own = &load->workload;
     own->queues += !own->queues;
-    load->copies = own->routing == ROUTING_FANOUT ? own->queues : 1;
+    load->copies = own->topology ? own->queues : 1;
     load->stride = own->queues / load->copies;
     if (!own->in_flight) {
         own->in_flight = (unsigned)MIN(IN_FLIGHT_MESSAGES, IN_FLIGHT_BYTES / own->body_bytes);
     }
-    /* A lazy queue is found again by a later process. */
-    (void)snprintf(load->prefix, sizeof load->prefix, "b%x.", own->lazy ? 0 : (unsigned)getpid());
+    own->in_flight = MAX(own->in_flight, MAX(1, own->commit_every));
+    (void)snprintf(load->prefix, sizeof load->prefix, "b%x.",
+                   own->lasting ? 0 : (unsigned)getpid() + (opened++ << 22));
     build_batch(load);
     for (size_t i = 0; i < ACK_BATCH; i++) {
         frame_method(load->acks[i], BASIC_ACK, "81", 0, 0);
@@ -432,6 +509,12 @@ struct load *load_open(int port, const struct workload *workload)
     declare_topology(load);
     if (own->unconfirmed) {
         client_call(&load->publisher, CONFIRM_SELECT, "1", 0);
+    }
+    if (own->commit_every) {
+        client_call(&load->publisher, TX_SELECT, "");
+    }
+    if (own->in_c) {
+        MUST(warren_channel_open(own->broker, NULL, &load->channel));
     }
     return load;
 }
@@ -451,13 +534,16 @@ void load_abandon(struct load *load)
 void load_close(struct load *load)
 {
     load_run(load, (struct load_plan){0});
-    client_close(&load->consumer); /* Which would requeue anything that was not settled. */
+    /* Closing would requeue anything that was not settled. */
+    client_close(&load->consumer);
+    warren_channel_close(load->channel);
     for (unsigned i = 0; i < load->workload.queues; i++) {
         struct name queue = indexed_name(load->prefix, i, "");
         uint32_t left =
             read32(client_call(&load->publisher, QUEUE_DELETE, "2s1", 0, queue.text, 0));
         /* The count of one of RabbitMQ's quorum queues lags behind its acks. */
-        if (left && !load->workload.quorum) {
+        warren_bytes arguments = load->workload.arguments;
+        if (left && !(arguments.size && memmem(arguments.data, arguments.size, "quorum", 6))) {
             give_up("queue %u has messages that were delivered already", i);
         }
     }

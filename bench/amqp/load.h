@@ -7,28 +7,32 @@
 #ifndef WARREN_BENCH_AMQP_LOAD_H
 #define WARREN_BENCH_AMQP_LOAD_H
 
-#include "client.h"
+#include <warren/warren.h>
 
-enum {
-    MOST_QUEUES = 4096
-};
+#include "topology.h"
 
-enum routing {
-    ROUTING_DIRECT, /* To the queues in turn, by name. */
-    ROUTING_FANOUT, /* To every queue. */
-    ROUTING_TOPIC   /* To one queue, through wildcard bindings, with keys that never repeat. */
+enum end {
+    END_NEITHER,
+    END_PUBLISHER,
+    END_CONSUMER
 };
 
 struct workload {
-    size_t body_bytes; /* From 16 to what fits one frame. */
-    enum routing routing;
-    unsigned queues;      /* 0: one. */
-    unsigned prefetch;    /* If set, each delivery gets an ack of its own. */
-    unsigned unconfirmed; /* If set, confirms are on, and this many may be outstanding. */
-    unsigned in_flight;   /* Published and not yet delivered. 0: a bound that suits the size. */
+    size_t body_bytes;               /* At least 16. */
+    const struct topology *topology; /* NULL: to the queues in turn, by name. */
+    unsigned queues;                 /* 0: one. */
+    warren_bytes arguments;          /* Of each queue. */
+    unsigned prefetch;               /* If set, each delivery gets an ack of its own. */
+    unsigned unconfirmed;  /* If set, confirms are on, and this many may be outstanding. */
+    unsigned in_flight;    /* Published and not yet delivered. 0: a bound that suits the size. */
+    unsigned commit_every; /* If set, transactions of so many messages. */
+    unsigned churn_every;  /* If set, a binding comes and goes after so many messages. */
     bool persistent;
-    bool lazy;
-    bool quorum;
+    bool holding; /* Deliveries are left for the caller to settle. */
+    bool lasting; /* The queues have names that a later process can find. */
+
+    enum end in_c; /* This end has no connection, and calls the broker that listens on the port. */
+    warren_broker *broker;
 };
 
 /* What one call of load_run does. It ends when either limit is reached and all is delivered. */
@@ -47,6 +51,16 @@ struct load *load_open(int port, const struct workload *workload);
 
 /* Returns the number of deliveries or, with `publish_only`, of messages confirmed. */
 uint64_t load_run(struct load *load, struct load_plan plan);
+
+/* Takes what was published with basic.get, so many requests at a time. */
+void load_get(struct load *load, unsigned window);
+
+/* Expects the latest messages again, in their order. */
+void load_rewind(struct load *load, uint64_t messages);
+
+/* The consuming connection, and the first queue's name. */
+struct client *load_consumer(struct load *load);
+struct name load_queue(const struct load *load);
 
 /* Disconnects, and leaves the queues as they are. */
 void load_abandon(struct load *load);

@@ -2,177 +2,74 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <time.h>
-#include <unistd.h>
 
-#include "bare.h"
-#include "load.h"
+#include "trial.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(array)[0])
 
 static const char usage[] =
     "usage: %s ROW port=PORT [pid=BROKER] [seconds=1] [count=N] [rate=N] [size=BYTES]\n"
-    "       [in_flight=N] [queues=N] [prefetch=N] [unconfirmed=N]\n\n"
+    "       [in_flight=N] [queues=N] [prefetch=N] [unconfirmed=N] [commit_every=N]\n\n"
     "`pid` adds the broker's CPU time per message. The rows:\n";
 
-struct settings {
-    struct workload workload;
-    int port;
-    pid_t pid;
-    double seconds;
-    uint64_t count;
-    unsigned rate;
-};
-
-static double broker_cpu_s(pid_t pid)
-{
-    clockid_t clock;
-    struct timespec time = {0};
-    if (pid && (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &time) != 0)) {
-        give_up("cannot read the CPU time of process %d", (int)pid);
-    }
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
-static double resident_bytes(pid_t pid)
-{
-    char text[128];
-    (void)snprintf(text, sizeof text, "/proc/%d/statm", (int)pid);
-    FILE *file = fopen(text, "r");
-    if (!file || !fgets(text, sizeof text, file)) {
-        give_up("cannot read the size of process %d", (int)pid);
-    }
-    (void)fclose(file);
-    return strtod(text + strcspn(text, " "), NULL) * (double)sysconf(_SC_PAGESIZE);
-}
-
-static void print_timed_run(const struct settings *settings, struct load *load,
-                            struct load_plan plan)
-{
-    double start = now_s();
-    double cpu_s = broker_cpu_s(settings->pid);
-    uint64_t own_cpu_ns = process_cpu_ns();
-    double count = (double)load_run(load, plan);
-    printf("{\"rate\": %.0f, \"cpu_s\": %.4g, \"generator_cpu_s\": %.4g}\n",
-           count / (now_s() - start), (broker_cpu_s(settings->pid) - cpu_s) / count,
-           (double)(process_cpu_ns() - own_cpu_ns) / 1e9 / count);
-}
-
-static void measure_rate(const struct settings *settings)
-{
-    struct load *load = load_open(settings->port, &settings->workload);
-    load_run(load, (struct load_plan){.seconds = settings->seconds / 5}); /* To warm up. */
-    print_timed_run(settings, load, (struct load_plan){.seconds = settings->seconds});
-    load_close(load);
-}
-
-static void measure_writing(const struct settings *settings)
-{
-    struct load *load = load_open(settings->port, &settings->workload);
-    print_timed_run(settings, load,
-                    (struct load_plan){.seconds = settings->seconds, .publish_only = true});
-    load_close(load);
-}
-
-static int compare_latencies(const void *left, const void *right)
-{
-    double difference = *(const double *)left - *(const double *)right;
-    return (difference > 0) - (difference < 0);
-}
-
-static void measure_latency(const struct settings *settings)
-{
-    size_t count = (size_t)(settings->rate * settings->seconds) + 1;
-    double *latencies = must_allocate(count, sizeof *latencies);
-    struct load *load = load_open(settings->port, &settings->workload);
-    load_run(load, (struct load_plan){.messages = count / 5, .rate = settings->rate});
-    load_run(load,
-             (struct load_plan){.messages = count, .rate = settings->rate, .latencies = latencies});
-    load_close(load);
-    qsort(latencies, count, sizeof *latencies, compare_latencies);
-    printf("{\"p50\": %.4g, \"p99\": %.4g, \"p99.9\": %.4g}\n", latencies[count / 2],
-           latencies[count * 99 / 100], latencies[count * 999 / 1000]);
-    free(latencies);
-}
-
-static void measure_bare_loop(const struct settings *settings)
-{
-    printf("{\"rate\": %.0f}\n", bare_sync_rate(settings->workload.body_bytes, settings->seconds));
-}
-
-static void fill_backlog(const struct settings *settings)
-{
-    struct load *load = load_open(settings->port, &settings->workload);
-    print_timed_run(settings, load,
-                    (struct load_plan){.messages = settings->count, .publish_only = true});
-    load_abandon(load);
-}
-
-static void drain_backlog(const struct settings *settings)
-{
-    struct load *load = load_open(settings->port, &settings->workload);
-    load_resume(load, settings->count);
-    double first = now_s();
-    load_run(load, (struct load_plan){0});
-    printf("{\"at\": %.6f, \"rate\": %.0f}\n", first, (double)settings->count / (now_s() - first));
-    load_close(load);
-}
-
-static void shake_hands(const struct settings *settings)
-{
-    struct client client;
-    client_open(&client, settings->port);
-    printf("{\"at\": %.6f}\n", now_s());
-    client_close(&client);
-}
-
-/* The sockets stay open until the program ends. */
-static void hold_connections(const struct settings *settings)
-{
-    struct rlimit files;
-    getrlimit(RLIMIT_NOFILE, &files);
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    shake_hands(settings); /* What the first connection alone costs is left out. */
-    double before = resident_bytes(settings->pid);
-    for (uint64_t i = 0; i < settings->count; i++) {
-        struct client client;
-        client_open(&client, settings->port);
-        client_detach(&client);
-    }
-    printf("{\"resident\": %.0f}\n",
-           (resident_bytes(settings->pid) - before) / (double)settings->count);
-}
-
+#define SMALL .body_bytes = 16
 #define DURABLE(size, window)                                                                      \
     .body_bytes = (size), .persistent = true, .prefetch = 1000, .unconfirmed = (window)
+#define HELD SMALL, .holding = true, .in_flight = 1000
+#define LAZY .arguments = WARREN_TEXT_INIT("\14x-queue-modeS\0\0\0\4lazy")
+#define QUORUM .arguments = WARREN_TEXT_INIT("\14x-queue-typeS\0\0\0\6quorum")
+#define EXPIRING .arguments = WARREN_TEXT_INIT("\15x-message-ttlI\0\0\0\377")
+#define OWN_DEAD_LETTERS .arguments = WARREN_TEXT_INIT("\26x-dead-letter-exchangeS\0\0\0\0")
 
 static const struct row {
     const char *name;
     const char *description;
-    void (*run)(const struct settings *settings);
+    trial *run;
     struct workload workload;
 } rows[] = {
-    {"small", "16 B, no ack", measure_rate, {.body_bytes = 16}},
-    {"acked", "16 B, each acked", measure_rate, {.body_bytes = 16, .prefetch = 1000}},
+    {"small", "16 B, no ack", measure_rate, {SMALL}},
+    {"acked", "16 B, each acked", measure_rate, {SMALL, .prefetch = 1000}},
     {"1k", "1 KiB, no ack", measure_rate, {.body_bytes = 1024}},
     {"64k", "64 KiB, no ack", measure_rate, {.body_bytes = 65536}},
-    {"fanout",
-     "16 B to 10 queues",
-     measure_rate,
-     {.body_bytes = 16, .routing = ROUTING_FANOUT, .queues = 10}},
-    {"topic", "1,000 bindings", measure_rate, {.body_bytes = 16, .routing = ROUTING_TOPIC}},
-    {"single", "one message in flight", measure_rate, {.body_bytes = 16, .in_flight = 1}},
-    {"latency", "at `rate` a second", measure_latency, {.body_bytes = 16}},
+    {"fanout", "16 B to 10 queues", measure_rate, {SMALL, .topology = &fanout, .queues = 10}},
+    {"topic", "1,000 bindings", measure_rate, {SMALL, .topology = &topic}},
+    {"single", "one message in flight", measure_rate, {SMALL, .in_flight = 1}},
+    {"relay", "the same with no broker, and no port", measure_bare_relay, {SMALL}},
+    {"latency", "at `rate` a second", measure_latency, {SMALL}},
     {"persistent", "1 KiB, 1,000 unconfirmed", measure_rate, {DURABLE(1024, 1000)}},
     {"confirm", "1 KiB, one confirm at a time", measure_rate, {DURABLE(1024, 1)}},
-    {"quorum", "256 B to a quorum queue", measure_rate, {DURABLE(256, 1000), .quorum = true}},
-    {"bare", "the same with no broker, and no port", measure_bare_loop, {.body_bytes = 1024}},
-    {"queues",
-     "1 KiB to 1,000 durable queues, consumed afterwards",
-     measure_writing,
-     {DURABLE(1024, 1000), .queues = 1000}},
-    {"fill", "leave `count` in a lazy queue", fill_backlog, {DURABLE(16, 20000), .lazy = true}},
-    {"drain", "consume what fill left", drain_backlog, {DURABLE(16, 20000), .lazy = true}},
+    {"bare", "the same with no broker, and no port", measure_bare_sync, {.body_bytes = 1024}},
+    {"quorum", "256 B to a quorum queue", measure_rate, {DURABLE(256, 1000), QUORUM}},
+    {"queues", "to 1,000 durable queues", measure_writing, {DURABLE(1024, 1000), .queues = 1000}},
+
+    {"few-headers", "10 bindings", measure_rate, {SMALL, .topology = &few_headers}},
+    {"many-headers", "2,000 bindings", measure_rate, {SMALL, .topology = &many_headers}},
+    {"long-keys", "of 30 words", measure_rate, {SMALL, .topology = &long_keys}},
+    {"hashes", "patterns with four #", measure_rate, {SMALL, .topology = &hashes}},
+    {"chain", "of 10 exchanges", measure_rate, {SMALL, .topology = &chain}},
+    {"properties", "all, and 50 headers", measure_rate, {SMALL, .topology = &all_properties}},
+    {"delay", "by way of a queue's time to live", measure_rate, {SMALL, .topology = &delay}},
+    {"rebind", "every 100 messages", measure_rate, {SMALL, .topology = &topic, .churn_every = 100}},
+    {"commit", "every message", measure_rate, {SMALL, .commit_every = 1}},
+    {"commit-synced", "every message", measure_rate, {DURABLE(1024, 0), .commit_every = 1}},
+    {"crowd", "`count` threads", measure_crowd, {SMALL}},
+    {"among-idle", "beside `count` idle consumers", measure_among_idle, {SMALL}},
+    {"c-publisher", "needs no port", measure_in_c, {SMALL, .in_c = END_PUBLISHER}},
+    {"c-consumer", "needs no port", measure_in_c, {SMALL, .in_c = END_CONSUMER}},
+
+    {"get", "`in_flight` at a time", measure_gets, {SMALL, .unconfirmed = 1000, .in_flight = 1}},
+    {"scattered-acks", "for `count` messages", measure_scattered_acks, {HELD}},
+    {"requeue", "`count` messages at once", measure_requeue, {HELD}},
+    {"dead-letter", "`count` messages at once", measure_rejection, {HELD, OWN_DEAD_LETTERS}},
+    {"expiry", "of `count` messages at once", measure_expiry, {HELD, EXPIRING}},
+    {"paged", "drain `count` from a lazy queue", measure_draining, {DURABLE(16, 5000), LAZY}},
+    {"fill", "leave `count` in one", fill_backlog, {DURABLE(16, 20000), LAZY, .lasting = true}},
+    {"drain", "what fill left", drain_backlog, {DURABLE(16, 20000), LAZY, .lasting = true}},
+
+    {"reply-to", "`in_flight` at a time", measure_replies, {.in_flight = 1}},
+    {"queue-churn", "declare, bind, use, delete", measure_queue_churn, {0}},
+    {"durable-churn", "the same, durable", measure_queue_churn, {.persistent = true}},
+    {"connection-churn", "log in and leave", measure_connection_churn, {0}},
     {"handshake", "when, on the monotonic clock, the port first answers", shake_hands, {0}},
     {"idle", "resident bytes for each of `count` connections", hold_connections, {0}},
 };
@@ -181,7 +78,7 @@ _Noreturn static void show_usage(const char *program)
 {
     (void)fprintf(stderr, usage, program);
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        (void)fprintf(stderr, "  %-11s %s\n", rows[i].name, rows[i].description);
+        (void)fprintf(stderr, "  %-17s %s\n", rows[i].name, rows[i].description);
     }
     exit(2);
 }
@@ -206,12 +103,12 @@ static double take_number(char **arguments, const char *name, double most, doubl
 
 static struct settings take_settings(char **arguments, struct workload load)
 {
-    load.body_bytes =
-        (size_t)take_number(arguments, "size", FRAME_MAX - FRAME_OVERHEAD, (double)load.body_bytes);
+    load.body_bytes = (size_t)take_number(arguments, "size", 1 << 27, (double)load.body_bytes);
     load.in_flight = (unsigned)take_number(arguments, "in_flight", 1e9, load.in_flight);
-    load.queues = (unsigned)take_number(arguments, "queues", MOST_QUEUES, load.queues);
+    load.queues = (unsigned)take_number(arguments, "queues", MOST_INDEXES, load.queues);
     load.prefetch = (unsigned)take_number(arguments, "prefetch", UINT16_MAX, load.prefetch);
     load.unconfirmed = (unsigned)take_number(arguments, "unconfirmed", 1e9, load.unconfirmed);
+    load.commit_every = (unsigned)take_number(arguments, "commit_every", 1e9, load.commit_every);
     return (struct settings){.workload = load,
                              .port = (int)take_number(arguments, "port", UINT16_MAX, 0),
                              .pid = (pid_t)take_number(arguments, "pid", INT32_MAX, 0),
@@ -234,9 +131,13 @@ int main(int argc, char **argv)
             show_usage(argv[0]);
         }
     }
-    if (!settings.port && row->run != measure_bare_loop) {
+    if (!settings.port && row->run != measure_bare_sync && row->run != measure_bare_relay &&
+        row->run != measure_in_c) {
         show_usage(argv[0]);
     }
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     row->run(&settings);
     return EXIT_SUCCESS;
 }

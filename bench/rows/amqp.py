@@ -1,10 +1,9 @@
 """One publishing and one consuming connection on loopback, beside RabbitMQ."""
 
-import functools
 from collections.abc import Iterator
 
-from harness import Bench, Row, Side, Unit
-from servers import RabbitMQ, Server, Warrend
+from harness import Bench, Row, Unit
+from servers import Brokers
 
 TITLE = "Over AMQP"
 ORDER = 2
@@ -14,22 +13,7 @@ PEER_IN_FLIGHT = {"small": 500, "acked": 1000, "1k": 256, "fanout": 200, "topic"
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    @functools.cache
-    def running(is_peer: bool) -> Server:
-        server = RabbitMQ() if is_peer else Warrend(bench)
-        bench.cleanup.callback(server.close)
-        server.start()
-        bench.run("amqp", "small", f"port={server.port}", "seconds=1")  # Past its start-up work.
-        return server
-
-    def side(is_peer: bool, *arguments: str, figure: str = "rate") -> Side:
-        @functools.cache
-        def measure() -> Side:
-            server = running(is_peer)
-            return bench.side("amqp", *arguments, f"port={server.port}", f"pid={server.pid()}",
-                              f"seconds={bench.seconds}", figure=figure, shared=figure != "rate")
-
-        return lambda: measure()()
+    side = Brokers(bench).side
 
     for name, title, target in [
         ("small", "16 B, no ack", 30),
@@ -43,13 +27,17 @@ def rows(bench: Bench) -> Iterator[Row]:
         ("queues", "Persistent 1 KiB to 1,000 queues in turn, no consumer", None),
         ("confirm", "Persistent 1 KiB, one confirm at a time", 3.4),
     ]:
-        window = [f"in_flight={PEER_IN_FLIGHT[name]}"] if name in PEER_IN_FLIGHT else []
-        yield Row(name, title, Unit.PER_SECOND, side(False, name), side(True, name, *window),
+        window = f" in_flight={PEER_IN_FLIGHT[name]}" if name in PEER_IN_FLIGHT else ""
+        yield Row(name, title, Unit.PER_SECOND, side(False, name), side(True, name + window),
                   "RabbitMQ", target, charted=True)
 
     yield Row("64k-window", "64 KiB, each at its best window: 8 in flight, and RabbitMQ 128",
-              Unit.PER_SECOND, side(False, "64k", "in_flight=8"),
-              side(True, "64k", "in_flight=128"), "RabbitMQ", 2)
+              Unit.PER_SECOND, side(False, "64k in_flight=8"),
+              side(True, "64k in_flight=128"), "RabbitMQ", 2)
+
+    yield Row("relay", "One message in flight, beside a bare relay that sleeps between messages",
+              Unit.PER_SECOND, side(False, "single"),
+              bench.side("amqp", "relay", f"seconds={bench.seconds}"), "bare relay")
 
     yield Row("bare", "One confirm at a time, beside a bare loopback-and-fdatasync loop",
               Unit.PER_SECOND, side(False, "confirm"),
@@ -59,5 +47,5 @@ def rows(bench: Bench) -> Iterator[Row]:
         for percentile in ("p50", "p99", "p99.9"):
             yield Row(f"latency-{rate // 1000}k-{percentile}",
                       f"Latency at {rate:,} a second, {percentile}", Unit.SECONDS,
-                      side(False, "latency", f"rate={rate}", figure=percentile),
-                      side(True, "latency", f"rate={rate}", figure=percentile), "RabbitMQ")
+                      side(False, f"latency rate={rate}", figure=percentile),
+                      side(True, f"latency rate={rate}", figure=percentile), "RabbitMQ")

@@ -1,0 +1,133 @@
+/* Measures what is done to messages that have piled up. The piling is not timed. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "trial.h"
+
+enum {
+    NACK_MULTIPLE = 1,
+    NACK_REQUEUE = 2
+};
+
+/* The queue's own process answers this in RabbitMQ, so it comes after what the channel did. */
+static uint32_t count_ready(struct load *load)
+{
+    const unsigned passive = 1;
+    const uint8_t *fields = client_call(load_consumer(load), QUEUE_DECLARE, "2s14", 0,
+                                        load_queue(load).text, passive, 0);
+    return read32(fields + 1 + fields[0]);
+}
+
+static struct load *pile_up(const struct settings *settings)
+{
+    struct load *load = load_open(settings->port, &settings->workload);
+    load_run(load, (struct load_plan){.messages = settings->count,
+                                      .publish_only = !settings->workload.holding});
+    return load;
+}
+
+void measure_gets(const struct settings *settings)
+{
+    struct load *load = load_open(settings->port, &settings->workload);
+    struct stopwatch watch = {0};
+    for (double end = now_s() + settings->seconds; now_s() < end;) {
+        load_run(load, (struct load_plan){.messages = settings->count, .publish_only = true});
+        stopwatch_start(&watch, settings);
+        load_get(load, settings->workload.in_flight);
+        stopwatch_stop(&watch, settings, settings->count);
+    }
+    load_close(load);
+    stopwatch_print(&watch);
+}
+
+void measure_scattered_acks(const struct settings *settings)
+{
+    const uint64_t prime = 2654435761; /* So that its multiples visit each tag once. */
+    uint8_t *acks = must_allocate((size_t)settings->count, ACK_BYTES);
+    uint8_t *end = acks;
+    for (uint64_t i = 0; i < settings->count; i++) {
+        end = frame_method(end, BASIC_ACK, "81", (unsigned)(i * prime % settings->count + 1), 0);
+    }
+    struct load *load = pile_up(settings);
+    struct stopwatch watch = {0};
+    stopwatch_start(&watch, settings);
+    socket_write_all(load_consumer(load)->socket, acks, (size_t)(end - acks));
+    count_ready(load);
+    stopwatch_stop(&watch, settings, settings->count);
+    load_close(load);
+    stopwatch_print(&watch);
+    free(acks);
+}
+
+/* Refuses everything in one nack, and waits until it has all come again. */
+static void measure_nack(const struct settings *settings, unsigned flags)
+{
+    struct load *load = pile_up(settings);
+    struct stopwatch watch = {0};
+    load_rewind(load, settings->count);
+    stopwatch_start(&watch, settings);
+    client_send(load_consumer(load), BASIC_NACK, "81", (unsigned)settings->count, flags);
+    stopwatch_stop(&watch, settings, load_run(load, (struct load_plan){0}));
+    client_send(load_consumer(load), BASIC_ACK, "81", 2 * (unsigned)settings->count, 1);
+    count_ready(load);
+    load_close(load);
+    stopwatch_print(&watch);
+}
+
+void measure_requeue(const struct settings *settings)
+{
+    measure_nack(settings, NACK_MULTIPLE | NACK_REQUEUE);
+}
+
+/* The queue must be its own dead-letter queue. */
+void measure_rejection(const struct settings *settings)
+{
+    measure_nack(settings, NACK_MULTIPLE);
+}
+
+/* Messages that are held past their time to live all expire at the moment they are requeued. */
+void measure_expiry(const struct settings *settings)
+{
+    struct load *load = pile_up(settings);
+    client_call(load_consumer(load), BASIC_CANCEL, "s1", indexed_name("", 0, "").text, 0);
+    sleep_ns((EXPIRY_MS + 2) * NS_PER_SECOND / 1000);
+    struct stopwatch watch = {0};
+    stopwatch_start(&watch, settings);
+    client_send(load_consumer(load), BASIC_NACK, "81", (unsigned)settings->count,
+                NACK_MULTIPLE | NACK_REQUEUE);
+    while (count_ready(load) > 0) {
+    }
+    stopwatch_stop(&watch, settings, settings->count);
+    load_close(load);
+    stopwatch_print(&watch);
+}
+
+void measure_draining(const struct settings *settings)
+{
+    struct load *load = pile_up(settings);
+    struct stopwatch watch = {0};
+    stopwatch_start(&watch, settings);
+    stopwatch_stop(&watch, settings, load_run(load, (struct load_plan){0}));
+    load_close(load);
+    stopwatch_print(&watch);
+}
+
+void fill_backlog(const struct settings *settings)
+{
+    struct stopwatch watch = {0};
+    stopwatch_start(&watch, settings);
+    struct load *load = pile_up(settings);
+    stopwatch_stop(&watch, settings, settings->count);
+    load_abandon(load);
+    stopwatch_print(&watch);
+}
+
+void drain_backlog(const struct settings *settings)
+{
+    struct load *load = load_open(settings->port, &settings->workload);
+    load_resume(load, settings->count);
+    double first = now_s();
+    load_run(load, (struct load_plan){0});
+    printf("{\"at\": %.6f, \"rate\": %.0f}\n", first, (double)settings->count / (now_s() - first));
+    load_close(load);
+}
