@@ -73,6 +73,24 @@ static bool prepare_vhost(struct import_job *job, struct object_name *id)
     return true;
 }
 
+/* warren cannot limit a user to some routing keys, so it grants such a user nothing. */
+static bool prepare_topic_permission(struct import_job *job, struct object_name *id)
+{
+    struct form *form = &job->form;
+    bool limits = strcmp(warren__form_text(form, "write", ""), ".*") != 0 ||
+                  strcmp(warren__form_text(form, "read", ""), ".*") != 0;
+    if (limits && !warren__workbench_note_lack(job->bench, "topics", id->vhost, id->name)) {
+        form->status = FAIL_NO_MEMORY(&job->cause);
+    }
+    return limits && import_unsupported(job, "warren has no topic permissions");
+}
+
+static bool prepare_permission(struct import_job *job, struct object_name *id)
+{
+    return !warren__workbench_lacks(job->bench, "topics", id->vhost, id->name) ||
+           import_unsupported(job, "without its topic permission, it would allow every key");
+}
+
 static bool prepare_parameter(struct import_job *job, struct object_name *id)
 {
     struct form *form = &job->form;
@@ -165,8 +183,11 @@ static const struct import_section import_sections[] = {
      warren__define_vhost, .broker_wide = true, .prepare = prepare_vhost},
     {"users", "user", "name", " password password_hash hashing_algorithm tags loopback_only ",
      warren__define_user, .broker_wide = true},
+    {"topic_permissions", "topic permission of", "user", " vhost exchange write read ", NULL,
+     .in_vhost = true, .broker_wide = true, .prepare = prepare_topic_permission},
     {"permissions", "permission of", "user", " vhost configure write read ",
-     warren__define_permission, .in_vhost = true, .broker_wide = true},
+     warren__define_permission, .in_vhost = true, .broker_wide = true,
+     .prepare = prepare_permission},
     {"policies", "policy", "name", " vhost pattern apply-to priority definition ",
      warren__define_policy, .in_vhost = true, .prepare = prepare_policy},
     {"exchanges", "exchange", "name", " vhost type durable auto_delete internal arguments ",
@@ -308,15 +329,12 @@ static void import_name_leftovers(struct import_job *job, const struct json *roo
                     import_warn(job, item, "global parameter", name, "left out: warren has none");
                 }
             }
-        } else if (strcmp(part->name, "topic_permissions") == 0 && !import_says_nothing(part)) {
-            import_warn(job, part, "section", part->name,
-                        "left out: these users may use every routing key");
         } else if (!import_says_nothing(part) &&
                    !import_is_listed(" vhosts users permissions policies exchanges queues bindings "
                                      "parameters rabbit_version rabbitmq_version product_name "
                                      "product_version rabbitmq_definition_format explanation "
                                      "original_cluster_name original_vhost_name metadata "
-                                     "description ",
+                                     "description topic_permissions ",
                                      part->name)) {
             import_warn(job, part, "section", part->name, "left out: warren has no such section");
         }

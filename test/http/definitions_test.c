@@ -188,6 +188,31 @@ static void what_is_left_out_is_named(void **state)
                   "[{'name':'kept'},{'name':'old'}]");
 }
 
+static void a_user_whose_keys_are_limited_is_granted_nothing(void **state)
+{
+    struct rig *rig = *state;
+    assert_ok(import(
+        rig->broker, NULL,
+        "{'vhosts':[{'name':'v'}],'users':[{'name':'limited'},{'name':'free'}],'permissions':[\n"
+        "{'user':'limited','vhost':'/','configure':'.*','write':'.*','read':'.*'},"
+        "{'user':'limited','vhost':'v','configure':'.*','write':'.*','read':'.*'},"
+        "{'user':'free','vhost':'/','configure':'.*','write':'.*','read':'.*'}],\n"
+        "'topic_permissions':["
+        "{'user':'limited','vhost':'/','exchange':'amq.topic','write':'.*','read':'^own'},"
+        "{'user':'free','vhost':'/','exchange':'amq.topic','write':'.*','read':'.*'}]}"));
+    assert_string_equal(warnings, "line 3: topic permission of 'limited': left out: warren has no "
+                                  "topic permissions\n"
+                                  "line 2: permission of 'limited': left out: without its topic "
+                                  "permission, it would allow every key\n");
+    warren_connection *connection;
+    warren_connection_options login = {.user = "limited", .trusted = true};
+    assert_status(warren_connection_open(rig->broker, &login, &connection), WARREN_ERR_ACCESS);
+    login.vhost = "v";
+    assert_ok(warren_connection_open(rig->broker, &login, &connection));
+    login = (warren_connection_options){.user = "free", .trusted = true};
+    assert_ok(warren_connection_open(rig->broker, &login, &connection));
+}
+
 static void what_rabbitmq_provides_itself_does_not_sink_a_file(void **state)
 {
     struct rig *rig = *state;
@@ -264,6 +289,7 @@ int main(void)
         cmocka_unit_test(a_broker_without_storage_refuses_the_whole_file),
         rig_test(a_file_may_refer_to_what_the_broker_has),
         rig_test(what_is_left_out_is_named),
+        rig_test(a_user_whose_keys_are_limited_is_granted_nothing),
         rig_test(what_rabbitmq_provides_itself_does_not_sink_a_file),
         rig_test(a_shovel_that_cannot_run_here_is_named_and_the_rest_imported),
         rig_test(a_file_may_come_in_a_form),
