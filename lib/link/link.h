@@ -83,7 +83,8 @@ struct link_window {
     uint64_t end;   /* The tag of the next delivery. */
     size_t unconfirmed;
     uint64_t bytes;
-    bool has_surplus; /* The source has delivered more than was taken in. */
+    uint64_t wary_end; /* Tags below this go one at a time, so that a failure repeats no other. */
+    bool has_surplus;  /* The source has delivered more than was taken in. */
 
     /* After a refusal, nothing is sent until all answers are in and this time has come. */
     uint64_t resume_ns;
@@ -183,6 +184,18 @@ bool warren__link_window_is_full(const struct link *link);
 bool warren__link_take(struct link *link, uint64_t tag, struct link_slot slot);
 
 void warren__link_confirm(struct link *link, uint64_t tag, bool accepted);
+
+/*
+ * Whether a message must reach a queue. One that was published to the source's exchange is for
+ * whoever listens, there and here; one that was put in a queue is owed to somebody.
+ */
+static inline bool warren__link_is_mandatory(const struct link *link)
+{
+    return link->definition.destination.queue.is_set || !link->definition.source.owns_queue;
+}
+
+/* Explains that such a message has come back. It stays in the window. */
+warren_status warren__link_returned(struct link *link, warren_bytes key, warren_error *error);
 
 /* Offers the destination what it has not seen, and lowers `deadline_ns` to when it next could. */
 warren_status warren__link_forward(struct link *link, uint64_t *deadline_ns);

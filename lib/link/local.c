@@ -215,8 +215,8 @@ static warren_status local_publish(struct link_end *end, uint64_t tag,
         warren__link_confirm(end->link, tag, status == WARREN_OK);
         return WARREN_OK;
     case WARREN_ERR_UNROUTABLE:
-        if (end->side->queue.is_set) {
-            return FAIL(&end->error, status, "queue '%s' is gone", end->side->queue.text);
+        if (warren__link_is_mandatory(end->link)) {
+            return warren__link_returned(end->link, content->routing_key, &end->error);
         }
         warren__link_confirm(end->link, tag, true);
         return WARREN_OK;

@@ -285,7 +285,7 @@ static warren_status remote_publish(struct link_end *end, uint64_t tag,
     }
     uint8_t *at = warren__store16(amqp_put_method(frame, REMOTE_CHANNEL, AMQP_BASIC_PUBLISH), 0);
     at = amqp_put_short(amqp_put_short(at, message->exchange), message->routing_key);
-    *at++ = end->side->queue.is_set; /* Mandatory, so that the loss of the queue is noticed. */
+    *at++ = warren__link_is_mandatory(end->link);
     amqp_send_content(session, amqp_end_frame(frame, at), &content);
     remote->tags[remote->next_publish++ & end->link->window.mask] = tag;
     remote->has_output = true;

@@ -172,8 +172,11 @@ static bool remote_on_method(struct remote_end *remote, const struct amqp_frame 
         remote_on_confirm(remote, &reader, method == AMQP_BASIC_ACK);
         break;
     case AMQP_BASIC_RETURN:
-        warren__link_remote_fail(remote, WARREN_ERR_UNROUTABLE, "queue '%s' is gone",
-                                 remote->end->side->queue.text);
+        (void)amqp_take16(&reader);
+        (void)amqp_take_short(&reader);
+        (void)amqp_take_short(&reader);
+        remote->failure =
+            warren__link_returned(remote->end->link, amqp_take_short(&reader), &remote->end->error);
         break;
     case AMQP_BASIC_CANCEL:
         warren__link_remote_fail(remote, WARREN_ERR_CANCELLED, "the consumer was cancelled");

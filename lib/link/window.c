@@ -109,6 +109,13 @@ void warren__link_confirm(struct link *link, uint64_t tag, bool accepted)
     }
 }
 
+warren_status warren__link_returned(struct link *link, warren_bytes key, warren_error *error)
+{
+    link->window.wary_end = link->window.end;
+    return FAIL(error, WARREN_ERR_UNROUTABLE, "no queue takes the routing key '%.*s'",
+                BYTES_FORMAT(key));
+}
+
 static warren_status window_offer(struct link *link, uint64_t tag)
 {
     struct link_end *destination = &link->destination;
@@ -135,6 +142,9 @@ warren_status warren__link_forward(struct link *link, uint64_t *deadline_ns)
         warren__link_window_rewind(link);
     }
     for (; window->next < window->end && !window->resume_ns; window->next++) {
+        if (window->unconfirmed && window->first < window->wary_end) {
+            break;
+        }
         if (window_slot(window, window->next)->state == SLOT_UNSENT) {
             warren_status status = window_offer(link, window->next);
             if (status != WARREN_OK) {

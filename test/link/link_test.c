@@ -358,6 +358,38 @@ static void awaits_a_queue_named_by_key(struct fixture *fixture, struct route ro
     expect_numbers(route.to, "to", 0, 5);
 }
 
+static void keeps_what_no_binding_takes(struct fixture *fixture, struct route route)
+{
+    warren_binding binding = {.exchange = "amq.direct", .key = "bound", .destination = "to"};
+    declare(route.to, (warren_queue_options){.name = "to"});
+    assert_ok(warren_queue_bind(route.to->channel, &binding));
+    assert_ok(warren_queue_bind(
+        route.from->channel, &(warren_binding){.exchange = "amq.fanout", .destination = "from"}));
+    for (int number = 0; number < 3; number++) {
+        assert_ok(warren_publish(route.from->channel,
+                                 &(warren_message){.exchange = "amq.fanout",
+                                                   .routing_key = number == 1 ? "stray" : "bound",
+                                                   .body = {&number, sizeof number}}));
+    }
+    route.link.destination.queue = NULL;
+    route.link.destination.exchange = "amq.direct";
+    start(fixture, &route);
+    await_failure(fixture, "'stray'");
+    assert_soon(look(fixture)->forwarded == 1);
+    for (int attempt = 0; attempt < 2; attempt++) {
+        uint64_t since_ms = fixture->report.since_wall_ms;
+        assert_soon(look(fixture)->since_wall_ms != since_ms);
+    }
+    assert_true(inspect(route.to, "to").ready <= 3); /* Only the first attempt repeats any. */
+
+    binding.key = "stray";
+    assert_ok(warren_queue_bind(route.to->channel, &binding));
+    assert_soon(look(fixture)->forwarded == 3);
+    while (receive_number(route.to, "to") != 1) {
+    }
+    assert_int_equal(receive_number(route.to, "to"), 2);
+}
+
 static void joins_exchanges(struct fixture *fixture, struct route route)
 {
     declare(route.to, (warren_queue_options){.name = "to"});
@@ -443,6 +475,7 @@ IN_EVERY_DIRECTION(keeps_large_and_empty_bodies)
 IN_EVERY_DIRECTION(holds_what_a_full_queue_refuses)
 IN_EVERY_DIRECTION(outlives_its_queues)
 IN_EVERY_DIRECTION(awaits_a_queue_named_by_key)
+IN_EVERY_DIRECTION(keeps_what_no_binding_takes)
 IN_EVERY_DIRECTION(joins_exchanges)
 IN_EVERY_DIRECTION(keeps_its_backlog_when_its_key_changes)
 
@@ -739,6 +772,7 @@ int main(void)
         TESTS(holds_what_a_full_queue_refuses),
         TESTS(outlives_its_queues),
         TESTS(awaits_a_queue_named_by_key),
+        TESTS(keeps_what_no_binding_takes),
         TESTS(joins_exchanges),
         TESTS(keeps_its_backlog_when_its_key_changes),
         TEST(failed_allocations_lose_nothing),
