@@ -311,7 +311,11 @@ void warren__amqp_transaction(struct amqp_channel *channel, struct amqp_reader *
         return;
     }
     if (channel->method == AMQP_TX_COMMIT) {
-        if (warren__amqp_succeeded(channel, warren_transaction_commit(channel->core))) {
+        warren_status status = warren_transaction_commit(channel->core);
+        if (status == WARREN_ERR_NOT_FOUND) {
+            warren__amqp_fail(channel, AMQP_RESOURCE_ERROR, "%s",
+                              warren_channel_error(channel->core));
+        } else if (warren__amqp_succeeded(channel, status)) {
             warren__amqp_answer(channel, AMQP_TX_COMMIT_OK, AMQP_NO_FIELDS);
         }
     } else if (channel->method == AMQP_TX_ROLLBACK) {

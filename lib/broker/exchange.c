@@ -76,7 +76,8 @@ warren_status warren__exchange_apply_policy(struct exchange *exchange, warren_er
         name = warren__stored_value(policy->definition, "alternate-exchange");
     }
     char *alternate = NULL;
-    if (name.type == WARREN_TYPE_STRING && name.bytes.size <= WARREN_NAME_MAX) {
+    /* As in RabbitMQ, the default exchange is no alternate: an empty name means none. */
+    if (name.type == WARREN_TYPE_STRING && name.bytes.size && name.bytes.size <= WARREN_NAME_MAX) {
         alternate = warren__copy_bytes(host, name.bytes);
         if (!alternate) {
             return FAIL_NO_MEMORY(error);

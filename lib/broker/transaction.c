@@ -150,8 +150,33 @@ static warren_status transaction_await_storage(warren_channel *channel)
     return status;
 }
 
-/* Returns a queue that refused, or NULL. */
-static struct hosted_queue *transaction_send(struct work *work, struct held_publish *held)
+/* What kept part of a commit from its queue. The first cause stands. */
+struct shortfall {
+    const struct hosted_queue *queue; /* NULL if nothing did. */
+    warren_status status;
+};
+
+/* As in RabbitMQ, a queue that was deleted and declared again counts as having refused. */
+static struct shortfall transaction_find_deleted(const warren_channel *channel,
+                                                 struct destinations to)
+{
+    for (size_t at = 0; at < to.count; at++) {
+        const struct hosted_queue *queue = to.queues[at];
+        struct node *now = warren__node_find(channel->vhost, true, queue->node.name, channel->slot);
+        bool deleted = queue->role == ROLE_ORDINARY && now != &queue->node;
+        warren_status status = now ? WARREN_ERR_REFUSED : WARREN_ERR_NOT_FOUND;
+        if (now) {
+            warren__release(&now->counted);
+        }
+        if (deleted) {
+            return (struct shortfall){queue, status};
+        }
+    }
+    return (struct shortfall){0};
+}
+
+static struct shortfall transaction_send(const warren_channel *channel, struct work *work,
+                                         struct held_publish *held)
 {
     struct destinations to = held_destinations(held);
     struct arrival arrival = {.message = held->message,
@@ -160,13 +185,16 @@ static struct hosted_queue *transaction_send(struct work *work, struct held_publ
                               .id = {to.queues + to.count, held->id_size}};
     warren__work_note(work, WARREN_EVENT_PUBLISHED, NULL, held->message);
     if (!to.count) {
-        return NULL;
+        return (struct shortfall){0};
     }
     warren__message_retain(held->message);
     struct sent sent = warren__forward(work, to, &arrival);
     held->routed = sent.accepted || sent.first_refusal;
     work->needs_sync |= sent.stored;
-    return sent.first_refusal;
+    if (!sent.first_refusal && sent.accepted < to.count) {
+        return transaction_find_deleted(channel, to);
+    }
+    return (struct shortfall){sent.first_refusal, WARREN_ERR_REFUSED};
 }
 
 static struct chain transaction_claim(struct work *work, struct ledger *ledger)
@@ -194,10 +222,10 @@ warren_status warren_transaction_commit(warren_channel *channel)
     struct work work;
     warren__work_init(&work, channel->vhost);
     const struct buffer *all = &channel->uncommitted;
-    const struct hosted_queue *refuser = NULL;
+    struct shortfall first = {0};
     for (struct held_publish *held = NULL; (held = held_after(all, held));) {
-        const struct hosted_queue *refused = transaction_send(&work, held);
-        refuser = refuser ? refuser : refused;
+        struct shortfall shortfall = transaction_send(channel, &work, held);
+        first = first.queue ? first : shortfall;
     }
     warren__settle_claimed(&work, transaction_claim(&work, &channel->ledger));
     uint64_t ticket = warren__work_finish(&work);
@@ -208,10 +236,10 @@ warren_status warren_transaction_commit(warren_channel *channel)
             warren__publish_unroutable(channel, &content, held->mandatory);
         }
     }
-    if (refuser) {
-        status = FAIL(&channel->error, WARREN_ERR_REFUSED,
-                      "partial tx completion: queue '%s' refused a message",
-                      warren__node_name(&refuser->node));
+    if (first.queue) {
+        status = FAIL(&channel->error, first.status, "partial tx completion: queue '%s' %s",
+                      warren__node_name(&first.queue->node),
+                      first.status == WARREN_ERR_REFUSED ? "refused a message" : "was deleted");
     }
     transaction_release_publishes(channel);
     return status == WARREN_OK && ticket ? warren__channel_complete(channel, ticket) : status;

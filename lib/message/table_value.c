@@ -93,12 +93,18 @@ static uint64_t value_word(const warren_value *value)
     }
 }
 
+/* Inside an array or a table, RabbitMQ tells integers of different widths apart. */
+static bool value_members_equal(const warren_value *a, const warren_value *b)
+{
+    return a->type == b->type && warren__value_equal(a, b);
+}
+
 static bool value_arrays_equal(warren_array a, warren_array b)
 {
     warren_value left;
     warren_value right;
     while (warren_array_next(&a, &left)) {
-        if (!warren_array_next(&b, &right) || !warren__value_equal(&left, &right)) {
+        if (!warren_array_next(&b, &right) || !value_members_equal(&left, &right)) {
             return false;
         }
     }
@@ -111,7 +117,7 @@ static bool value_tables_equal(warren_table a, warren_table b)
     warren_field right;
     while (warren_table_next(&a, &left)) {
         if (!warren_table_next(&b, &right) || !warren__bytes_equal(left.name, right.name) ||
-            !warren__value_equal(&left.value, &right.value)) {
+            !value_members_equal(&left.value, &right.value)) {
             return false;
         }
     }

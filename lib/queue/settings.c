@@ -288,14 +288,17 @@ void warren__settings_read(warren_table arguments, warren_table policy, struct s
 {
     struct argument_values values = arguments_merge(arguments, policy);
     const warren_value *of = values.of;
-    *traits =
-        (struct traits){.deduplication_ms = argument_number(&of[ARGUMENT_DEDUPLICATION], 0),
-                        .deduplication_size = (uint32_t)argument_number(
-                            &of[ARGUMENT_DEDUPLICATION_SIZE], DEFAULT_DEDUPLICATION_SIZE),
-                        .max_priority = (uint8_t)argument_number(&of[ARGUMENT_MAX_PRIORITY], 0),
-                        .single_active_consumer =
-                            of[ARGUMENT_SINGLE_ACTIVE].type && of[ARGUMENT_SINGLE_ACTIVE].boolean,
-                        .quorum = argument_position(&values, ARGUMENT_TYPE) == 1};
+
+    /* In RabbitMQ, a queue that asks for priorities has at least two. */
+    const warren_value *priority = &of[ARGUMENT_MAX_PRIORITY];
+    int64_t max_priority = priority->type ? MAX_OF(priority->integer, 1) : 0;
+    *traits = (struct traits){.deduplication_ms = argument_number(&of[ARGUMENT_DEDUPLICATION], 0),
+                              .deduplication_size = (uint32_t)argument_number(
+                                  &of[ARGUMENT_DEDUPLICATION_SIZE], DEFAULT_DEDUPLICATION_SIZE),
+                              .max_priority = (uint8_t)max_priority,
+                              .single_active_consumer = of[ARGUMENT_SINGLE_ACTIVE].type &&
+                                                        of[ARGUMENT_SINGLE_ACTIVE].boolean,
+                              .quorum = argument_position(&values, ARGUMENT_TYPE) == 1};
 
     /* A default limit must not be what loses a message. */
     bool dead_letters = of[ARGUMENT_DEAD_EXCHANGE].type;

@@ -7,9 +7,11 @@
  * and a weight costs nothing. A binding's share is within a few percent of its due.
  *
  * Bindings whose weights are within a factor of two share a ring, which tells a search how far it
- * need look.
+ * need look. As in RabbitMQ, a destination that is bound several times has the weight of its first
+ * binding only.
  */
 #include "base/list.h"
+#include "base/map.h"
 #include "message/table.h"
 #include "route/kind.h"
 
@@ -29,6 +31,9 @@ struct ring_point {
 
 struct ring_member {
     struct list link;
+    struct map_node node; /* In `leading`, unless it is dormant. */
+    struct list twins;    /* A circle of the destination's members, in order of arrival. */
+    bool dormant;
     struct ring *ring;
     void *destination;
     uint64_t identity;
@@ -56,6 +61,7 @@ enum ring_source {
 struct ring_router {
     struct router router;
     struct list rings;
+    struct map leading; /* Each destination's first member. */
     enum ring_source source;
     size_t header_size;
     uint8_t header[WARREN_NAME_MAX];
@@ -157,6 +163,34 @@ static uint64_t ring_parse_weight(warren_bytes key)
     return weight;
 }
 
+/* The hash is one to one, so a node that has it is the destination's. */
+static void ring_enrol(struct ring_router *hash, struct ring_member *member)
+{
+    uint64_t key = warren__mix((uintptr_t)member->destination);
+    struct map_node *first = warren__map_find(&hash->leading, key);
+    member->dormant = first != NULL;
+    warren__list_init(&member->twins);
+    if (first) {
+        warren__list_append(&CONTAINER_OF(first, struct ring_member, node)->twins, &member->twins);
+    } else {
+        warren__map_insert(hash->router.host, &hash->leading, &member->node, key);
+    }
+}
+
+static void ring_withdraw(struct ring_router *hash, struct ring_member *member)
+{
+    struct ring_member *heir = CONTAINER_OF(member->twins.next, struct ring_member, twins);
+    warren__list_remove(&member->twins);
+    if (member->dormant) {
+        return;
+    }
+    warren__map_remove(&hash->leading, &member->node);
+    if (heir != member) {
+        heir->dormant = false;
+        warren__map_insert(hash->router.host, &hash->leading, &heir->node, member->node.hash);
+    }
+}
+
 static warren_status ring_add(struct router *router, struct route *route, uint64_t identity,
                               warren_error *error)
 {
@@ -179,6 +213,7 @@ static warren_status ring_add(struct router *router, struct route *route, uint64
     for (uint32_t i = 0; i < RING_POINTS; i++) {
         member->points[i] = (struct ring_point){NULL, ring_position(warren__mix(identity), i), i};
     }
+    ring_enrol((struct ring_router *)router, member);
     ring_link_points(ring, member);
     warren__list_append(&ring->members, &member->link);
     ring->member_count++;
@@ -190,6 +225,7 @@ static void ring_remove(struct router *router, struct route *route)
 {
     struct ring_member *member = route->place;
     struct ring *ring = member->ring;
+    ring_withdraw((struct ring_router *)router, member);
     if (--ring->member_count == 0) {
         ring_free(router->host, ring);
         return;
@@ -219,6 +255,9 @@ static void ring_challenge(struct ring_leader *leader, const struct ring_point *
     const struct ring_member *member =
         CONTAINER_OF(point - point->number, struct ring_member, points);
     double score = (distance + 0.5) / member->weight;
+    if (member->dormant) {
+        return;
+    }
     if (!leader->member || score < leader->score ||
         (score == leader->score && member->identity < leader->member->identity)) {
         *leader = (struct ring_leader){member, score};
@@ -348,7 +387,9 @@ static warren_status ring_configure(struct router *router, warren_table argument
 
 static void ring_clear(struct router *router)
 {
-    LIST_EACH (link, &((struct ring_router *)router)->rings) {
+    struct ring_router *hash = (struct ring_router *)router;
+    warren__map_free(router->host, &hash->leading);
+    LIST_EACH (link, &hash->rings) {
         ring_free(router->host, CONTAINER_OF(link, struct ring, link));
     }
 }

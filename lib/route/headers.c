@@ -57,7 +57,25 @@ static bool headers_term_precedes(const void *a, const void *b)
     return order ? order < 0 : (uintptr_t)left->field.name.data < (uintptr_t)right->field.name.data;
 }
 
-/* Fills an empty buffer with the fields that `skip` allows, in order, the first of each name. */
+/* RabbitMQ reads a timestamp as an integer: seconds in a binding, milliseconds in a message. */
+static void headers_unify(warren_value *value, bool of_message)
+{
+    if (value->type == WARREN_TYPE_BYTES) {
+        value->type = WARREN_TYPE_STRING;
+    } else if (value->type == WARREN_TYPE_TIMESTAMP && value->timestamp <= INT64_MAX / 1000) {
+        int64_t seconds = (int64_t)value->timestamp;
+        *value =
+            (warren_value){WARREN_TYPE_INT64, .integer = of_message ? 1000 * seconds : seconds};
+    } else if (value->type == WARREN_TYPE_TABLE && value->table.count == 0 &&
+               value->table.encoded.size == 0) {
+        *value = (warren_value){.type = WARREN_TYPE_ARRAY};
+    }
+}
+
+/*
+ * Fills an empty buffer with the fields that `skip` allows, in order, the first of each name. A
+ * message's headers have no `skip`.
+ */
 static size_t headers_collect(const struct router *router, warren_table table,
                               bool (*skip)(warren_bytes name), struct buffer *buffer)
 {
@@ -65,9 +83,7 @@ static size_t headers_collect(const struct router *router, warren_table table,
     while (warren_table_next(&table, &term.field)) {
         if (!skip || !skip(term.field.name)) {
             term.name_hash = warren__hash(term.field.name, router->seed);
-            if (term.field.value.type == WARREN_TYPE_BYTES) {
-                term.field.value.type = WARREN_TYPE_STRING; /* As RabbitMQ compares them. */
-            }
+            headers_unify(&term.field.value, !skip);
             warren__buffer_append(router->host, buffer, &term, sizeof term);
         }
     }

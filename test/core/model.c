@@ -115,6 +115,9 @@ static struct model_message *first_settled(struct model *model, unsigned channel
 static void commit(struct turn *turn, unsigned channel)
 {
     struct model_message *message = NULL;
+    if (turn->model->channels[channel].lost_a_publish) {
+        turn->result->status = WARREN_ERR_REFUSED;
+    }
     while ((message = model_oldest_in(turn->model, MODEL_STAGED, channel))) {
         model_arrive(turn, message);
         turn->parts = 1;
@@ -238,6 +241,9 @@ static void redeclare(struct turn *turn, const struct model_step *step)
     EACH_MESSAGE(message, model)
     {
         if (message->queue == step->queue) {
+            if (message->state == MODEL_STAGED) {
+                model->channels[message->channel].lost_a_publish = true;
+            }
             message->state = message->state == MODEL_HELD ? MODEL_HELD : MODEL_FREE;
             message->queue = MODEL_DELETED;
         }
@@ -293,6 +299,7 @@ static void act_on_transaction(struct turn *turn, const struct model_step *step)
     } else {
         roll_back(turn->model, step->channel);
     }
+    turn->model->channels[step->channel].lost_a_publish = false;
 }
 
 static void act(struct turn *turn, const struct model_step *step)

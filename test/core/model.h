@@ -85,6 +85,7 @@ struct model_queue {
 
 struct model_channel {
     bool transactional;
+    bool lost_a_publish; /* Its transaction has one for a queue that was deleted. */
     uint32_t prefetch;
     uint64_t last_tag;
     uint64_t consumer; /* When it opened. 0: there is none. */

@@ -96,14 +96,15 @@ static void a_message_is_routed_when_it_is_published(void **state)
     assert_drains("dead", "");
 }
 
-static void a_queue_deleted_before_the_commit_does_not_stop_it(void **state)
+static void a_commit_reports_a_deleted_queue_and_does_the_rest(void **state)
 {
     (void)state;
     begin_with("");
     put("q", "a");
     put("dead", "b");
     assert_done(warren_queue_delete(channel, "q", 0, NULL));
-    assert_done(warren_transaction_commit(channel));
+    assert_int_equal(warren_transaction_commit(channel), WARREN_ERR_NOT_FOUND);
+    assert_contains(warren_channel_error(channel), "queue 'q' was deleted");
     assert_drains("dead", "b");
 }
 
@@ -174,7 +175,7 @@ int main(void)
         broker_test(an_uncommitted_ack_frees_no_slot_and_cannot_be_repeated),
         broker_test(recover_does_not_wait_for_the_commit),
         broker_test(a_message_is_routed_when_it_is_published),
-        broker_test(a_queue_deleted_before_the_commit_does_not_stop_it),
+        broker_test(a_commit_reports_a_deleted_queue_and_does_the_rest),
         broker_test(a_return_comes_with_the_commit_and_never_after_a_rollback),
         broker_test(a_refusal_is_reported_and_the_rest_commits),
         broker_test(a_rolled_back_id_is_no_duplicate),

@@ -57,6 +57,29 @@ static void shares_follow_weights(void **state)
     }
 }
 
+static void a_destinations_next_binding_takes_over_from_its_first(void **state)
+{
+    (void)state;
+    struct rig *rig = open_weighted((const char *const[]){"1", "1"}, 2);
+    struct route twins[2];
+    for (size_t i = 0; i < COUNT_OF(twins); i++) {
+        twins[i] = (struct route){.key = warren_text("1000000000"), .destination = rig->bindings};
+        assert_ok(warren__router_add(rig->router, &twins[i], 100 + i, NULL));
+    }
+    size_t other_key = 0;
+    while (place(rig, other_key) == 0) {
+        assert_true(++other_key < 100);
+    }
+    warren__router_remove(rig->router, &twins[0]);
+    assert_int_equal(place(rig, other_key), 1);
+    warren__router_remove(rig->router, &rig->bindings[0].route);
+    assert_int_equal(place(rig, other_key), 0);
+    warren__router_remove(rig->router, &twins[1]);
+    assert_int_equal(place(rig, other_key), 1);
+    assert_ok(warren__router_add(rig->router, &rig->bindings[0].route, 0, NULL));
+    rig_close(rig);
+}
+
 /* Stored exchanges depend on these, on every machine. */
 static void placements_never_change(void **state)
 {
@@ -181,6 +204,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shares_follow_weights),
+        cmocka_unit_test(a_destinations_next_binding_takes_over_from_its_first),
         cmocka_unit_test(placements_never_change),
         cmocka_unit_test(only_the_changed_binding_gains_or_loses_keys),
         cmocka_unit_test(a_weight_is_a_positive_integer_of_any_size),

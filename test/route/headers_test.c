@@ -18,7 +18,7 @@ static const struct {
     {1, {.type = WARREN_TYPE_INT64, .integer = 1}},
     {2, {.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT_INIT("1")}},
     {2, {.type = WARREN_TYPE_BYTES, .bytes = WARREN_TEXT_INIT("1")}},
-    {7, {.type = WARREN_TYPE_TIMESTAMP, .timestamp = 1}},
+    {7, {.type = WARREN_TYPE_TIMESTAMP, .timestamp = 0}},
     {3, {.type = WARREN_TYPE_FLOAT, .real = 1}},
     {3, {.type = WARREN_TYPE_DOUBLE, .real = 1}},
     {4, {.type = WARREN_TYPE_BOOL, .boolean = true}},

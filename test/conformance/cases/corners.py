@@ -308,3 +308,33 @@ def headers_of_other_types(t: Case):
               "bytes": Typed("x", b"ab"), "decimal": Typed("D", (0, 1))}
     tables = {label: {"h": value} for label, value in values.items()}
     return t.header_matches(tables, tables)
+
+
+def headers_that_are_converted(t: Case):
+    """A timestamp is seconds in a binding and milliseconds in a message. Nested widths count."""
+    values = {"1": 1, "1000": 1000, "time": Typed("T", 1), "array": [1], "wide": [Typed("l", 1)],
+              "no items": [], "no fields": {}}
+    tables = {label: {"h": value} for label, value in values.items()}
+    return t.header_matches(tables, tables)
+
+
+def empty_alternate_exchange(t: Case):
+    """An empty name means no alternate exchange, and not the default one."""
+    q, x = t.queue(), t.exchange("x", "direct", {"alternate-exchange": ""})
+    t.ch.publish(x, q, mandatory=True)
+    return [t.ch.next().name, t.ch.contents(q)]
+
+
+def commit_to_a_deleted_queue(t: Case):
+    """The commit fails: in one way if the queue is gone, and in another if it has a namesake."""
+    outcomes = []
+    for again in False, True:
+        q, publisher = t.queue(), t.other()
+        publisher.call("tx.select")
+        publisher.put(q, "m")
+        publisher.sync()
+        t.ch.call("queue.delete", queue=q)
+        if again:
+            t.queue()
+        outcomes.append(publisher.attempt("tx.commit"))
+    return [outcomes, t.ch.contents(q)]
