@@ -1,7 +1,13 @@
 #include "message/memory.h"
 
 #define CHUNK_OPEN_BIAS ((size_t)1 << 24)
+#define POOLED_MIN_BYTES ((size_t)CHUNK_MAX_BYTES)
 #define POOL_MAX_BYTES ((size_t)32 << 20)
+
+struct pooled {
+    struct pooled *next;
+    size_t size;
+};
 
 void warren__memory_init(struct memory *memory, const warren_host *host, size_t limit)
 {
@@ -13,9 +19,9 @@ void warren__memory_init(struct memory *memory, const warren_host *host, size_t 
 void warren__memory_destroy(struct memory *memory)
 {
     while (memory->pool) {
-        struct chunk *chunk = memory->pool;
-        memory->pool = chunk->next_in_pool;
-        warren__free(memory->host, chunk);
+        struct pooled *pooled = memory->pool;
+        memory->pool = pooled->next;
+        warren__free(memory->host, pooled);
     }
     pthread_mutex_destroy(&memory->waiter_mutex);
 }
@@ -113,38 +119,49 @@ void warren__account_free(struct account *account, void *memory, size_t size)
     }
 }
 
-static struct chunk *chunk_from_pool(struct memory *memory)
+/* One that does not fit is freed, so that the pool follows the sizes in use. */
+void *warren__pool_take(struct memory *memory, size_t *size)
 {
-    warren__lock(&memory->pool_lock);
-    struct chunk *chunk = memory->pool;
-    if (chunk) {
-        memory->pool = chunk->next_in_pool;
-        memory->pool_bytes -= CHUNK_MAX_BYTES;
+    if (*size >= POOLED_MIN_BYTES) {
+        warren__lock(&memory->pool_lock);
+        struct pooled *pooled = memory->pool;
+        if (pooled) {
+            memory->pool = pooled->next;
+            memory->pool_bytes -= pooled->size;
+        }
+        warren__unlock(&memory->pool_lock);
+        if (pooled && pooled->size >= *size && pooled->size - *size <= *size / 8) {
+            *size = pooled->size;
+            return pooled;
+        }
+        warren__free(memory->host, pooled);
     }
-    warren__unlock(&memory->pool_lock);
-    return chunk;
+    return warren__allocate(memory->host, *size);
 }
 
-static bool chunk_to_pool(struct memory *memory, struct chunk *chunk)
+void warren__pool_give(struct memory *memory, void *allocation, size_t size)
 {
-    warren__lock(&memory->pool_lock);
-    bool kept = memory->pool_bytes < MIN_OF(memory->limit / 8, POOL_MAX_BYTES);
-    if (kept) {
-        chunk->next_in_pool = memory->pool;
-        memory->pool = chunk;
-        memory->pool_bytes += CHUNK_MAX_BYTES;
+    bool kept = false;
+    if (size >= POOLED_MIN_BYTES) {
+        warren__lock(&memory->pool_lock);
+        kept = size <= MIN_OF(memory->limit / 8, POOL_MAX_BYTES) - memory->pool_bytes;
+        if (kept) {
+            *(struct pooled *)allocation = (struct pooled){memory->pool, size};
+            memory->pool = allocation;
+            memory->pool_bytes += size;
+        }
+        warren__unlock(&memory->pool_lock);
     }
-    warren__unlock(&memory->pool_lock);
-    return kept;
+    if (!kept) {
+        warren__free(memory->host, allocation);
+    }
 }
 
 void warren__chunk_free(struct chunk *chunk)
 {
     struct account *account = chunk->account;
     size_t capacity = chunk->capacity;
-    if (capacity != CHUNK_MAX_BYTES || !chunk_to_pool(account->memory, chunk)) {
-        warren__free(account->memory->host, chunk);
-    }
+    warren__pool_give(account->memory, chunk, capacity);
     warren__account_discharge(account, capacity);
 }
 
@@ -174,20 +191,17 @@ bool warren__carver_refill(struct carver *carver, size_t size)
     struct memory *memory = carver->account->memory;
     warren__carver_close(carver);
     size_t capacity = carver_next_capacity(carver, size);
-    struct chunk *chunk = capacity == CHUNK_MAX_BYTES ? chunk_from_pool(memory) : NULL;
+    struct chunk *chunk = warren__pool_take(memory, &capacity);
     if (!chunk) {
-        chunk = warren__allocate(memory->host, capacity);
-        if (!chunk) {
-            return false;
-        }
+        return false;
     }
     warren__account_charge(carver->account, capacity);
-    atomic_fetch_add(&memory->open_bytes, capacity);
     atomic_init(&chunk->live_bytes, CHUNK_OPEN_BIAS);
     chunk->capacity = capacity;
     chunk->account = carver->account;
     carver->chunk = chunk;
     carver->offset = carver->fetched = sizeof(struct chunk);
-    carver->capacity = capacity;
+    carver->capacity = MIN_OF(capacity, (size_t)CHUNK_MAX_BYTES);
+    atomic_fetch_add(&memory->open_bytes, carver->capacity);
     return true;
 }

@@ -33,9 +33,9 @@ struct memory {
     /* Of chunks that are still being carved, which an idle publisher may keep for ever. */
     atomic_size_t open_bytes;
 
-    /* Guarded by pool_lock. Reusing chunks spares the allocator returning pages to the system. */
+    /* Guarded by pool_lock. Reuse spares the allocator returning pages to the system. */
     struct lock pool_lock;
-    struct chunk *pool;
+    struct pooled *pool;
     size_t pool_bytes;
 
     /* Guarded by waiter_mutex. */
@@ -64,10 +64,7 @@ struct memory_waiter {
 struct chunk {
     atomic_size_t live_bytes; /* Vastly overstated while it is being carved. */
     size_t capacity;
-    union {
-        struct account *account;
-        struct chunk *next_in_pool;
-    };
+    struct account *account;
     char apart[CACHE_LINE - 3 * sizeof(size_t)];
 };
 
@@ -90,6 +87,10 @@ void warren__account_discharge(struct account *account, size_t size);
 /* Allocate and free, and keep the account. */
 void *warren__account_allocate(struct account *account, size_t size);
 void warren__account_free(struct account *account, void *memory, size_t size);
+
+/* For chunks and large messages, and charged to nobody. Taking may raise `size` by an eighth. */
+void *warren__pool_take(struct memory *memory, size_t *size);
+void warren__pool_give(struct memory *memory, void *allocation, size_t size);
 
 /* A quarter of the bound may be overheads that never drain, so a large message ignores that. */
 static inline bool warren__bound_admits(size_t used, size_t limit, size_t size, bool with_reserve)

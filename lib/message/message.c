@@ -2,19 +2,20 @@
 
 /* Comes before a message that has an allocation to itself. */
 struct message_prefix {
-    struct account *account;
-    size_t charge;
+    _Alignas(8) struct account *account;
+    size_t size;
+    size_t charge; /* With a body that is lent. */
 };
 
 struct message *warren__message_allocate_alone(struct account *account, size_t extent,
                                                size_t lent_size)
 {
-    struct message_prefix *prefix =
-        warren__allocate(account->memory->host, sizeof *prefix + extent);
+    size_t size = sizeof(struct message_prefix) + extent;
+    struct message_prefix *prefix = warren__pool_take(account->memory, &size);
     if (!prefix) {
         return NULL;
     }
-    *prefix = (struct message_prefix){account, sizeof *prefix + extent + lent_size};
+    *prefix = (struct message_prefix){account, size, size + lent_size};
     warren__account_charge(account, prefix->charge);
     struct message *message = (void *)(prefix + 1);
     message->placement = 0;
@@ -31,7 +32,9 @@ void warren__message_free_alone(struct message *message)
         }
     }
     struct message_prefix *prefix = (struct message_prefix *)(void *)message - 1;
-    warren__account_free(prefix->account, prefix, prefix->charge);
+    struct message_prefix held = *prefix;
+    warren__pool_give(held.account->memory, prefix, held.size);
+    warren__account_discharge(held.account, held.charge);
 }
 
 struct message *warren__message_compose(struct carver *carver, const struct message_parts *parts)

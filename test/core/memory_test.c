@@ -76,6 +76,24 @@ static void empty_messages_are_bounded_too(void **state)
     assert_status(offer(channel, "q", 0), WARREN_ERR_FULL);
 }
 
+static void large_messages_reuse_a_bounded_amount_of_memory(void **state)
+{
+    (void)state;
+    bounded();
+    size_t before = scene_allocator.live_bytes;
+    for (size_t size = BOUND / 2; size > BOUND / 32; size -= size / 20) {
+        assert_done(offer(channel, "q", size));
+        assert_in_range(memory_in_use(), size, size + size / 4);
+        purge("q");
+        assert_in_range(scene_allocator.live_bytes, 0, before + BOUND / 6);
+    }
+    assert_done(offer(channel, "q", BOUND / 10));
+    purge("q");
+    size_t kept = scene_allocator.live_bytes;
+    assert_done(offer(channel, "q", BOUND / 10));
+    assert_in_range(scene_allocator.live_bytes, 0, kept + PART);
+}
+
 static void a_message_in_many_queues_counts_once(void **state)
 {
     (void)state;
@@ -433,6 +451,7 @@ int main(void)
         broker_test(the_default_bounds_are_as_stated),
         broker_test(a_publish_at_the_bound_times_out_and_names_the_largest_queue),
         broker_test(empty_messages_are_bounded_too),
+        broker_test(large_messages_reuse_a_bounded_amount_of_memory),
         broker_test(a_message_in_many_queues_counts_once),
         broker_test(a_waiting_publisher_goes_on_as_the_consumer_does),
         broker_test(a_shutdown_wakes_a_waiting_publisher),
