@@ -153,9 +153,25 @@ static bool pattern_pass(struct pattern_search *search, size_t entry, uint64_t b
     return false;
 }
 
+/* Most patterns start with "^" and some plain text, which settles most subjects at once. */
+static bool pattern_start_differs(const struct pattern *pattern, warren_bytes subject)
+{
+    const struct pattern_step *step = pattern->steps;
+    if (step->operation != PATTERN_ANCHOR || step->value != PATTERN_AT_START) {
+        return false;
+    }
+    const uint8_t *text = subject.data;
+    for (size_t at = 0; (++step)->operation == PATTERN_BYTE; at++) {
+        if (at == subject.size || text[at] != step->value) {
+            return true;
+        }
+    }
+    return false;
+}
+
 bool warren__pattern_matches(const struct pattern *pattern, warren_bytes subject)
 {
-    if (subject.size > PATTERN_SUBJECT_MAX) {
+    if (subject.size > PATTERN_SUBJECT_MAX || pattern_start_differs(pattern, subject)) {
         return false;
     }
     struct pattern_search search; /* Too large to clear for every name. */
