@@ -11,25 +11,49 @@ void warren__writer_fail(struct table_writer *writer, warren_status status, cons
     }
 }
 
+/* Counts `size` more bytes, and gives their place unless the writer has no room for them. */
+static inline uint8_t *writer_claim(struct table_writer *writer, size_t size)
+{
+    if (size > UINT32_MAX - writer->size) {
+        warren__writer_fail(writer, WARREN_ERR_TOO_LARGE, "does not fit in 4 GiB");
+        return NULL;
+    }
+    writer->size += size;
+    return writer->size <= writer->capacity ? writer->data + writer->size - size : NULL;
+}
+
 static void writer_put(struct table_writer *writer, warren_bytes bytes)
 {
     if (!bytes.data && bytes.size > 0) {
         warren__writer_fail(writer, WARREN_ERR_INVALID, "has a size but no data");
-    } else if (bytes.size > UINT32_MAX - writer->size) {
-        warren__writer_fail(writer, WARREN_ERR_TOO_LARGE, "does not fit in 4 GiB");
-    } else if (bytes.size > 0) {
-        if (writer->size + bytes.size <= writer->capacity) {
-            warren__store_bytes(writer->data + writer->size, bytes);
-        }
-        writer->size += bytes.size;
+        return;
+    }
+    uint8_t *at = bytes.size ? writer_claim(writer, bytes.size) : NULL;
+    if (at) {
+        warren__store_bytes(at, bytes);
+    }
+}
+
+static inline void writer_put_octet(struct table_writer *writer, size_t octet)
+{
+    uint8_t *at = writer_claim(writer, 1);
+    if (at) {
+        *at = (uint8_t)octet;
     }
 }
 
 void warren__write_number(struct table_writer *writer, uint64_t number, size_t width)
 {
-    uint8_t wide[8];
-    warren__store64(wide, number);
-    writer_put(writer, (warren_bytes){wide + sizeof wide - width, width});
+    uint8_t *at = writer_claim(writer, width);
+    if (at && width == 8) {
+        warren__store64(at, number);
+    } else if (at && width == 4) {
+        warren__store32(at, (uint32_t)number);
+    } else {
+        for (; at && width; number >>= 8) {
+            at[--width] = (uint8_t)number;
+        }
+    }
 }
 
 void warren__write_short(struct table_writer *writer, warren_bytes string)
@@ -38,7 +62,7 @@ void warren__write_short(struct table_writer *writer, warren_bytes string)
         warren__writer_fail(writer, WARREN_ERR_INVALID, "is longer than 255 bytes");
         return;
     }
-    warren__write_number(writer, string.size, 1);
+    writer_put_octet(writer, string.size);
     writer_put(writer, string);
 }
 
@@ -76,7 +100,7 @@ static void writer_put_counted_nest(struct table_writer *writer, const warren_va
 static void writer_put_value(struct table_writer *writer, const warren_value *value, unsigned depth)
 {
     size_t width = (size_t)warren__tag_width(value->type);
-    warren__write_number(writer, value->type, 1);
+    writer_put_octet(writer, value->type);
     if (warren_value_is_integer(value)) {
         writer_put_integer(writer, value, width);
         return;
