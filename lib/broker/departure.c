@@ -336,6 +336,9 @@ void warren__tend(struct work *work, struct queue *queue, bool is_helper)
     bool abandoned = warren__queue_is_abandoned(queue);
     warren__queue_unlock(queue);
 
+    for (size_t at = 0; at < count; at++) {
+        PREFETCH(batch[at].entry.message);
+    }
     size_t done = 0;
     while (done < count && departure_handle(work, queue, &batch[done])) {
         done++;

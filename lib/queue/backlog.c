@@ -67,36 +67,38 @@ void warren__backlog_init(struct backlog *backlog, struct account *account)
     warren__list_init(&backlog->spare);
     warren__list_init(&backlog->resident);
     lane_init(&backlog->plain, 0);
-    lane_init(&backlog->waiting_lane, LANE_WAITING);
 }
 
 void warren__backlog_destroy(struct backlog *backlog)
 {
     const warren_host *host = backlog->account->memory->host;
-    struct lane **higher = (void *)backlog->higher.data;
-    for (size_t at = 0; at < backlog->higher.size / sizeof(struct lane *); at++) {
-        warren__free(host, higher[at]);
+    for (size_t at = 0; at < backlog->other_count; at++) {
+        warren__free(host, backlog->others[at]);
     }
-    warren__buffer_free(host, &backlog->higher);
+    warren__free(host, backlog->others);
     warren__buffer_free(host, &backlog->returned);
-    warren__buffer_free(host, &backlog->returned_deadlines);
+    warren__free(host, backlog->returned_deadlines);
     warren__blocks_discard(backlog->account, &backlog->spare);
 }
 
 struct lane *warren__backlog_lane(struct backlog *backlog, unsigned number)
 {
-    if (number == 0 || number == LANE_WAITING) {
-        return number ? &backlog->waiting_lane : &backlog->plain;
+    if (number == 0) {
+        return &backlog->plain;
     }
     const warren_host *host = backlog->account->memory->host;
-    while (backlog->higher.size < number * sizeof(struct lane *)) {
-        const struct lane *none = NULL;
-        if (!warren__buffer_append(host, &backlog->higher, &none, sizeof(struct lane *))) {
-            backlog->higher.failed = false;
+    unsigned place = number == LANE_WAITING ? 0 : number;
+    if (place >= backlog->other_count) {
+        struct lane **others =
+            warren__reallocate(host, backlog->others, (place + 1) * sizeof(struct lane *));
+        if (!others) {
             return NULL;
         }
+        for (backlog->others = others; backlog->other_count <= place;) {
+            others[backlog->other_count++] = NULL;
+        }
     }
-    struct lane **slot = (struct lane **)(void *)backlog->higher.data + number - 1;
+    struct lane **slot = &backlog->others[place];
     if (!*slot) {
         *slot = warren__allocate(host, sizeof **slot);
         if (*slot) {
@@ -107,10 +109,9 @@ struct lane *warren__backlog_lane(struct backlog *backlog, unsigned number)
 }
 
 /* Counts wrap, so subtracting is adding the negation. */
-static void backlog_count(struct backlog *backlog, const struct lane *lane, uint64_t count,
-                          uint64_t bytes)
+static void backlog_count(struct backlog *backlog, unsigned lane, uint64_t count, uint64_t bytes)
 {
-    if (lane->number == LANE_WAITING) {
+    if (lane == LANE_WAITING) {
         backlog->waiting += count;
         backlog->waiting_bytes += bytes;
     } else {
@@ -170,6 +171,22 @@ void warren__backlog_remove_block(struct backlog *backlog, struct block *block)
     }
 }
 
+/* A stable sort, by deadline or by sequence, of entries that are sorted up to `from`. */
+static void block_sort(struct block *block, size_t from, bool by_deadline)
+{
+    for (; from < block->end; from++) {
+        struct entry moving = block->entries[from];
+        struct entry *at = &block->entries[from];
+        for (; at > &block->entries[block->first] &&
+               (by_deadline ? warren__entry_deadline(at - 1) > warren__entry_deadline(&moving)
+                            : at[-1].sequence > moving.sequence);
+             at--) {
+            *at = at[-1];
+        }
+        *at = moving;
+    }
+}
+
 /* Counts entries that have been written into a linked block. */
 static void block_count_entries(struct backlog *backlog, struct block *block, size_t from)
 {
@@ -179,7 +196,10 @@ static void block_count_entries(struct backlog *backlog, struct block *block, si
         bytes += block->entries[at].message->body_size;
         least_state = MIN_OF(least_state, block->entries[at].state);
     }
-    backlog_count(backlog, block->lane, block->end - from, bytes);
+    backlog_count(backlog, block->lane->number, block->end - from, bytes);
+    if (block->lane->number == LANE_WAITING) {
+        block_sort(block, from, true);
+    }
     if (least_state >> ENTRY_DEADLINE_SHIFT < block->expiry.key) {
         block_set_earliest(backlog, block, least_state >> ENTRY_DEADLINE_SHIFT);
     }
@@ -238,7 +258,7 @@ void warren__backlog_insert(struct backlog *backlog, struct lane *lane, struct l
         return;
     }
     const struct paged_run *run = warren__block_run(block);
-    backlog_count(backlog, lane, run->count, run->body_bytes);
+    backlog_count(backlog, lane->number, run->count, run->body_bytes);
     backlog->paged += run->count;
     backlog->paged_bytes += run->body_bytes;
     block_set_earliest(backlog, block, block->expiry.key);
@@ -257,24 +277,32 @@ void warren__backlog_extract(struct backlog *backlog, struct block *block)
         backlog->paged -= count;
         backlog->paged_bytes -= bytes;
     }
-    backlog_count(backlog, block->lane, 0 - count, 0 - bytes);
+    if (block->lane->number == LANE_WAITING) {
+        block_sort(block, block->first, false);
+    }
+    backlog_count(backlog, block->lane->number, 0 - count, 0 - bytes);
     block_unlink(backlog, block);
 }
 
 /* Keeps a few long-lived messages from holding a block each. */
 static void block_merge_into_previous(struct backlog *backlog, struct block *block)
 {
-    if (block->link.previous == &block->lane->blocks) {
+    size_t count = (size_t)block->end - block->first;
+    if (count > BLOCK_MAX_ENTRIES / 4 || block->link.previous == &block->lane->blocks) {
         return;
     }
     struct block *previous = warren__block_at(block->link.previous);
-    size_t count = (size_t)block->end - block->first;
-    if (previous->end + count > previous->capacity / 2U) {
+    size_t own = (size_t)previous->end - previous->first;
+    if (own + count > previous->capacity / 2U) {
         return;
     }
-    memcpy(previous->entries + previous->end, block->entries + block->first,
-           count * sizeof(struct entry));
-    previous->end = (uint16_t)(previous->end + count);
+    memmove(previous->entries, previous->entries + previous->first, own * sizeof(struct entry));
+    memcpy(previous->entries + own, block->entries + block->first, count * sizeof(struct entry));
+    previous->first = 0;
+    previous->end = (uint16_t)(own + count);
+    if (block->lane->number == LANE_WAITING) {
+        block_sort(previous, own, true);
+    }
     block_set_earliest(backlog, previous, MIN_OF(previous->expiry.key, block->expiry.key));
     warren__backlog_remove_block(backlog, block);
 }
@@ -286,23 +314,26 @@ static void block_take_earliest(struct backlog *backlog, struct block *block,
     uint16_t lane = block->lane->number;
     uint8_t reason = lane == LANE_WAITING ? WARREN_REASON_NONE : WARREN_REASON_EXPIRED;
     uint64_t next_ms = NO_DEADLINE;
-    uint16_t kept = 0;
-    for (size_t at = block->first; at < block->end; at++) {
+    uint16_t kept = block->first;
+    for (uint16_t at = block->first; at < block->end; at++) {
         struct entry entry = block->entries[at];
         uint64_t deadline_ms = warren__entry_deadline(&entry);
-        if (deadline_ms > block->expiry.key) {
-            next_ms = MIN_OF(next_ms, deadline_ms);
-            block->entries[kept++] = entry;
+        if (deadline_ms <= block->expiry.key) {
+            *(struct loose_entry *)(void *)(leaving->data + leaving->size) =
+                (struct loose_entry){entry, lane, reason};
+            leaving->size += sizeof(struct loose_entry);
             continue;
         }
-        *(struct loose_entry *)(void *)(leaving->data + leaving->size) =
-            (struct loose_entry){entry, lane, reason};
-        leaving->size += sizeof(struct loose_entry);
-        backlog_count(backlog, block->lane, UINT64_MAX, 0 - (uint64_t)entry.message->body_size);
+        next_ms = MIN_OF(next_ms, deadline_ms);
+        if (lane == LANE_WAITING) {
+            block->first = at;
+            kept = block->end;
+            break;
+        }
+        block->entries[kept++] = entry;
     }
-    block->first = 0;
     block->end = kept;
-    if (kept) {
+    if (block->first < block->end) {
         block_set_earliest(backlog, block, next_ms);
         block_merge_into_previous(backlog, block);
     } else {
@@ -316,10 +347,13 @@ struct block *warren__backlog_take_due(struct backlog *backlog, uint64_t now_ms,
     if (backlog->returned_earliest_ms <= now_ms) {
         warren__returned_take_due(backlog, now_ms, leaving);
     }
+    size_t counted = warren__loose_count(leaving);
+    struct block *paged = NULL;
     while (backlog->expiring.least && backlog->expiring.least->key <= now_ms) {
         struct block *block = CONTAINER_OF(backlog->expiring.least, struct block, expiry);
         if (!block->capacity) {
-            return block;
+            paged = block;
+            break;
         }
         if (!warren__buffer_reserve(backlog->account->memory->host, leaving,
                                     block->end * sizeof(struct loose_entry))) {
@@ -327,7 +361,13 @@ struct block *warren__backlog_take_due(struct backlog *backlog, uint64_t now_ms,
         }
         block_take_earliest(backlog, block, leaving);
     }
-    return NULL;
+    /* In a loop of its own, the processor fetches many messages at once. */
+    for (; counted < warren__loose_count(leaving); counted++) {
+        const struct loose_entry *loose = (struct loose_entry *)(void *)leaving->data + counted;
+        backlog_count(backlog, loose->lane, UINT64_MAX,
+                      0 - (uint64_t)loose->entry.message->body_size);
+    }
+    return paged;
 }
 
 uint64_t warren__backlog_resident_bytes(const struct backlog *backlog)

@@ -5,6 +5,9 @@
  * a block holds a few dozen entries or, once paged, stands for a run of them in the journal. The
  * blocks that have deadlines are also in a heap, which is how a message expires anywhere.
  *
+ * Blocks are in order of sequence, and so are their entries. But while a block is in the waiting
+ * lane, its entries are in order of deadline, so that the next one due is at its front.
+ *
  * Requeued messages are in a heap of their own. They left from the front of their lane, so they
  * come before all that is still in it.
  */
@@ -54,16 +57,17 @@ struct backlog {
     struct lane plain; /* Priority 0. */
     struct list spare; /* Emptied blocks. */
     unsigned spare_count;
-    struct buffer higher; /* `struct lane *` for priorities from 1, as far as any was used. */
+    unsigned other_count;
+    struct lane **others; /* The waiting lane, then priorities from 1, as far as any was used. */
 
     /* A heap of `struct loose_entry`, with room for all that consumers have reserved. */
     struct buffer returned;
-    struct buffer returned_deadlines; /* A `uint64_t` for each place; only its capacity is kept. */
+    uint64_t *returned_deadlines; /* One for each place. */
+    size_t returned_places;
     size_t returned_reserved;
     uint64_t returned_earliest_ms;
 
     struct heap expiring;
-    struct lane waiting_lane;
     uint64_t waiting;
     uint64_t waiting_bytes;
 
@@ -176,7 +180,7 @@ void warren__block_free(struct account *account, struct block *block);
 void warren__backlog_insert(struct backlog *backlog, struct lane *lane, struct list *place,
                             struct block *block);
 
-/* Takes a block out of its lane, with what it holds. */
+/* Takes a block out of its lane, with what it holds in order of sequence. */
 void warren__backlog_extract(struct backlog *backlog, struct block *block);
 
 /* Frees a list of blocks that are in no lane, and releases their messages. */

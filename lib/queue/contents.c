@@ -47,19 +47,14 @@ void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue
 static void lane_empty(struct queue *queue, struct lane *lane, struct journal *journal,
                        struct remains *remains)
 {
-    if (warren__list_is_empty(&lane->blocks)) {
-        return;
-    }
-    struct block *first = warren__block_at(lane->blocks.next);
-    struct run run = {.queue = queue->id,
-                      .lane = lane->number,
-                      .first = first->capacity ? first->entries[first->first].sequence
-                                               : warren__block_run(first)->first};
+    struct run run = {.queue = queue->id, .lane = lane->number, .first = UINT64_MAX};
     LIST_EACH (link, &lane->blocks) {
         struct block *block = warren__block_at(link);
+        warren__backlog_extract(&queue->backlog, block);
+        run.first = MIN_OF(run.first, block->capacity ? block->entries[block->first].sequence
+                                                      : warren__block_run(block)->first);
         run.last = block->capacity ? block->entries[block->end - 1].sequence
                                    : warren__block_run(block)->last;
-        warren__backlog_extract(&queue->backlog, block);
         warren__list_append(&remains->blocks, link);
     }
     if (journal) {
@@ -76,7 +71,9 @@ static void queue_empty(struct queue *queue, struct journal *journal, struct rem
     while (!warren__list_is_empty(&backlog->lanes)) {
         lane_empty(queue, CONTAINER_OF(backlog->lanes.next, struct lane, link), journal, remains);
     }
-    lane_empty(queue, &backlog->waiting_lane, journal, remains);
+    if (backlog->waiting) {
+        lane_empty(queue, warren__backlog_lane(backlog, LANE_WAITING), journal, remains);
+    }
     const struct loose_entry *returned = (void *)remains->returned.data;
     for (size_t at = 0; journal && at < warren__loose_count(&remains->returned); at++) {
         warren__journal_remove(journal,

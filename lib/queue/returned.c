@@ -1,9 +1,13 @@
 /*
- * A backlog's requeued messages: a binary heap in delivery order, whose room is reserved ahead.
+ * A backlog's requeued messages: a four-way heap in delivery order, whose room is reserved ahead.
  * Beside each place is the earliest deadline at or below it, which leads to what expires next.
  */
 #include "base/sort.h"
 #include "queue/backlog.h"
+
+enum {
+    RETURNED_WAYS = 4
+};
 
 static struct loose_entry *returned_entries(const struct backlog *backlog)
 {
@@ -17,31 +21,30 @@ static bool returned_is_before(const void *left, const void *right)
     return a->lane != b->lane ? a->lane > b->lane : a->entry.sequence < b->entry.sequence;
 }
 
-static uint64_t *returned_deadlines(const struct backlog *backlog)
-{
-    return (void *)backlog->returned_deadlines.data;
-}
-
 static void returned_measure(struct backlog *backlog, size_t at)
 {
     size_t count = warren__loose_count(&backlog->returned);
-    uint64_t *deadlines = returned_deadlines(backlog);
+    uint64_t *deadlines = backlog->returned_deadlines;
     uint64_t earliest_ms =
         at < count ? warren__entry_deadline(&returned_entries(backlog)[at].entry) : NO_DEADLINE;
-    for (size_t child = 2 * at + 1; child <= 2 * at + 2 && child < count; child++) {
+    for (size_t child = RETURNED_WAYS * at + 1; child <= RETURNED_WAYS * (at + 1) && child < count;
+         child++) {
         earliest_ms = MIN_OF(earliest_ms, deadlines[child]);
     }
     deadlines[at] = earliest_ms;
 }
 
-/* Follows a change to this place, or to any above it. */
+/* Follows a change to this place, or to any above it. With no deadline, all say so already. */
 static void returned_measure_upwards(struct backlog *backlog, size_t at)
 {
-    for (; at; at = (at - 1) / 2) {
+    if (backlog->returned_earliest_ms == NO_DEADLINE) {
+        return;
+    }
+    for (; at; at = (at - 1) / RETURNED_WAYS) {
         returned_measure(backlog, at);
     }
     returned_measure(backlog, 0);
-    backlog->returned_earliest_ms = returned_deadlines(backlog)[0];
+    backlog->returned_earliest_ms = backlog->returned_deadlines[0];
 }
 
 static void returned_measure_all(struct backlog *backlog)
@@ -49,7 +52,7 @@ static void returned_measure_all(struct backlog *backlog)
     backlog->returned_earliest_ms = NO_DEADLINE;
     for (size_t at = warren__loose_count(&backlog->returned); at-- > 0;) {
         returned_measure(backlog, at);
-        backlog->returned_earliest_ms = returned_deadlines(backlog)[at];
+        backlog->returned_earliest_ms = backlog->returned_deadlines[at];
     }
 }
 
@@ -59,19 +62,24 @@ static void returned_place(struct backlog *backlog, size_t vacant, struct loose_
     struct loose_entry *heap = returned_entries(backlog);
     size_t count = warren__loose_count(&backlog->returned);
     size_t at = vacant;
-    for (; at && returned_is_before(&moving, &heap[(at - 1) / 2]); at = (at - 1) / 2) {
-        heap[at] = heap[(at - 1) / 2];
+    while (at && returned_is_before(&moving, &heap[(at - 1) / RETURNED_WAYS])) {
+        heap[at] = heap[(at - 1) / RETURNED_WAYS];
+        at = (at - 1) / RETURNED_WAYS;
     }
-    for (size_t child = 2 * at + 1; child < count; at = child, child = 2 * at + 1) {
-        if (child + 1 < count && returned_is_before(&heap[child + 1], &heap[child])) {
-            child++;
+    for (size_t first; (first = RETURNED_WAYS * at + 1) < count;) {
+        size_t least = first;
+        for (size_t child = first + 1; child < MIN_OF(first + RETURNED_WAYS, count); child++) {
+            least = returned_is_before(&heap[child], &heap[least]) ? child : least;
         }
-        if (!returned_is_before(&heap[child], &moving)) {
+        if (!returned_is_before(&heap[least], &moving)) {
             break;
         }
-        heap[at] = heap[child];
+        heap[at] = heap[least];
+        at = least;
     }
     heap[at] = moving;
+    backlog->returned_earliest_ms =
+        MIN_OF(backlog->returned_earliest_ms, warren__entry_deadline(&moving.entry));
     returned_measure_upwards(backlog, MAX_OF(at, vacant));
 }
 
@@ -89,11 +97,19 @@ bool warren__returned_reserve(struct backlog *backlog, size_t count)
 {
     const warren_host *host = backlog->account->memory->host;
     size_t room = backlog->returned_reserved + count;
-    size_t places = warren__loose_count(&backlog->returned) + room;
-    if (!warren__buffer_reserve(host, &backlog->returned, room * sizeof(struct loose_entry)) ||
-        !warren__buffer_reserve(host, &backlog->returned_deadlines, places * sizeof(uint64_t))) {
-        backlog->returned.failed = backlog->returned_deadlines.failed = false;
+    if (!warren__buffer_reserve(host, &backlog->returned, room * sizeof(struct loose_entry))) {
+        backlog->returned.failed = false;
         return false;
+    }
+    size_t places = backlog->returned.capacity / sizeof(struct loose_entry);
+    if (places > backlog->returned_places) {
+        uint64_t *deadlines =
+            warren__reallocate(host, backlog->returned_deadlines, places * sizeof *deadlines);
+        if (!deadlines) {
+            return false;
+        }
+        backlog->returned_deadlines = deadlines;
+        backlog->returned_places = places;
     }
     backlog->returned_reserved += count;
     return true;
@@ -104,7 +120,9 @@ void warren__returned_unreserve(struct backlog *backlog, size_t count)
     backlog->returned_reserved -= count;
     if (!backlog->returned_reserved && !backlog->returned.size) {
         warren__buffer_free(backlog->account->memory->host, &backlog->returned);
-        warren__buffer_free(backlog->account->memory->host, &backlog->returned_deadlines);
+        warren__free(backlog->account->memory->host, backlog->returned_deadlines);
+        backlog->returned_deadlines = NULL;
+        backlog->returned_places = 0;
     }
 }
 
@@ -112,8 +130,9 @@ void warren__returned_push(struct backlog *backlog, struct entry entry, unsigned
 {
     backlog->returned.size += sizeof(struct loose_entry);
     backlog->returned_reserved--;
-    returned_place(backlog, warren__loose_count(&backlog->returned) - 1,
-                   (struct loose_entry){.entry = entry, .lane = (uint16_t)lane});
+    size_t last = warren__loose_count(&backlog->returned) - 1;
+    backlog->returned_deadlines[last] = NO_DEADLINE;
+    returned_place(backlog, last, (struct loose_entry){.entry = entry, .lane = (uint16_t)lane});
     backlog->ready++;
     backlog->ready_bytes += entry.message->body_size;
 }
@@ -142,7 +161,10 @@ static size_t returned_find_earliest(const struct backlog *backlog)
     uint64_t earliest_ms = backlog->returned_earliest_ms;
     size_t at = 0;
     while (warren__entry_deadline(&returned_entries(backlog)[at].entry) != earliest_ms) {
-        at = returned_deadlines(backlog)[2 * at + 1] == earliest_ms ? 2 * at + 1 : 2 * at + 2;
+        at = RETURNED_WAYS * at + 1;
+        while (backlog->returned_deadlines[at] != earliest_ms) {
+            at++;
+        }
     }
     return at;
 }

@@ -160,6 +160,24 @@ static void delayed_messages_page_and_arrive_on_time(void **state)
     }
 }
 
+static void scattered_delays_keep_their_order_and_can_be_purged(void **state)
+{
+    struct site *site = *state;
+    site_declare(site, (warren_queue_options){.name = "jobs"});
+    for (unsigned i = 0; i < BACKLOG; i++) {
+        unsigned place = i * 7 % 100 * (BACKLOG / 100) + i / 100;
+        send_with(site, (warren_properties){0}, UINT64_C(1000) * (1 + i * 7 % 100), place);
+    }
+    for (unsigned second = 0; second < 90; second += 10) {
+        site_advance(site, 10001);
+        site_await_ready(site, "jobs", BACKLOG / 10);
+        site_expect(site, "jobs", second * (BACKLOG / 100), (second + 10) * (BACKLOG / 100) - 1);
+    }
+    assert_ok(warren_queue_purge(site->channel, "jobs", NULL));
+    site_restart(site);
+    assert_int_equal(site_report(site, "jobs").delayed, 0);
+}
+
 static void a_length_limit_dead_letters_the_head(void **state)
 {
     struct site *site = *state;
@@ -318,6 +336,7 @@ int main(void)
         cmocka_unit_test(priorities_hold),
         cmocka_unit_test(messages_expire_on_time_wherever_they_are),
         cmocka_unit_test(delayed_messages_page_and_arrive_on_time),
+        cmocka_unit_test(scattered_delays_keep_their_order_and_can_be_purged),
         cmocka_unit_test(a_length_limit_dead_letters_the_head),
         cmocka_unit_test(a_byte_limit_drops_the_head_or_refuses),
         cmocka_unit_test(a_requeued_message_regains_its_place_even_if_it_pages_again),
