@@ -65,7 +65,7 @@ static void dispatch_pulls(struct dispatching *run, warren_consumer *consumer)
          count++) {
         struct taken taken;
         if (consumer->caught_up && run->may_linger) {
-            warren__linger();
+            warren__linger(consumer);
         }
         if (warren__channel_take(run->channel, consumer, TAKE_LEAVE, &taken) != WARREN_OK ||
             !consumer_call(run, consumer, taken.delivery, WARREN_OK)) {

@@ -254,7 +254,7 @@ bool warren__channel_wait(warren_channel *channel, unsigned bits, struct patienc
                           uint64_t deadline_ns);
 
 /* Lets a few more messages gather, for a consumer that has caught up with a stream of them. */
-void warren__linger(void);
+void warren__linger(warren_consumer *consumer);
 
 /*
  * Claims unsettled deliveries, oldest first, up to a tag and of one consumer or all. With `claimed`

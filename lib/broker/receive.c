@@ -14,10 +14,23 @@ enum {
     LINGER_NS = 4000
 };
 
+static bool patience_allows(struct patience *patience)
+{
+    bool allows = !patience->skip;
+    patience->skip -= !allows;
+    return allows;
+}
+
+static bool patience_learn(struct patience *patience, bool paid)
+{
+    patience->failures = paid ? 0 : (uint16_t)MIN_OF(patience->failures + 1, SPIN_MAX_FAILURES);
+    patience->skip = (uint16_t)((1U << patience->failures) - 1);
+    return paid;
+}
+
 bool warren__spin_until(struct patience *patience, bool (*ready)(const void *), const void *context)
 {
-    if (patience->skip) {
-        patience->skip--;
+    if (!patience_allows(patience)) {
         return false;
     }
     uint64_t started_ns = 0;
@@ -29,22 +42,20 @@ bool warren__spin_until(struct patience *patience, bool (*ready)(const void *), 
         uint64_t now_ns = warren__real_ns();
         started_ns = started_ns ? started_ns : now_ns;
         if (now_ns - started_ns > SPIN_NS) {
-            patience->failures = (uint16_t)MIN_OF(patience->failures + 1, SPIN_MAX_FAILURES);
-            patience->skip = (uint16_t)((1U << patience->failures) - 1);
-            return false;
+            return patience_learn(patience, false);
         }
         if (now_ns - started_ns > SPIN_WITHOUT_YIELDING_NS) {
             sched_yield();
         }
     }
-    patience->failures = 0;
-    return true;
+    return patience_learn(patience, true);
 }
 
-void warren__linger(void)
+void warren__linger(warren_consumer *consumer)
 {
-    for (uint64_t until_ns = warren__real_ns() + LINGER_NS; warren__real_ns() < until_ns;) {
-        warren__relax();
+    struct patience *patience = &consumer->lingering;
+    if (patience_allows(patience)) {
+        patience_learn(patience, warren__turnstile_watch(&consumer->queue->tail, LINGER_NS) > 0);
     }
 }
 
@@ -265,7 +276,7 @@ static NO_INLINE warren_status consumer_next(warren_consumer *consumer, int time
         status = warren__channel_take_now(channel, consumer, &taken);
     } else {
         if (UNLIKELY(consumer->caught_up)) {
-            warren__linger();
+            warren__linger(consumer);
         }
         status = warren__channel_take(channel, consumer, TAKE_LOOK, &taken);
         if (UNLIKELY(status_is_nothing_yet(status))) {

@@ -63,7 +63,7 @@ enum requeue_verdict {
 enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct entry entry,
                                               uint64_t *out_delay_ms);
 
-/* ---- Within the queue layer, with head_lock held ------------------------------------------- */
+/* ---- Within the queue layer, with head.lock held ------------------------------------------- */
 
 void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_standing standing);
 void warren__consumer_set_returning(warren_consumer *consumer, bool returning);

@@ -99,9 +99,9 @@ static void inbox_swap_locked(struct queue *queue, bool open)
 bool warren__queue_collect(struct queue *queue, bool shut)
 {
     if (UNLIKELY(queue->intake.count) && !intake_file(queue)) {
-        warren__lock(&queue->tail_lock);
+        warren__lock(&queue->tail.lock);
         queue->gate_room = 0;
-        warren__unlock(&queue->tail_lock);
+        warren__unlock(&queue->tail.lock);
         queue->gate_open = false;
         return false;
     }
@@ -109,9 +109,9 @@ bool warren__queue_collect(struct queue *queue, bool shut)
     if (queue->gate_open && queue->intake.capacity < queue->inbox_wanted) {
         inbox_resize(queue->services->account, &queue->intake, queue->inbox_wanted);
     }
-    warren__lock(&queue->tail_lock);
+    warren__lock(&queue->tail.lock);
     inbox_swap_locked(queue, queue->gate_open);
-    warren__unlock(&queue->tail_lock);
+    warren__unlock(&queue->tail.lock);
     if (!queue->intake.count) {
         return true;
     }

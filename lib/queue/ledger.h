@@ -122,6 +122,7 @@ struct warren_consumer {
 
     /* The channel's thread only. */
     struct patience patience;
+    struct patience lingering;
     bool caught_up; /* With a stream of messages, so it should let some gather. */
     bool borrowing; /* Its last visit brought a loan, which may have ended since. */
     bool closed;

@@ -41,13 +41,22 @@ static void loan_end(struct queue *queue)
     queue->streak = first - block->first < LOAN_MIN_ENTRIES ? 0 : queue->streak;
     queue->backlog.ready -= (uint16_t)(first - block->first);
     queue->backlog.ready_bytes -= loan.taken_bytes;
+    warren__turnstile_count(&queue->head, (uint16_t)(first - block->first));
     block->first = first;
     queue->lent = false;
 }
 
 void warren__queue_lock(struct queue *queue)
 {
-    warren__lock(&queue->head_lock);
+    warren__lock(&queue->head.lock);
+    if (queue->lent) {
+        loan_end(queue);
+    }
+}
+
+void warren__queue_lock_to_take(struct queue *queue)
+{
+    warren__turnstile_enter(&queue->head);
     if (queue->lent) {
         loan_end(queue);
     }
