@@ -15,6 +15,7 @@
 # SANITIZE=address     with ASan and UBSan, or =thread with TSan; each has its own BUILD
 # WERROR=1             warnings are errors
 # PORTABLE=1           plain POSIX in place of Linux's own calls
+# SMALL=               empty, for none of the flags that keep the library small
 
 VERSION := $(shell sed -n 's/^.define WARREN_VERSION "\(.*\)"/\1/p' include/warren/base.h)
 
@@ -32,7 +33,7 @@ LANGUAGE = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -D_TIME_BITS=64 \
            $(if $(PORTABLE),-DWARREN_PORTABLE)
 COMPILE = $(CC) $(LANGUAGE) -pthread -Iinclude $(WARNINGS) $(SANITIZE_$(SANITIZE)) \
           $(CPPFLAGS) $(CFLAGS)
-LINK = $(CC) -pthread $(SANITIZE_$(SANITIZE)) $(CFLAGS) $(LDFLAGS)
+LINK = $(CC) -pthread $(SANITIZE_$(SANITIZE)) $(SIZE_LINK_FLAGS) $(CFLAGS) $(LDFLAGS)
 
 ifneq ($(filter-out address thread,$(SANITIZE)),)
 $(error SANITIZE is address or thread)
@@ -73,7 +74,8 @@ $(BUILD)/libwarren.so: $(BUILD)/$(SONAME)
 
 # Joining two words into one vector load stalls it behind the stores that wrote them.
 $(BUILD)/objects/lib/%.o: FLAGS = $(LIBRARY_FLAGS) -fPIC -fvisibility=hidden \
-                                  -fno-semantic-interposition -fno-tree-slp-vectorize
+                                  -fno-semantic-interposition -fno-tree-slp-vectorize \
+                                  $(call size_flags_for,$<)
 $(call objects,$(wildcard lib/http/*.c)): | $(BUILD)/generated/console_files.h
 
 $(BUILD)/generated/console_files.h: .make/embed $(CONSOLE_FILES)
@@ -85,11 +87,12 @@ $(BUILD)/objects/%.o: %.c $(BUILD)/flags
 	$(COMPILE) $(FLAGS) -MMD -MP -c $< -o $@
 
 # Changes when the compiler or its flags do, so that no stale object is linked.
+ALL_FLAGS = $(COMPILE) $(LDFLAGS) $(SIZE_FLAGS) $(HOT_FLAGS)
 $(BUILD)/flags: always
 	@mkdir -p $(@D)
-	@echo '$(COMPILE) $(LDFLAGS)' | cmp -s - $@ || echo '$(COMPILE) $(LDFLAGS)' > $@
+	@echo '$(ALL_FLAGS)' | cmp -s - $@ || echo '$(ALL_FLAGS)' > $@
 
 .PHONY: always
 
-include .make/programs.mk .make/test.mk .make/platforms.mk .make/lint.mk .make/package.mk
+include $(patsubst %,.make/%.mk,size programs test platforms lint package)
 -include $(wildcard $(addprefix $(BUILD)/objects/*/,*.d */*.d))
