@@ -96,9 +96,20 @@ WARREN_API warren_field warren_field_bool(const char *name, bool boolean);
 WARREN_API warren_field warren_field_table(const char *name, warren_table table);
 WARREN_API warren_field warren_field_array(const char *name, warren_array array);
 
+#ifndef __cplusplus /* There, the fields would not outlive the statement. */
 #define WARREN_TABLE(...)                                                                          \
     ((warren_table){.fields = (const warren_field[]){__VA_ARGS__},                                 \
                     .count = sizeof((const warren_field[]){__VA_ARGS__}) / sizeof(warren_field)})
+#endif
+
+/** A table of the fields in an array (not a pointer), in C or C++. */
+#define WARREN_TABLE_OF(fields) warren_table_of(fields, sizeof(fields) / sizeof((fields)[0]))
+
+static inline warren_table warren_table_of(const warren_field *fields, size_t count)
+{
+    warren_table table = {fields, count, {NULL, 0}};
+    return table;
+}
 
 /**
  * Takes the first field off `rest`. False at the end, or at a malformed field.
@@ -197,6 +208,9 @@ typedef struct warren_message {
 
     /* If it reaches no queue, it goes to the channel's `on_return` and counts as returned. */
     bool mandatory;
+
+    /* Nobody need be listening: if it reaches no queue, it is counted, and the status is OK. */
+    bool allow_unroutable;
 
     /* The body is what warren_body_append gathered, and `body` is ignored. */
     bool body_appended;

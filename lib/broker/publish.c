@@ -371,6 +371,7 @@ static ALWAYS_INLINE warren_status publish_steps(warren_channel *channel,
     struct reach *reach = &channel->routes.reach;
     if (reach->queues.size || reach->exchanges.size || UNLIKELY(status != WARREN_OK)) {
         warren__reach_clear(reach);
+        status = status == WARREN_ERR_UNROUTABLE && message->allow_unroutable ? WARREN_OK : status;
     }
     return status;
 }
@@ -444,6 +445,12 @@ warren_status warren_publish_owned(warren_channel *channel, const warren_message
     return status;
 }
 
+/* A status that a caller may let pass must not hide one that it may not. */
+static int publish_gravity(warren_status status)
+{
+    return status <= WARREN_PENDING ? (int)status : 2 + (status != WARREN_ERR_UNROUTABLE);
+}
+
 warren_status warren_publish_batch(warren_channel *channel, const warren_message *messages,
                                    size_t count, warren_status *out_statuses)
 {
@@ -461,7 +468,7 @@ warren_status warren_publish_batch(warren_channel *channel, const warren_message
             status != WARREN_ERR_CLOSED) {
             status = (waits ? publish_start : publish_whole)(channel, &messages[at], &extras);
         }
-        if (status != WARREN_OK && (first == WARREN_OK || first == WARREN_PENDING)) {
+        if (publish_gravity(status) > publish_gravity(first)) {
             first = status;
             sentence = channel->error;
         }
@@ -477,7 +484,7 @@ warren_status warren_publish_batch(warren_channel *channel, const warren_message
     for (size_t at = 0; ticket && out_statuses && at < count; at++) {
         out_statuses[at] = out_statuses[at] == WARREN_PENDING ? synced : out_statuses[at];
     }
-    if (first == WARREN_OK) {
+    if (first == WARREN_OK || publish_gravity(synced) > publish_gravity(first)) {
         return synced;
     }
     channel->error = sentence;

@@ -151,11 +151,24 @@ static void a_batch_goes_on_past_a_failure_and_reports_each(void **state)
                                       WARREN_OK};
     warren_status statuses[4];
     QUEUE(.name = "q");
-    assert_status(warren_publish_batch(channel, messages, 4, statuses), WARREN_ERR_UNROUTABLE);
+    assert_status(warren_publish_batch(channel, messages, 4, statuses), WARREN_ERR_NOT_FOUND);
     assert_memory_equal(statuses, expected, sizeof expected);
     assert_done(warren_publish_batch(channel, messages, 1, NULL));
     assert_done(warren_publish_batch(channel, NULL, 0, NULL));
-    assert_drains("q", "aba");
+    assert_fails(warren_publish_batch(channel, messages, 2, NULL), WARREN_ERR_UNROUTABLE,
+                 "nowhere");
+    assert_drains("q", "abaa");
+}
+
+static void a_message_that_needs_no_listener_succeeds_and_is_counted(void **state)
+{
+    (void)state;
+    PUBLISH(.exchange = "amq.topic", .allow_unroutable = true);
+    assert_status(TRY_PUBLISH(.exchange = "none", .allow_unroutable = true), WARREN_ERR_NOT_FOUND);
+    assert_done(warren_transaction_select(channel));
+    PUBLISH(.exchange = "amq.topic", .allow_unroutable = true);
+    assert_done(warren_transaction_commit(channel));
+    assert_int_equal(vhost_counters().dropped[WARREN_REASON_UNROUTABLE], 2);
 }
 
 static void an_owned_body_is_not_copied_and_is_released_after_its_last_reader(void **state)
@@ -300,6 +313,7 @@ int main(void)
         broker_test(only_an_unroutable_mandatory_message_is_returned),
         broker_test(a_refusal_by_one_queue_leaves_the_others_their_copy),
         broker_test(a_batch_goes_on_past_a_failure_and_reports_each),
+        broker_test(a_message_that_needs_no_listener_succeeds_and_is_counted),
         broker_test(an_owned_body_is_not_copied_and_is_released_after_its_last_reader),
         broker_test(an_owned_body_is_released_once_whatever_the_status),
         broker_test(a_body_may_arrive_in_parts),
