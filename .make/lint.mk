@@ -33,7 +33,7 @@ tidy/%.c: $(BUILD)/generated/console_files.h $(CMOCKA)/ready
 lint-python:
 	@$(PYTHON) -m flake8 $(PYTHON_FILES)
 	@$(PYTHON) -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy \
-	    $(filter-out test/%,$(PYTHON_FILES))
+	    $(filter-out test/% examples/python_tests/%,$(PYTHON_FILES))
 
 lint-shell:
 	@shellcheck --external-sources $(SHELL_FILES)

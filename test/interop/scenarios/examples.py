@@ -1,14 +1,16 @@
 """The example programs that serve remote clients."""
 
+import os
 import random
 import ssl
+import sys
 
 import pika
 
 from client import outcome
-from support import HOST, PATIENCE, Broker, expect, free_port, run, wait_for
+from support import BUILD, HOST, PATIENCE, ROOT, Broker, expect, free_port, run, wait_for
 
-DEBIAN = ["libssl-dev", "openssl", "python3-pika"]
+DEBIAN = ["libssl-dev", "openssl", "python3-pika", "python3-pytest"]
 
 
 def _start(t, name, *arguments):
@@ -55,3 +57,9 @@ def remote_requests(t):
     expect((properties.correlation_id, body), ("7", b"hello"))
     channel.basic_publish("", "echo", b"quit")
     expect(example.wait(), 0)
+
+
+def python_tests(t):
+    t.require_warren()
+    run(sys.executable, "-B", "-m", "pytest", "-p", "no:cacheprovider",
+        ROOT / "examples" / "python_tests", env={**os.environ, "WARREND": str(BUILD / "warrend")})
