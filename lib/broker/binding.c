@@ -20,7 +20,7 @@ static uint64_t binding_hash(const struct binding_model *model, uint64_t seed)
 static struct binding_model binding_model_of(const struct binding *binding)
 {
     return (struct binding_model){&binding->source->node, binding->route.destination,
-                                  binding->route.key, binding->route.arguments.encoded};
+                                  warren__binding_key(binding), warren__binding_arguments(binding)};
 }
 
 static bool binding_is_stored(const struct binding_model *model)
@@ -58,8 +58,11 @@ bool warren__binding_remove(struct binding *binding, bool erase)
     struct vhost *vhost = source->node.vhost;
     struct binding_model model = binding_model_of(binding);
     struct wide_lock *lock = &warren__node_stripe(&source->node)->lock;
+    PREFETCH(binding->route.place);
+    warren__list_prefetch_neighbours(&binding->source_link);
+    warren__list_prefetch_neighbours(&binding->destination_link);
     warren__write_lock(lock);
-    warren__router_remove(source->router, &binding->route);
+    warren__router_remove(source->router, &binding->route, model.key);
     warren__write_unlock(lock);
     if (erase && binding_is_stored(&model)) {
         struct definition_key key = binding_key(&model);
@@ -85,20 +88,19 @@ static warren_status binding_add(const struct binding_model *model, bool store, 
     if (!binding) {
         return FAIL_NO_MEMORY(error);
     }
-    uint8_t *key = (uint8_t *)(binding + 1);
-    uint8_t *arguments = warren__store_bytes(key, model->key);
+    *binding = (struct binding){.route.destination = model->destination,
+                                .source = source,
+                                .arguments_size = (uint32_t)model->arguments.size,
+                                .key_size = (uint8_t)model->key.size};
+    uint8_t *arguments = warren__store_bytes(binding->text, model->key);
     *arguments++ = '\0';
     warren__store_bytes(arguments, model->arguments);
-    *binding = (struct binding){
-        .route = {.key = {key, model->key.size},
-                  .arguments = warren__table_view((warren_bytes){arguments, model->arguments.size}),
-                  .destination = model->destination},
-        .source = source};
-    uint64_t identity =
-        source->type == WARREN_EXCHANGE_CONSISTENT_HASH ? binding_hash(model, 0) : hash;
+    struct route_rule rule = {
+        model->key, warren__table_view((warren_bytes){arguments, model->arguments.size}),
+        source->type == WARREN_EXCHANGE_CONSISTENT_HASH ? binding_hash(model, 0) : hash};
     struct wide_lock *lock = &warren__node_stripe(&source->node)->lock;
     warren__write_lock(lock);
-    warren_status status = warren__router_add(source->router, &binding->route, identity, error);
+    warren_status status = warren__router_add(source->router, &binding->route, &rule, error);
     warren__write_unlock(lock);
     if (status != WARREN_OK) {
         warren__free(vhost->services.host, binding);

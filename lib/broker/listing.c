@@ -172,8 +172,8 @@ static void listing_keep_binding(struct listing *listing, const struct binding *
     if (listing->filter.name && !warren__bytes_are(source->name, listing->filter.name)) {
         return;
     }
-    warren_bytes parts[] = {source->name, destination->name, binding->route.key,
-                            binding->route.arguments.encoded};
+    warren_bytes parts[] = {source->name, destination->name, warren__binding_key(binding),
+                            warren__binding_arguments(binding)};
     struct binding_copy copy = {{parts[0].size, parts[1].size, parts[2].size, parts[3].size},
                                 !destination->is_queue,
                                 source->durable && destination->durable};

@@ -75,7 +75,20 @@ struct binding {
     struct exchange *source;
     struct list source_link;
     struct list destination_link;
+    uint32_t arguments_size;
+    uint8_t key_size;
+    uint8_t text[]; /* The key, a terminator, and the encoded arguments. */
 };
+
+static inline warren_bytes warren__binding_key(const struct binding *binding)
+{
+    return (warren_bytes){binding->text, binding->key_size};
+}
+
+static inline warren_bytes warren__binding_arguments(const struct binding *binding)
+{
+    return (warren_bytes){binding->text + binding->key_size + 1, binding->arguments_size};
+}
 
 static inline struct hosted_queue *warren__as_queue(struct node *node)
 {

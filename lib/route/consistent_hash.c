@@ -191,14 +191,14 @@ static void ring_withdraw(struct ring_router *hash, struct ring_member *member)
     }
 }
 
-static warren_status ring_add(struct router *router, struct route *route, uint64_t identity,
-                              warren_error *error)
+static warren_status ring_add(struct router *router, struct route *route,
+                              const struct route_rule *rule, warren_error *error)
 {
-    uint64_t weight = ring_parse_weight(route->key);
+    uint64_t weight = ring_parse_weight(rule->key);
     if (weight == 0) {
         return FAIL(error, WARREN_ERR_INVALID,
                     "the binding key '%.*s' is a weight, and must be a positive integer",
-                    BYTES_FORMAT(route->key));
+                    BYTES_FORMAT(rule->key));
     }
     struct ring_member *member = warren__allocate(router->host, sizeof *member);
     struct ring *ring = member ? ring_for_weight((struct ring_router *)router, weight) : NULL;
@@ -208,10 +208,11 @@ static warren_status ring_add(struct router *router, struct route *route, uint64
     }
     member->ring = ring;
     member->destination = route->destination;
-    member->identity = identity;
+    member->identity = rule->identity;
     member->weight = (double)weight;
     for (uint32_t i = 0; i < RING_POINTS; i++) {
-        member->points[i] = (struct ring_point){NULL, ring_position(warren__mix(identity), i), i};
+        member->points[i] =
+            (struct ring_point){NULL, ring_position(warren__mix(rule->identity), i), i};
     }
     ring_enrol((struct ring_router *)router, member);
     ring_link_points(ring, member);
@@ -221,8 +222,9 @@ static warren_status ring_add(struct router *router, struct route *route, uint64
     return WARREN_OK;
 }
 
-static void ring_remove(struct router *router, struct route *route)
+static void ring_remove(struct router *router, struct route *route, warren_bytes key)
 {
+    (void)key;
     struct ring_member *member = route->place;
     struct ring *ring = member->ring;
     ring_withdraw((struct ring_router *)router, member);

@@ -27,20 +27,19 @@ static ALWAYS_INLINE struct direct_entry *direct_find(const struct direct_router
     return NULL;
 }
 
-static warren_status direct_add(struct router *router, struct route *route, uint64_t identity,
-                                warren_error *error)
+static warren_status direct_add(struct router *router, struct route *route,
+                                const struct route_rule *rule, warren_error *error)
 {
-    (void)identity;
     struct direct_router *direct = (struct direct_router *)router;
-    uint64_t hash = warren__hash(route->key, router->seed);
-    struct direct_entry *entry = direct_find(direct, route->key, hash);
+    uint64_t hash = warren__hash(rule->key, router->seed);
+    struct direct_entry *entry = direct_find(direct, rule->key, hash);
     if (!entry) {
-        entry = warren__allocate_zeroed(router->host, sizeof *entry + route->key.size);
+        entry = warren__allocate_zeroed(router->host, sizeof *entry + rule->key.size);
         if (!entry) {
             return FAIL_NO_MEMORY(error);
         }
-        entry->key_size = (uint8_t)route->key.size;
-        warren__store_bytes(entry->key, route->key);
+        entry->key_size = (uint8_t)rule->key.size;
+        warren__store_bytes(entry->key, rule->key);
         warren__map_insert(router->host, &direct->entries, &entry->node, hash);
     }
     route->place = entry;
@@ -48,8 +47,9 @@ static warren_status direct_add(struct router *router, struct route *route, uint
                                                                       : FAIL_NO_MEMORY(error);
 }
 
-static void direct_remove(struct router *router, struct route *route)
+static void direct_remove(struct router *router, struct route *route, warren_bytes key)
 {
+    (void)key;
     struct direct_entry *entry = route->place;
     warren__route_set_remove(router->host, &entry->routes, route);
     if (!entry->routes.first) {

@@ -6,17 +6,18 @@ struct fanout_router {
     struct route_set routes;
 };
 
-static warren_status fanout_add(struct router *router, struct route *route, uint64_t identity,
-                                warren_error *error)
+static warren_status fanout_add(struct router *router, struct route *route,
+                                const struct route_rule *rule, warren_error *error)
 {
-    (void)identity;
+    (void)rule;
     struct fanout_router *fanout = (struct fanout_router *)router;
     return warren__route_set_add(router->host, &fanout->routes, route) ? WARREN_OK
                                                                        : FAIL_NO_MEMORY(error);
 }
 
-static void fanout_remove(struct router *router, struct route *route)
+static void fanout_remove(struct router *router, struct route *route, warren_bytes key)
 {
+    (void)key;
     warren__route_set_remove(router->host, &((struct fanout_router *)router)->routes, route);
 }
 

@@ -234,12 +234,11 @@ static bool headers_is_extension(warren_bytes name)
     return warren__bytes_start_with(name, "x-");
 }
 
-static warren_status headers_add(struct router *router, struct route *route, uint64_t identity,
-                                 warren_error *error)
+static warren_status headers_add(struct router *router, struct route *route,
+                                 const struct route_rule *rule, warren_error *error)
 {
-    (void)identity;
     warren_value mode = {.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT_INIT("all")};
-    (void)warren_table_find(route->arguments, "x-match", &mode);
+    (void)warren_table_find(rule->arguments, "x-match", &mode);
     warren_bytes name = mode.type == WARREN_TYPE_STRING ? mode.bytes : (warren_bytes){0};
     bool with_x = warren__bytes_are(name, "all-with-x") || warren__bytes_are(name, "any-with-x");
     if (!with_x && !warren__bytes_are(name, "all") && !warren__bytes_are(name, "any")) {
@@ -250,7 +249,7 @@ static warren_status headers_add(struct router *router, struct route *route, uin
 
     struct headers_router *headers = (struct headers_router *)router;
     struct buffer buffer = {0};
-    size_t count = headers_collect(router, route->arguments,
+    size_t count = headers_collect(router, rule->arguments,
                                    with_x ? headers_is_mode : headers_is_extension, &buffer);
     const struct headers_term *terms = (void *)buffer.data;
     bool added = !buffer.failed && (warren__bytes_start_with(name, "any") && count != 1
@@ -260,8 +259,9 @@ static warren_status headers_add(struct router *router, struct route *route, uin
     return added ? WARREN_OK : FAIL_NO_MEMORY(error);
 }
 
-static void headers_remove(struct router *router, struct route *route)
+static void headers_remove(struct router *router, struct route *route, warren_bytes key)
 {
+    (void)key;
     struct headers_router *headers = (struct headers_router *)router;
     if (route->index == HEADERS_CHOICE) {
         headers_remove_choice(headers, route->place);

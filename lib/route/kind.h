@@ -11,9 +11,9 @@ struct router_kind {
     /* Optional. Reads the exchange's arguments. */
     warren_status (*configure)(struct router *router, warren_table arguments, warren_error *error);
 
-    warren_status (*add)(struct router *router, struct route *route, uint64_t identity,
+    warren_status (*add)(struct router *router, struct route *route, const struct route_rule *rule,
                          warren_error *error);
-    void (*remove)(struct router *router, struct route *route);
+    void (*remove)(struct router *router, struct route *route, warren_bytes key);
     bool (*match)(const struct router *router, const struct route_query *query,
                   struct matches *matches);
 

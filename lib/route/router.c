@@ -55,19 +55,19 @@ void warren__router_destroy(struct router *router)
     }
 }
 
-warren_status warren__router_add(struct router *router, struct route *route, uint64_t identity,
-                                 warren_error *error)
+warren_status warren__router_add(struct router *router, struct route *route,
+                                 const struct route_rule *rule, warren_error *error)
 {
-    if (route->key.size > WARREN_NAME_MAX) {
+    if (rule->key.size > WARREN_NAME_MAX) {
         return FAIL(error, WARREN_ERR_INVALID, "the binding key is longer than %d bytes",
                     WARREN_NAME_MAX);
     }
-    return router->kind.add(router, route, identity, error);
+    return router->kind.add(router, route, rule, error);
 }
 
-void warren__router_remove(struct router *router, struct route *route)
+void warren__router_remove(struct router *router, struct route *route, warren_bytes key)
 {
-    router->kind.remove(router, route);
+    router->kind.remove(router, route, key);
 }
 
 bool warren__router_follows_key(const struct router *router)

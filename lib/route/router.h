@@ -13,11 +13,16 @@
 
 struct router;
 
-/* One binding, as a router sees it. The caller owns it, and leaves it be while it is added. */
-struct route {
+/* What a binding asks for. A router copies what it needs. */
+struct route_rule {
     warren_bytes key;
     warren_table arguments; /* Checked, and in the encoded form. */
-    void *destination;      /* Not NULL. */
+    uint64_t identity;      /* A hash that is the same for the same binding after a restart. */
+};
+
+/* One binding, as a router sees it. The caller owns it, and leaves it be while it is added. */
+struct route {
+    void *destination; /* Not NULL. */
 
     /* The router's own, so that removing needs no search. */
     void *place;
@@ -47,14 +52,12 @@ warren_status warren__router_create(const warren_host *host, warren_exchange_typ
 /* Frees the router and not its routes, which need not have been removed. NULL is ignored. */
 void warren__router_destroy(struct router *router);
 
-/*
- * `identity` is a hash that is the same for the same binding after a restart. A failure, such as
- * a bad "x-match" or weight, changes nothing.
- */
-warren_status warren__router_add(struct router *router, struct route *route, uint64_t identity,
-                                 warren_error *error);
+/* A failure, such as a bad "x-match" or weight, changes nothing. */
+warren_status warren__router_add(struct router *router, struct route *route,
+                                 const struct route_rule *rule, warren_error *error);
 
-void warren__router_remove(struct router *router, struct route *route);
+/* `key` is the one that it was added with. */
+void warren__router_remove(struct router *router, struct route *route, warren_bytes key);
 
 /* Whether the key alone decides a match, so that the result may be remembered by key. */
 bool warren__router_follows_key(const struct router *router);

@@ -264,21 +264,20 @@ static void topic_erase(const struct router *router, struct topic_node *node,
     }
 }
 
-static warren_status topic_add(struct router *router, struct route *route, uint64_t identity,
-                               warren_error *error)
+static warren_status topic_add(struct router *router, struct route *route,
+                               const struct route_rule *rule, warren_error *error)
 {
-    (void)identity;
     struct topic_pattern pattern;
-    topic_parse(route->key, router->seed, &pattern);
+    topic_parse(rule->key, router->seed, &pattern);
     return topic_insert(router, &((struct topic_router *)router)->root, &pattern, 0, route)
                ? WARREN_OK
                : FAIL_NO_MEMORY(error);
 }
 
-static void topic_remove(struct router *router, struct route *route)
+static void topic_remove(struct router *router, struct route *route, warren_bytes key)
 {
     struct topic_pattern pattern;
-    topic_parse(route->key, router->seed, &pattern);
+    topic_parse(key, router->seed, &pattern);
     topic_erase(router, &((struct topic_router *)router)->root, &pattern, 0, route);
 }
 

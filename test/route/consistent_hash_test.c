@@ -61,22 +61,24 @@ static void a_destinations_next_binding_takes_over_from_its_first(void **state)
 {
     (void)state;
     struct rig *rig = open_weighted((const char *const[]){"1", "1"}, 2);
+    warren_bytes heavy = warren_text("1000000000");
     struct route twins[2];
     for (size_t i = 0; i < COUNT_OF(twins); i++) {
-        twins[i] = (struct route){.key = warren_text("1000000000"), .destination = rig->bindings};
-        assert_ok(warren__router_add(rig->router, &twins[i], 100 + i, NULL));
+        struct route_rule rule = {.key = heavy, .identity = 100 + i};
+        twins[i] = (struct route){.destination = rig->bindings};
+        assert_ok(warren__router_add(rig->router, &twins[i], &rule, NULL));
     }
     size_t other_key = 0;
     while (place(rig, other_key) == 0) {
         assert_true(++other_key < 100);
     }
-    warren__router_remove(rig->router, &twins[0]);
+    warren__router_remove(rig->router, &twins[0], heavy);
     assert_int_equal(place(rig, other_key), 1);
-    warren__router_remove(rig->router, &rig->bindings[0].route);
+    rig_remove(rig, 0);
     assert_int_equal(place(rig, other_key), 0);
-    warren__router_remove(rig->router, &twins[1]);
+    warren__router_remove(rig->router, &twins[1], heavy);
     assert_int_equal(place(rig, other_key), 1);
-    assert_ok(warren__router_add(rig->router, &rig->bindings[0].route, 0, NULL));
+    assert_ok(rig_add(rig, 0, "1", (warren_table){0}));
     rig_close(rig);
 }
 

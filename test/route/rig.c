@@ -34,17 +34,18 @@ warren_status rig_add(struct rig *rig, size_t number, const char *key, warren_ta
     memcpy(binding->key, key, key_size + 1);
     assert_ok(warren_table_encode(arguments, binding->arguments, sizeof binding->arguments, &size));
     assert_true(size <= sizeof binding->arguments);
-    binding->route = (struct route){.key = {binding->key, key_size},
-                                    .arguments.encoded = {binding->arguments, size},
-                                    .destination = binding};
-    warren_status status = warren__router_add(rig->router, &binding->route, number, &rig->error);
+    struct route_rule rule = {
+        {binding->key, key_size}, {.encoded = {binding->arguments, size}}, number};
+    binding->route = (struct route){.destination = binding};
+    warren_status status = warren__router_add(rig->router, &binding->route, &rule, &rig->error);
     binding->added = status == WARREN_OK;
     return status;
 }
 
 void rig_remove(struct rig *rig, size_t number)
 {
-    warren__router_remove(rig->router, &rig->bindings[number].route);
+    warren__router_remove(rig->router, &rig->bindings[number].route,
+                          warren_text(rig->bindings[number].key));
     rig->bindings[number].added = false;
 }
 

@@ -224,8 +224,9 @@ static void the_longest_patterns_and_keys(void **state)
         check_key(rig, memset(text, '.', size));
         check_key(rig, memset(text, 'x', size));
     }
-    struct route too_long = {.key = {text, WARREN_NAME_MAX + 1}, .destination = rig};
-    assert_status(warren__router_add(rig->router, &too_long, 0, NULL), WARREN_ERR_INVALID);
+    struct route route = {.destination = rig};
+    struct route_rule too_long = {.key = {text, WARREN_NAME_MAX + 1}};
+    assert_status(warren__router_add(rig->router, &route, &too_long, NULL), WARREN_ERR_INVALID);
     rig_close(rig);
 }
 
