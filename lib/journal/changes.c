@@ -26,6 +26,9 @@ uint64_t warren__journal_commit(struct journal *journal, bool urgent)
     for (size_t i = start; !intake->commit_has_put && i < end; i++) {
         ARRAY_OF(struct journal_change, list->changes)[i].flags |= CHANGE_ALONE;
     }
+    if (end > start) {
+        ARRAY_OF(struct journal_change, list->changes)[start].flags |= CHANGE_LEADS;
+    }
     uint64_t ticket = list->ticket += end > start;
     bool pressing = urgent && atomic_load_explicit(&intake->wanted, memory_order_relaxed) < ticket;
     if (pressing) {

@@ -127,13 +127,35 @@ static void salvage_squeeze(struct journal *journal, struct buffer *cancelled)
 {
     struct journal_change *all = ARRAY_OF(struct journal_change, journal->pending.changes);
     size_t kept = 0;
+    uint8_t leads = 0;
     for (size_t i = 0; i < LENGTH_OF(struct journal_change, journal->pending.changes); i++) {
+        leads |= all[i].flags & CHANGE_LEADS;
         if (all[i].kind != 0 || (all[i].message && !warren__array_push(journal->host, cancelled,
                                                                        &all[i], sizeof *all))) {
-            all[kept++] = all[i];
+            all[kept] = all[i];
+            all[kept++].flags |= leads;
+            leads = 0;
         }
     }
+    journal->salvaged = journal->pending.changes.size > kept * sizeof *all;
     journal->pending.changes.size = kept * sizeof *all;
+}
+
+/* A move whose puts have all been cancelled is a plain removal, for the next salvage. */
+static void salvage_finish_moves(struct journal *journal)
+{
+    struct journal_change *all = ARRAY_OF(struct journal_change, journal->pending.changes);
+    bool puts = false;
+    for (size_t end = LENGTH_OF(struct journal_change, journal->pending.changes), at = end;
+         at-- > 0;) {
+        puts |= all[at].kind == RECORD_PUT;
+        if (all[at].flags & CHANGE_LEADS) {
+            for (; end > at; end--) {
+                all[end - 1].flags |= puts ? 0 : CHANGE_ALONE;
+            }
+            puts = false;
+        }
+    }
 }
 
 void warren__changes_salvage(struct journal *journal)
@@ -152,6 +174,7 @@ void warren__changes_salvage(struct journal *journal)
         }
     }
     salvage_squeeze(journal, &cancelled);
+    salvage_finish_moves(journal);
     pthread_mutex_unlock(&journal->store.lock);
     warren__changes_release(journal, &cancelled);
     warren__buffer_free(journal->host, &cancelled);

@@ -14,7 +14,9 @@
 #include "journal/extent.h"
 
 enum {
-    CHANGE_ALONE = 0x80, /* Among the flags: its commit has no put. */
+    /* Among the flags. */
+    CHANGE_ALONE = 0x80, /* Its commit has no put. */
+    CHANGE_LEADS = 0x40, /* It is the first of its commit. */
 
     /* Changes that are not urgent wait for company, until they weigh this. */
     CHANGES_PROMPT_WEIGHT = 1 << 20
@@ -134,6 +136,7 @@ struct journal {
     uint64_t wanted;
     uint64_t reserve_bytes; /* When it was last adjusted or spent. */
     bool broken;            /* The log failed, and waits to be mended. */
+    bool salvaged;          /* The latest mending got rid of pending changes. */
     bool upkeep_due;
     bool evicting;
 

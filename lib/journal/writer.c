@@ -183,6 +183,7 @@ static void writer_retry(struct journal *journal, struct writer_schedule *schedu
 {
     uint64_t start_ns = warren__real_ns();
     writer_forgive_objects(journal);
+    journal->salvaged = false;
     warren_status status = writer_mend(journal, false);
     status = status == WARREN_OK ? warren__reserve_adjust(journal, UPKEEP_BUSY) : status;
     if (status == WARREN_OK) {
@@ -192,7 +193,11 @@ static void writer_retry(struct journal *journal, struct writer_schedule *schedu
     } else {
         writer_fail(journal, status);
     }
-    /* Only a quiet spell resets the delay, so a fault that keeps returning cannot cause a spin. */
+    /* Only a quiet spell or consumers that free something reset the delay, so a fault that keeps
+     * returning cannot cause a spin. */
+    if (journal->salvaged) {
+        schedule->retry_delay_ns = WRITER_FIRST_RETRY_MS * NS_PER_MS / 2;
+    }
     uint64_t now_ns = warren__real_ns();
     schedule->retry_delay_ns =
         MAX_OF(MIN_OF(2 * schedule->retry_delay_ns, WRITER_LAST_RETRY_MS * NS_PER_MS),

@@ -75,6 +75,41 @@ static void dead_letters_wait_while_the_disk_is_full(void **state)
     }
 }
 
+static void draining_dead_letters_frees_a_disk_that_stays_full(void **state)
+{
+    struct site *site = *state;
+    fill_to_expire(site);
+    disk_await_rest(site->disk);
+    uint64_t used = disk_used(site->disk);
+    disk_set_capacity(site->disk, 1);
+    assert_status(
+        site_send(site, site->channel, (warren_message){.routing_key = "jobs"}, BACKLOG + 1),
+        WARREN_ERR_UNKNOWN);
+    for (unsigned number = 1, rounds = 0; number <= BACKLOG / 2; number++) {
+        while (!site_report(site, "dead").ready) {
+            keep_waiting(&rounds);
+            site_advance(site, 100);
+        }
+        site_expect(site, "dead", number, number);
+    }
+    for (unsigned rounds = 0; disk_used(site->disk) > used / 3 * 2;) {
+        keep_waiting(&rounds);
+    }
+
+    disk_set_capacity(site->disk, SIZE_MAX);
+    site_lose_power(site, 1);
+    site_advance(site, 2000);
+    for (unsigned number = 0, rounds = 0; number < BACKLOG;) {
+        while (!site_report(site, "dead").ready) {
+            keep_waiting(&rounds);
+            site_advance(site, 100);
+        }
+        unsigned next = site_receive(site, "dead").number;
+        assert_true(next <= MAX_OF(number, BACKLOG / 2) + 1);
+        number = MAX_OF(number, next);
+    }
+}
+
 static bool ignore_peeked(void *context, const warren_peeked *peeked)
 {
     (void)context;
@@ -157,6 +192,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_backlog_that_expires_into_another_queue_pages_again,
                                         start, finish),
         cmocka_unit_test_setup_teardown(dead_letters_wait_while_the_disk_is_full, start, finish),
+        cmocka_unit_test_setup_teardown(draining_dead_letters_frees_a_disk_that_stays_full, start,
+                                        finish),
         cmocka_unit_test_setup_teardown(what_readers_left_behind_does_not_block_publishers, start,
                                         finish),
         cmocka_unit_test_setup_teardown(requeued_messages_page_while_an_older_one_is_held, start,
