@@ -41,7 +41,8 @@ typedef struct warren_storage {
      * also syncs objects that a killed process may have left unsynced. */
     warren_status (*sync)(void *context, const char *name);
 
-    /* Reads `size` bytes; `out_size` is less only at the object's end. */
+    /* Reads `size` bytes; `out_size` is less only at the object's end. A failure is tried again
+     * for ever, so give zeros for bytes that are surely lost: they then count as damage. */
     warren_status (*read)(void *context, const char *name, uint64_t offset, void *buffer,
                           size_t size, size_t *out_size);
 

@@ -28,6 +28,8 @@ enum {
     FILES_OPEN_MAX = 16,
     FILES_SPARES_MAX = 6,
     FILES_VECTORS = 1024,
+    FILES_SECTOR_SIZE = 4096,
+    FILES_SECTOR_ATTEMPTS = 3,
     FILES_ZEROS_SIZE = 4096,
     FILES_AHEAD_BYTES = 64 * FILES_ZEROS_SIZE,
     FILES_SMALL_APPEND_BYTES = 16 * 1024
@@ -436,6 +438,68 @@ static warren_status files_sync(void *context, const char *name)
     return status;
 }
 
+/* False, with errno set, on a failure. */
+static bool files_read_fully(int descriptor, uint64_t offset, char *buffer, size_t size,
+                             size_t *out_size)
+{
+    *out_size = 0;
+    for (ssize_t got = 1; got != 0 && *out_size < size;) {
+        got = pread(descriptor, buffer + *out_size, size - *out_size, (off_t)(offset + *out_size));
+        if (got >= 0) {
+            *out_size += (size_t)got;
+        } else if (errno != EINTR) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/*
+ * A disk that is away fails in the same way as a bad sector, and must not be taken for loss. So a
+ * sector is lost only if it keeps failing while one end of the file, not from the cache, does not.
+ */
+static bool files_sector_is_lost(int descriptor, uint64_t offset, uint64_t file_size)
+{
+    char byte;
+    for (int attempt = 0; attempt < FILES_SECTOR_ATTEMPTS; attempt++) {
+        (void)posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+        if ((pread(descriptor, &byte, 1, 0) != 1 &&
+             pread(descriptor, &byte, 1, (off_t)file_size - 1) != 1) ||
+            pread(descriptor, &byte, 1, (off_t)offset) >= 0 || errno != EIO) {
+            errno = EIO;
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Gives zeros for lost sectors, which checksums then show as damage. */
+static bool files_read_around_loss(struct file_directory *directory, const char *name,
+                                   int descriptor, uint64_t offset, char *buffer, size_t size,
+                                   size_t *out_size)
+{
+    struct stat status;
+    if (fstat(descriptor, &status) != 0) {
+        return false;
+    }
+    uint64_t file_size = (uint64_t)status.st_size;
+    *out_size = (size_t)MIN_OF(size, file_size - MIN_OF(offset, file_size));
+    for (size_t done = 0, part; done < *out_size; done += part) {
+        uint64_t at = offset + done;
+        size_t got;
+        part = MIN_OF(FILES_SECTOR_SIZE - (size_t)(at % FILES_SECTOR_SIZE), *out_size - done);
+        if (!files_read_fully(descriptor, at, buffer + done, part, &got)) {
+            if (!files_sector_is_lost(descriptor, at, file_size)) {
+                return false;
+            }
+            memset(buffer + done, 0, part);
+            warren__log(&directory->host, WARREN_LOG_ERROR, "%s/%s has a bad sector at byte %llu",
+                        directory->path, name, (unsigned long long)at);
+        }
+    }
+    return true;
+}
+
 static warren_status files_read(void *context, const char *name, uint64_t offset, void *buffer,
                                 size_t size, size_t *out_size)
 {
@@ -445,16 +509,10 @@ static warren_status files_read(void *context, const char *name, uint64_t offset
     if (!file) {
         return files_fail(directory, "open", name);
     }
-    warren_status status = WARREN_OK;
-    for (ssize_t got = 1; status == WARREN_OK && got != 0 && *out_size < size;) {
-        got = pread(file->descriptor, (char *)buffer + *out_size, size - *out_size,
-                    (off_t)(offset + *out_size));
-        if (got >= 0) {
-            *out_size += (size_t)got;
-        } else if (errno != EINTR) {
-            status = files_fail(directory, "read", name);
-        }
-    }
+    bool done = files_read_fully(file->descriptor, offset, buffer, size, out_size) ||
+                (errno == EIO && files_read_around_loss(directory, name, file->descriptor, offset,
+                                                        buffer, size, out_size));
+    warren_status status = done ? WARREN_OK : files_fail(directory, "read", name);
     files_release(directory, file);
     return status;
 }
