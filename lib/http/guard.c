@@ -54,6 +54,14 @@ static bool guard_is_cross_site(const struct http_request *request)
            !warren__http_same_word(origin, warren__http_field(&request->head, "host"));
 }
 
+/* A proxy on this machine connects from loopback, wherever its client is. */
+static bool guard_came_through_proxy(const struct http_head *head)
+{
+    return warren__http_field(head, "forwarded").data || warren__http_field(head, "via").data ||
+           warren__http_field(head, "x-forwarded-for").data ||
+           warren__http_field(head, "x-real-ip").data;
+}
+
 static bool guard_log_in(struct http_request *request)
 {
     char login[GUARD_LOGIN_MAX];
@@ -93,6 +101,7 @@ bool warren__request_admit(struct http_request *request)
         /* A public server has names that we cannot know, but none of them proves a local user. */
         request->peer.loopback = false;
     }
+    request->peer.loopback &= !guard_came_through_proxy(&request->head);
     if (warren__console_serve(request)) {
         return false;
     }

@@ -198,7 +198,12 @@ static void a_rebound_name_does_not_count_as_local(void **state)
     rig_add_user(rig, "guest", "administrator", NULL);
     assert_int_equal(send_raw(rig, WHOAMI ADMIN_LOGIN "Host: other.example\r\n\r\n"), 200);
     assert_int_equal(send_raw(rig, WHOAMI GUEST_LOGIN "Host: other.example\r\n\r\n"), 401);
-    assert_int_equal(send_raw(rig, WHOAMI GUEST_LOGIN "Host: localhost\r\n\r\n"), 200);
+#define LOCAL_GUEST WHOAMI GUEST_LOGIN "Host: localhost\r\n"
+    assert_int_equal(send_raw(rig, LOCAL_GUEST "X-Forwarded-For: 192.0.2.1\r\n\r\n"), 401);
+    assert_int_equal(send_raw(rig, LOCAL_GUEST "X-Real-IP: 192.0.2.1\r\n\r\n"), 401);
+    assert_int_equal(send_raw(rig, LOCAL_GUEST "Forwarded: for=192.0.2.1\r\n\r\n"), 401);
+    assert_int_equal(send_raw(rig, LOCAL_GUEST "Via: 1.1 proxy\r\n\r\n"), 401);
+    assert_int_equal(send_raw(rig, LOCAL_GUEST "\r\n"), 200);
     rig_close(rig);
 }
 
