@@ -74,11 +74,10 @@ static void a_destinations_next_binding_takes_over_from_its_first(void **state)
     }
     warren__router_remove(rig->router, &twins[0], heavy);
     assert_int_equal(place(rig, other_key), 1);
-    rig_remove(rig, 0);
+    warren__router_remove(rig->router, &rig->bindings[0].route, warren_text("1"));
     assert_int_equal(place(rig, other_key), 0);
     warren__router_remove(rig->router, &twins[1], heavy);
     assert_int_equal(place(rig, other_key), 1);
-    assert_ok(rig_add(rig, 0, "1", (warren_table){0}));
     rig_close(rig);
 }
 
