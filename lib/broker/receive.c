@@ -137,7 +137,7 @@ void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *qu
 warren_status warren__channel_take(warren_channel *channel, warren_consumer *consumer,
                                    enum take_mode mode, struct taken *taken)
 {
-    taken->delivery = warren__loan_take(consumer);
+    taken->delivery = consumer->borrowed ? warren__loan_take(consumer, consumer->borrowed) : NULL;
     if (taken->delivery) {
         warren__delivery_prepare(channel, taken->delivery, consumer->queue);
         return WARREN_OK;
@@ -300,8 +300,11 @@ warren_status warren_consumer_next(warren_consumer *consumer, int timeout_ms,
         return WARREN_ERR_INVALID;
     }
     warren_channel *channel = warren__channel_of(consumer->ledger);
-    bool may_take = !warren__channel_is_ended(channel) && !consumer->options.on_delivery;
-    warren_delivery *delivery = LIKELY(may_take) ? warren__loan_take(consumer) : NULL;
+    /* The commonest case is compiled here too, where it calls nothing. */
+    bool may_take = consumer->borrowed == LOAN_TIMELESS && !warren__channel_is_ended(channel) &&
+                    !consumer->options.on_delivery;
+    warren_delivery *delivery =
+        LIKELY(may_take) ? warren__loan_take(consumer, LOAN_TIMELESS) : NULL;
     if (!delivery) {
         return consumer_next(consumer, timeout_ms, out_delivery);
     }

@@ -159,9 +159,19 @@ static void block_unlink(struct backlog *backlog, struct block *block)
     }
 }
 
+/* Another core wrote these messages, and fetching them together costs less than one by one. */
+static void backlog_prefetch_front(const struct backlog *backlog)
+{
+    const struct block *block = warren__backlog_front(backlog).block;
+    for (size_t at = block ? block->first : 0; block && at < block->end; at++) {
+        PREFETCH(block->entries[at].message);
+    }
+}
+
 void warren__backlog_remove_block(struct backlog *backlog, struct block *block)
 {
     block_unlink(backlog, block);
+    backlog_prefetch_front(backlog);
     block->first = block->end = 0;
     if (backlog->spare_count < BACKLOG_SPARE_BLOCKS) {
         warren__list_insert_after(&backlog->spare, &block->link);
@@ -187,16 +197,22 @@ static void block_sort(struct block *block, size_t from, bool by_deadline)
     }
 }
 
-/* Counts entries that have been written into a linked block. */
-static void block_count_entries(struct backlog *backlog, struct block *block, size_t from)
+static uint64_t entries_body_bytes(const struct entry *entries, size_t count)
 {
     uint64_t bytes = 0;
+    for (size_t at = 0; at < count; at++) {
+        bytes += entries[at].message->body_size;
+    }
+    return bytes;
+}
+
+/* Takes in the deadlines of entries that have been written into a linked block. */
+static void block_note_deadlines(struct backlog *backlog, struct block *block, size_t from)
+{
     uint64_t least_state = UINT64_MAX;
     for (size_t at = from; at < block->end; at++) {
-        bytes += block->entries[at].message->body_size;
         least_state = MIN_OF(least_state, block->entries[at].state);
     }
-    backlog_count(backlog, block->lane->number, block->end - from, bytes);
     if (block->lane->number == LANE_WAITING) {
         block_sort(block, from, true);
     }
@@ -221,8 +237,9 @@ static struct block *backlog_new_block(struct backlog *backlog, size_t wanted)
 }
 
 size_t warren__backlog_append(struct backlog *backlog, unsigned lane_number,
-                              const struct entry *entries, size_t count)
+                              const struct entry *entries, size_t count, uint64_t body_bytes)
 {
+    bool was_empty = !backlog->ready;
     struct lane *lane = warren__backlog_lane(backlog, lane_number);
     size_t done = 0;
     while (lane && done < count) {
@@ -238,12 +255,15 @@ size_t warren__backlog_append(struct backlog *backlog, unsigned lane_number,
         }
         size_t from = block->end;
         size_t taken = MIN_OF(count - done, block->capacity - from);
-        for (size_t at = 0; at < taken; at++) {
-            block->entries[from + at] = entries[done + at];
-        }
+        memcpy(block->entries + from, entries + done, taken * sizeof *entries);
         block->end = (uint16_t)(from + taken);
-        block_count_entries(backlog, block, from);
+        block_note_deadlines(backlog, block, from);
         done += taken;
+    }
+    backlog_count(backlog, lane_number, done,
+                  done == count ? body_bytes : entries_body_bytes(entries, done));
+    if (was_empty && count > 1) {
+        backlog_prefetch_front(backlog);
     }
     return done;
 }
@@ -254,7 +274,10 @@ void warren__backlog_insert(struct backlog *backlog, struct lane *lane, struct l
     block_link(backlog, lane, place, block);
     if (block->capacity) {
         block->expiry.key = NO_DEADLINE;
-        block_count_entries(backlog, block, block->first);
+        size_t count = (size_t)block->end - block->first;
+        backlog_count(backlog, lane->number, count,
+                      entries_body_bytes(block->entries + block->first, count));
+        block_note_deadlines(backlog, block, block->first);
         return;
     }
     const struct paged_run *run = warren__block_run(block);
@@ -267,10 +290,7 @@ void warren__backlog_insert(struct backlog *backlog, struct lane *lane, struct l
 void warren__backlog_extract(struct backlog *backlog, struct block *block)
 {
     uint64_t count = (uint64_t)block->end - block->first;
-    uint64_t bytes = 0;
-    for (size_t at = block->first; at < block->end; at++) {
-        bytes += block->entries[at].message->body_size;
-    }
+    uint64_t bytes = entries_body_bytes(block->entries + block->first, (size_t)count);
     if (!block->capacity) {
         count = warren__block_run(block)->count;
         bytes = warren__block_run(block)->body_bytes;

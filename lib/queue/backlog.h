@@ -94,9 +94,12 @@ void warren__backlog_destroy(struct backlog *backlog);
 /* Finds or makes a lane. */
 struct lane *warren__backlog_lane(struct backlog *backlog, unsigned number);
 
-/* Adds entries to the end of a lane. Returns how many there was memory for. */
+/*
+ * Adds entries to the end of a lane, and returns how many there was memory for. It is told the size
+ * of their bodies, which spares it touching each message.
+ */
 size_t warren__backlog_append(struct backlog *backlog, unsigned lane, const struct entry *entries,
-                              size_t count);
+                              size_t count, uint64_t body_bytes);
 
 /* The message that is next for delivery. `entry` is NULL if there is none, or if it is paged. */
 struct front {

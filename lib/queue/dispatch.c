@@ -258,7 +258,8 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
         warren__consumer_rejoin(consumer, after);
         advance = consumer->standing == CONSUMER_AVAILABLE;
     }
-    consumer->borrowing = !advance && ledger->backlogged && warren__loan_offer(consumer);
+    consumer->borrowed =
+        (uint8_t)(!advance && ledger->backlogged ? warren__loan_offer(consumer) : LOAN_NONE);
     warren__unlock(&ledger->lock);
 
     if (UNLIKELY(advance || (queue->alerted_descriptor && !queue->backlog.ready))) {

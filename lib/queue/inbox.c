@@ -49,18 +49,22 @@ static void inbox_resize(struct account *account, struct inbox *inbox, uint32_t 
     *inbox = (struct inbox){.entries = entries, .capacity = capacity};
 }
 
-static bool intake_file(struct queue *queue)
+/* `body_bytes` is the intake's total, or NEVER if that is not known. */
+static bool intake_file(struct queue *queue, uint64_t body_bytes)
 {
     struct inbox *intake = &queue->intake;
+    bool singly = queue->traits.max_priority || body_bytes == NEVER;
     uint32_t done = 0;
     while (done < intake->count) {
         unsigned lane = 0;
         uint32_t run = intake->count - done;
-        if (queue->traits.max_priority) {
+        if (singly) {
             lane = warren__queue_lane_of(queue, intake->entries[done].message);
+            body_bytes = intake->entries[done].message->body_size;
             run = 1;
         }
-        size_t filed = warren__backlog_append(&queue->backlog, lane, intake->entries + done, run);
+        size_t filed =
+            warren__backlog_append(&queue->backlog, lane, intake->entries + done, run, body_bytes);
         done += (uint32_t)filed;
         if (filed < run) {
             memmove(intake->entries, intake->entries + done,
@@ -98,7 +102,7 @@ static void inbox_swap_locked(struct queue *queue, bool open)
 
 bool warren__queue_collect(struct queue *queue, bool shut)
 {
-    if (UNLIKELY(queue->intake.count) && !intake_file(queue)) {
+    if (UNLIKELY(queue->intake.count) && !intake_file(queue, NEVER)) {
         warren__lock(&queue->tail.lock);
         queue->gate_room = 0;
         warren__unlock(&queue->tail.lock);
@@ -110,6 +114,7 @@ bool warren__queue_collect(struct queue *queue, bool shut)
         inbox_resize(queue->services->account, &queue->intake, queue->inbox_wanted);
     }
     warren__lock(&queue->tail.lock);
+    uint64_t body_bytes = queue->granted_bytes - queue->gate_bytes;
     inbox_swap_locked(queue, queue->gate_open);
     warren__unlock(&queue->tail.lock);
     if (!queue->intake.count) {
@@ -117,7 +122,7 @@ bool warren__queue_collect(struct queue *queue, bool shut)
     }
     queue->last_collected = queue->intake.count;
     queue->counters->published += queue->intake.count;
-    return intake_file(queue);
+    return intake_file(queue, body_bytes);
 }
 
 static void inbox_free(struct account *account, struct inbox *inbox)
@@ -179,7 +184,8 @@ static enum admission arrival_place(struct queue *queue, struct arrival *arrival
         (struct entry){arrival->message, queue->next_sequence++,
                        warren__entry_state(warren__arrival_deadline(queue, arrival, span_ms),
                                            arrival->deliveries, arrival->flags)};
-    if (!warren__backlog_append(&queue->backlog, arrival->lane, &arrival->entry, 1)) {
+    if (!warren__backlog_append(&queue->backlog, arrival->lane, &arrival->entry, 1,
+                                arrival->message->body_size)) {
         return ADMISSION_NO_MEMORY;
     }
     if (overflows) {

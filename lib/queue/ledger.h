@@ -123,8 +123,8 @@ struct warren_consumer {
     /* The channel's thread only. */
     struct patience patience;
     struct patience lingering;
-    bool caught_up; /* With a stream of messages, so it should let some gather. */
-    bool borrowing; /* Its last visit brought a loan, which may have ended since. */
+    bool caught_up;   /* With a stream of messages, so it should let some gather. */
+    uint8_t borrowed; /* The loan_kind that its last visit brought, though it may have ended. */
     bool closed;
 
     /* Guarded by the broker's registry mutex. */

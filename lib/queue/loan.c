@@ -6,7 +6,7 @@ enum {
     LOAN_MIN_ENTRIES = 4
 };
 
-bool warren__loan_offer(warren_consumer *consumer)
+enum loan_kind warren__loan_offer(warren_consumer *consumer)
 {
     struct queue *queue = consumer->queue;
     queue->streak = queue->taker == consumer ? (uint8_t)MIN_OF(queue->streak + 1, UINT8_MAX) : 0;
@@ -14,18 +14,17 @@ bool warren__loan_offer(warren_consumer *consumer)
     if (queue->streak < LOAN_MIN_STREAK || queue->traits.max_priority || queue->backlog.paged ||
         queue->returning_count || consumer->mail_count || consumer->ended ||
         !warren__loan_is_within_limits(consumer)) {
-        return false;
+        return LOAN_NONE;
     }
     struct block *block = warren__backlog_front(&queue->backlog).block;
-    if (!block || block->expiry.key != NO_DEADLINE ||
-        block->end - block->first <= LOAN_MIN_ENTRIES) {
-        return false;
+    if (!block || block->end - block->first <= LOAN_MIN_ENTRIES) {
+        return LOAN_NONE;
     }
     /* Its last entry is kept back, since taking that removes the block. */
     consumer->loan =
         (struct loan){block->entries + block->first, block->entries + block->end - 1, 0};
     queue->lent = true;
-    return true;
+    return block->expiry.key == NO_DEADLINE ? LOAN_TIMELESS : LOAN_TIMED;
 }
 
 static void loan_end(struct queue *queue)

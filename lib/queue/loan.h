@@ -1,6 +1,6 @@
 /*
  * A consumer that takes one message after another is *lent* the rest of the queue's front block, if
- * no rule could apply to it. It takes those entries under its ledger's lock alone, in order.
+ * nothing could overtake it. It takes those entries under its ledger's lock alone, in order.
  *
  * They are still the queue's. Whoever locks the queue ends the loan and counts what was taken, so
  * the rest can go to another consumer, be purged or be overtaken as if there had been none.
@@ -10,8 +10,14 @@
 
 #include "queue/queue.h"
 
-/* Follows a take that left messages behind, with both locks held. Returns whether it lent any. */
-bool warren__loan_offer(warren_consumer *consumer);
+enum loan_kind {
+    LOAN_NONE,
+    LOAN_TIMELESS,
+    LOAN_TIMED /* Some of its entries have deadlines. */
+};
+
+/* Follows a take that left messages behind, with both locks held. */
+enum loan_kind warren__loan_offer(warren_consumer *consumer);
 
 /* Locks the queue for a consumer, which first stands back if another is draining it alone. */
 void warren__queue_lock_to_take(struct queue *queue);
@@ -25,17 +31,19 @@ static ALWAYS_INLINE bool warren__loan_is_within_limits(const warren_consumer *c
            ledger->in_flight < (size_t)ledger->prefetch - 1;
 }
 
-/* Hands over the next entry of the loan. NULL if the consumer has to visit the queue instead. */
-static ALWAYS_INLINE warren_delivery *warren__loan_take(warren_consumer *consumer)
+/* Hands over the next entry of a loan. NULL if the consumer has to visit the queue instead. */
+static ALWAYS_INLINE warren_delivery *warren__loan_take(warren_consumer *consumer,
+                                                        enum loan_kind kind)
 {
     struct ledger *ledger = consumer->ledger;
     struct loan *loan = &consumer->loan;
-    if (!consumer->borrowing || UNLIKELY(!warren__try_lock(&ledger->lock))) {
+    if (UNLIKELY(!warren__try_lock(&ledger->lock))) {
         return NULL;
     }
     warren_delivery *delivery = NULL;
     if (LIKELY(loan->next != loan->end && warren__loan_is_within_limits(consumer) &&
-               consumer->in_flight < consumer->reserved && warren__ledger_is_prepared(ledger))) {
+               consumer->in_flight < consumer->reserved && warren__ledger_is_prepared(ledger) &&
+               (kind == LOAN_TIMELESS || !warren__queue_may_be_due(consumer->queue, loan->next)))) {
         struct entry entry = *loan->next++;
         loan->taken_bytes += entry.message->body_size;
         delivery = warren__delivery_make(consumer, entry);
@@ -44,7 +52,7 @@ static ALWAYS_INLINE warren_delivery *warren__loan_take(warren_consumer *consume
         ledger->backlogged = true;
         ledger->listening = false;
     } else {
-        consumer->borrowing = false;
+        consumer->borrowed = LOAN_NONE;
     }
     warren__unlock(&ledger->lock);
     return delivery;

@@ -296,12 +296,18 @@ void warren__queue_trim(struct queue *queue, struct aftermath *after);
  */
 struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struct aftermath *after);
 
+static ALWAYS_INLINE bool warren__queue_may_be_due(const struct queue *queue,
+                                                   const struct entry *entry)
+{
+    return UNLIKELY(warren__entry_deadline(entry) != NO_DEADLINE) &&
+           warren__entry_deadline(entry) <= warren__soon_ms(queue->services->timers);
+}
+
 static ALWAYS_INLINE struct front warren__queue_front(struct queue *queue, uint64_t fresh,
                                                       struct aftermath *after)
 {
     struct front front = warren__backlog_front(&queue->backlog);
-    if (!front.entry || LIKELY(warren__entry_deadline(front.entry) == NO_DEADLINE) ||
-        warren__entry_deadline(front.entry) > warren__soon_ms(queue->services->timers)) {
+    if (!front.entry || !warren__queue_may_be_due(queue, front.entry)) {
         return front;
     }
     return warren__queue_find_front(queue, fresh, after);

@@ -68,6 +68,15 @@ static void a_new_length_limit_drops_the_head(void **state)
     assert_receives(consumer, "xyz");
 }
 
+static void what_expires_meanwhile_is_not_delivered(void **state)
+{
+    (void)state;
+    QUEUE(.name = "q", .message_ttl_ms = 1000);
+    warren_consumer *consumer = in_full_flow(0);
+    fake_clock_advance(&scene_clock, 1001); /* No timer runs. */
+    assert_receives(consumer, "");
+}
+
 static void prefetch_still_holds(void **state)
 {
     (void)state;
@@ -100,6 +109,7 @@ int main(void)
         broker_test(a_requeued_message_comes_first),
         broker_test(a_purge_takes_the_rest),
         broker_test(a_new_length_limit_drops_the_head),
+        broker_test(what_expires_meanwhile_is_not_delivered),
         broker_test(prefetch_still_holds),
         broker_test(a_new_channel_prefetch_holds_at_once),
         broker_test(closing_the_consumer_leaves_the_rest_unmarked),
