@@ -3,14 +3,13 @@
  * it and empties it, and reports seconds per operation for each phase. Objects are used in a
  * scattered order, so that the larger count cannot hide in the processor's caches.
  *
- * Each round is a process of its own. Otherwise a small count, which needs many rounds, would reuse
- * memory, and only a large one would pay for fresh pages.
+ * Both counts are timed after a first round, in memory that the allocator has kept. Otherwise only
+ * the large one would pay for fresh pages, which cost the same per object at any count.
  */
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <warren/warren.h>
@@ -329,9 +328,6 @@ static void run_round(struct trial *trial, void (*run)(struct trial *trial))
     /* An hour's delays cannot be waited for, so that case moves the clock and runs the timers. */
     warren_broker_options skipping = {
         .manual_timers = true, .host.clock = {.monotonic_ns = skipping_clock, .context = trial}};
-    trial->scattered = must_allocate(trial->count, sizeof *trial->scattered);
-    trial->handles = must_allocate(trial->count, sizeof *trial->handles);
-    scatter(trial->scattered, trial->count);
     MUST(warren_broker_open(run == delays ? &skipping : NULL, &trial->broker));
     MUST(warren_channel_open(trial->broker, NULL, &trial->channel));
     MUST(warren_queue_declare(trial->channel, &(warren_queue_options){.name = "work"}, NULL));
@@ -341,51 +337,41 @@ static void run_round(struct trial *trial, void (*run)(struct trial *trial))
     warren_broker_close(trial->broker);
 }
 
-static void run_round_apart(struct trial *trial, void (*run)(struct trial *trial))
-{
-    int status;
-    pid_t child = fork();
-    if (child == 0) {
-        run_round(trial, run);
-        _exit(EXIT_SUCCESS);
-    }
-    if (child < 0 || waitpid(child, &status, 0) != child || status != 0) {
-        give_up("a round failed");
-    }
-}
-
 int main(int argc, char **argv)
 {
-    struct trial *trial =
-        mmap(NULL, sizeof *trial, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (trial == MAP_FAILED) {
-        give_up("out of memory");
-    }
-    trial->count = argc == 3 ? strtoul(argv[2], NULL, 10) : 0;
+    struct trial trial = {.count = argc == 3 ? strtoul(argv[2], NULL, 10) : 0};
     void (*run)(struct trial *) = NULL;
-    for (size_t i = 0; trial->count && i < sizeof cases / sizeof cases[0]; i++) {
+    for (size_t i = 0; trial.count && i < sizeof cases / sizeof cases[0]; i++) {
         run = strcmp(argv[1], cases[i].name) == 0 ? cases[i].run : run;
     }
-    if (!run || trial->count > 1 << 24) {
+    if (!run || trial.count > 1 << 24) {
         give_up("usage: %s CASE COUNT\nCASE is brokers, queues, bindings, topics, consumers, "
                 "connections, backlog, unacked or delays. COUNT is at most 16,777,216.",
                 argv[0]);
     }
-    /* Not timed: a virtual machine may have to fetch its own memory first. */
-    run_round_apart(trial, run);
-    memset(trial->phase_ns, 0, sizeof trial->phase_ns);
+#ifdef M_TRIM_THRESHOLD
+    mallopt(M_TRIM_THRESHOLD, -1);
+    mallopt(M_MMAP_MAX, 0);
+#endif
+    trial.scattered = must_allocate(trial.count, sizeof *trial.scattered);
+    trial.handles = must_allocate(trial.count, sizeof *trial.handles);
+    scatter(trial.scattered, trial.count);
+
+    run_round(&trial, run);
+    printf("{\"resident\": %.1f, \"fresh\": %.4g", trial.resident,
+           (double)trial.phase_ns[0] / (double)trial.count / 1e9);
+    memset(trial.phase_ns, 0, sizeof trial.phase_ns);
     double operations = 0;
     for (uint64_t start = now_ns(); operations == 0 || now_ns() - start < LEAST_RUN_NS;) {
-        run_round_apart(trial, run);
-        operations += (double)trial->count;
+        run_round(&trial, run);
+        operations += (double)trial.count;
     }
-    for (size_t i = 0; i < trial->phase; i++) {
-        printf("%s\"%s\": %.4g", i ? ", " : "{", trial->phase_names[i],
-               (double)trial->phase_ns[i] / operations / 1e9);
-    }
-    if (trial->resident != 0) {
-        printf(", \"resident\": %.1f", trial->resident);
+    for (size_t i = 0; i < trial.phase; i++) {
+        printf(", \"%s\": %.4g", trial.phase_names[i],
+               (double)trial.phase_ns[i] / operations / 1e9);
     }
     puts("}");
+    free(trial.scattered);
+    free(trial.handles);
     return EXIT_SUCCESS;
 }

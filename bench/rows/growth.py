@@ -32,5 +32,5 @@ def rows(bench: Bench) -> Iterator[Row]:
             yield compare(f"{case}-{operation}", case, operation, count, count // 10, 1 / 2)
 
     yield Row("million-bind", "1,000,000 topic bindings: bind (2 s for all)", Unit.SECONDS,
-              bench.side("growth", "topics", 1_000_000, figure="bind", shared=True), limit=2e-6)
+              bench.side("growth", "topics", 1_000_000, figure="fresh", shared=True), limit=2e-6)
     yield compare("million-match", "topics", "match", 1_000_000, 1000, 1 / 3)
