@@ -105,11 +105,15 @@ static warren_status gateway_send(struct gateway *gateway, const char *path, war
     }
     char head[sizeof gateway->token + 512];
     bool has_token = gateway->token[0];
-    const char *host = client->peer.port ? client->peer.host : "localhost";
+    struct address address; /* By name, which is how a proxy knows where a request belongs. */
+    (void)warren__address_parse(options.address, ETCD_CLIENT_PORT, &address, NULL);
+    struct address_text host =
+        warren__address_text(address.is_path ? "localhost" : address.host, address.port);
     (void)snprintf(head, sizeof head,
-                   "POST /v3/%s HTTP/1.1\r\nHost: %s\r\nContent-Length: %zu\r\n%s%s%s\r\n", path,
-                   warren__address_text(host, client->peer.port).text, body.size,
-                   has_token ? "Authorization: " : "", gateway->token, has_token ? "\r\n" : "");
+                   "POST /v3/%s HTTP/1.1\r\nHost: %s\r\nContent-Type: application/json\r\n"
+                   "Content-Length: %zu\r\n%s%s%s\r\n",
+                   path, host.text, body.size, has_token ? "Authorization: " : "", gateway->token,
+                   has_token ? "\r\n" : "");
     const warren_bytes parts[] = {warren_text(head), body};
     return warren__client_write(client, parts, COUNT_OF(parts), deadline_ns, &gateway->error);
 }
@@ -135,21 +139,32 @@ static warren_status gateway_fill(struct gateway *gateway, warren_bytes *unread,
     return status;
 }
 
+/* Passes over interim answers, which a proxy may send. */
+static warren_status gateway_receive_head(struct gateway *gateway, warren_bytes *unread,
+                                          struct http_head *head, struct http_body *body,
+                                          uint64_t deadline_ns)
+{
+    warren_status status = WARREN_OK;
+    while (status == WARREN_OK && head->code < 200) {
+        status = warren__http_read_head(*unread, true, head, body, NULL);
+        if (status == WARREN_ERR_WOULD_BLOCK) {
+            status = gateway_fill(gateway, unread, deadline_ns);
+        } else if (status == WARREN_OK) {
+            *unread = (warren_bytes){(const uint8_t *)unread->data + head->size,
+                                     unread->size - head->size};
+        }
+    }
+    return status;
+}
+
 static warren_status gateway_receive(struct gateway *gateway, uint64_t deadline_ns)
 {
     struct http_head head = {0};
     struct http_body body = {0};
     warren_bytes unread = {0};
-    warren_status status = WARREN_ERR_WOULD_BLOCK;
     warren__buffer_clear(&gateway->input);
     warren__buffer_clear(&gateway->body);
-    while (status == WARREN_ERR_WOULD_BLOCK &&
-           (status = gateway_fill(gateway, &unread, deadline_ns)) == WARREN_OK) {
-        status = warren__http_read_head(unread, true, &head, &body, NULL);
-    }
-    if (status == WARREN_OK) {
-        unread = (warren_bytes){gateway->input.data + head.size, unread.size - head.size};
-    }
+    warren_status status = gateway_receive_head(gateway, &unread, &head, &body, deadline_ns);
     while (status == WARREN_OK && body.state != HTTP_BODY_DONE) {
         warren_bytes piece = {0};
         status = warren__http_read_body(&body, &unread, &piece, NULL);
@@ -161,6 +176,9 @@ static warren_status gateway_receive(struct gateway *gateway, uint64_t deadline_
                                           piece.size)) {
             status = FAIL_NO_MEMORY(&gateway->error);
         }
+    }
+    if (status == WARREN_ERR_CLOSED && body.state == HTTP_BODY_UNTIL_CLOSE) {
+        status = WARREN_OK; /* If it was cut short, it will not be JSON. */
     }
     if (status == WARREN_ERR_INVALID || status == WARREN_ERR_TOO_LARGE) {
         warren__explain(&gateway->error, "%s does not answer as etcd's gateway does",

@@ -360,7 +360,7 @@ static void refuse(int socket, int code, const char *message)
     transmit(socket, warren_text(text));
 }
 
-static void answer(struct mock *mock, int socket, size_t call, warren_bytes body)
+static void answer(struct mock *mock, int socket, size_t call, warren_bytes body, bool relayed)
 {
     struct json_writer reply = {.host = &mock->host};
     int code = perform(mock, call, body, &reply);
@@ -369,6 +369,9 @@ static void answer(struct mock *mock, int socket, size_t call, warren_bytes body
                code == 8                ? "mvcc: database space exceeded"
                : call == 0 && code == 3 ? "authentication failed, invalid user ID or password"
                                         : "refused");
+    } else if (relayed) {
+        transmit(socket, warren_text("HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\n\r\n"));
+        transmit(socket, warren__buffer_bytes(&reply.text));
     } else {
         char head[128];
         struct buffer whole = {0};
@@ -404,9 +407,9 @@ static bool serve(struct mock *mock, int socket, const struct http_head *head, w
     } else if (fate == MOCK_GARBLE) {
         transmit(socket, warren_text("220 mail is ready\r\n\r\n"));
     } else {
-        answer(mock, fate == MOCK_ANSWER ? socket : -1, call, body);
+        answer(mock, fate == MOCK_LOSE_ANSWER ? -1 : socket, call, body, fate == MOCK_RELAY);
     }
-    return fate != MOCK_LOSE_ANSWER;
+    return fate != MOCK_LOSE_ANSWER && fate != MOCK_RELAY;
 }
 
 static bool receive(struct mock *mock, size_t slot)
@@ -534,7 +537,8 @@ void mock_set_fate(struct mock *mock, const char *path, enum mock_fate fate, uns
 void mock_release_held(struct mock *mock)
 {
     pthread_mutex_lock(&mock->lock);
-    answer(mock, -1, find_call(warren_text(mock->fated_path)), warren__buffer_bytes(&mock->held));
+    answer(mock, -1, find_call(warren_text(mock->fated_path)), warren__buffer_bytes(&mock->held),
+           false);
     pthread_mutex_unlock(&mock->lock);
 }
 

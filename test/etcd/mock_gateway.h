@@ -11,6 +11,7 @@ enum mock_fate {
     MOCK_ANSWER,
     MOCK_LOSE_ANSWER, /* The request takes effect, and its connection is closed. */
     MOCK_HOLD,        /* Nothing happens until mock_release_held. */
+    MOCK_RELAY,       /* As a proxy may: an interim answer, then one that ends at the close. */
     MOCK_GARBLE       /* The answer is not HTTP. */
 };
 

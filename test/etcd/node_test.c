@@ -178,6 +178,16 @@ static void lost_and_garbled_answers_are_survived(void **state)
     assert_holds(hand_over_to_b(fixture), "x", "one two three");
 }
 
+static void answers_that_a_proxy_relays_are_understood(void **state)
+{
+    struct fixture *fixture = *state;
+    const warren_storage *storage = activate_a(fixture);
+    size_t before = mock_count_calls(fixture->mock, "txn");
+    mock_set_fate(fixture->mock, "txn", MOCK_RELAY, 1);
+    assert_ok(store_new(storage, "x", warren_text("one")));
+    assert_int_equal(mock_count_calls(fixture->mock, "txn"), before + 1);
+}
+
 static void a_write_that_surfaces_late_undoes_nothing(void **state)
 {
     struct fixture *fixture = *state;
@@ -356,6 +366,7 @@ int main(void)
         TEST(a_node_that_cannot_renew_stands_down),
         TEST(stalled_storage_gives_up_the_lease),
         TEST(lost_and_garbled_answers_are_survived),
+        TEST(answers_that_a_proxy_relays_are_understood),
         TEST(a_write_that_surfaces_late_undoes_nothing),
         TEST(a_large_append_is_split_and_reads_back),
         TEST(many_objects_are_listed_in_pages),
