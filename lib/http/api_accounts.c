@@ -1,4 +1,5 @@
 /* Vhosts, users and permissions. */
+#include "base/map.h"
 #include "http/request.h"
 
 static bool list_vhost_row(void *context, const warren_vhost_report *vhost)
@@ -65,6 +66,60 @@ warren_status warren__api_users(struct http_request *request)
     return warren__request_adopt(
         request, request->admin,
         warren_user_list(request->admin, LISTING_FILTER(request), list_user_row, request));
+}
+
+/* The users who have a permission. Entries last as the form's memory does. */
+struct permitted_users {
+    struct http_request *request;
+    struct map names;
+};
+
+struct permitted_user {
+    struct map_node node;
+    char name[];
+};
+
+static bool permitted_users_have(const struct permitted_users *users, const char *name)
+{
+    struct map_node *node = warren__map_find(&users->names, warren__hash(warren_text(name), 0));
+    while (node && strcmp(CONTAINER_OF(node, struct permitted_user, node)->name, name) != 0) {
+        node = warren__map_find_next(node);
+    }
+    return node != NULL;
+}
+
+static bool permitted_users_add(void *context, const warren_permission *permission)
+{
+    struct permitted_users *users = context;
+    if (permitted_users_have(users, permission->user)) {
+        return true;
+    }
+    struct form *form = &users->request->form;
+    warren_bytes name = warren_text(permission->user);
+    struct permitted_user *user = warren__form_allocate(form, sizeof *user + name.size + 1);
+    if (user) {
+        memcpy(user->name, name.data, name.size + 1);
+        warren__map_insert(form->host, &users->names, &user->node, warren__hash(name, 0));
+    }
+    return user != NULL;
+}
+
+static bool list_unpermitted_user_row(void *context, const warren_user *user)
+{
+    const struct permitted_users *users = context;
+    return permitted_users_have(users, user->name) || list_user_row(users->request, user);
+}
+
+warren_status warren__api_users_without_permissions(struct http_request *request)
+{
+    warren_channel *admin = request->admin;
+    struct permitted_users users = {.request = request};
+    warren__request_adopt(request, admin,
+                          warren_permission_list(admin, NULL, permitted_users_add, &users));
+    warren__request_adopt(request, admin,
+                          warren_user_list(admin, NULL, list_unpermitted_user_row, &users));
+    warren__map_free(request->form.host, &users.names);
+    return request->form.status;
 }
 
 warren_status warren__api_put_user(struct http_request *request)

@@ -148,6 +148,12 @@ warren_status warren__api_version(struct http_request *request)
     return WARREN_OK;
 }
 
+warren_status warren__api_auth(struct http_request *request)
+{
+    warren__json_put_raw(&request->answer.body, NULL, warren_text("{\"oauth_enabled\":false}"));
+    return WARREN_OK;
+}
+
 warren_status warren__api_cluster_name(struct http_request *request)
 {
     warren__json_put_string(warren__rows_begin(&request->rows, NULL, NULL), "name",

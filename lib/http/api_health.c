@@ -60,6 +60,8 @@ warren_status warren__api_health(struct http_request *request)
                                               "ready-to-serve-clients",
                                               "below-node-connection-limit",
                                               "metadata-store",
+                                              "quorum-queues-without-elected-leaders",
+                                              "reached-target-cluster-size",
                                               "node-is-mirror-sync-critical"};
     const char *check = request->id.name ? request->id.name : "alarms";
     warren_broker_report broker;
@@ -87,6 +89,36 @@ warren_status warren__api_health(struct http_request *request)
         }
     }
     return WARREN_ERR_NOT_FOUND;
+}
+
+warren_status warren__api_node_health(struct http_request *request)
+{
+    return strcmp(request->extra, request->site->node_name) == 0 ? warren__api_health(request)
+                                                                 : WARREN_ERR_NOT_FOUND;
+}
+
+/* Certificates are the host's, so this can only vouch for a broker that has none. */
+warren_status warren__api_certificate_health(struct http_request *request)
+{
+    static const char units[][8] = {"days", "weeks", "months", "years"};
+    uint64_t count;
+    bool known = false;
+    for (size_t i = 0; i < COUNT_OF(units); i++) {
+        known |= strcmp(request->extra, units[i]) == 0;
+    }
+    if (!known || !warren__decimal_read(warren_text(request->id.name), &count)) {
+        return FAIL(&request->error, WARREN_ERR_INVALID,
+                    "the period must be a number of days, weeks, months or years");
+    }
+    bool secure = request->peer.secure;
+    for (size_t i = 0; i < request->site->endpoint_count; i++) {
+        secure |= strcmp(request->site->endpoints[i].protocol, "amqp") != 0;
+    }
+    if (secure) {
+        return FAIL(&request->error, WARREN_ERR_NOT_FOUND,
+                    "the host holds the certificates, and warren cannot see when they expire");
+    }
+    return health_answer(request, NULL);
 }
 
 /* Sends a message through a queue of its own, as the host: the user may have no right to write. */

@@ -3,6 +3,7 @@
  * request's login has passed, so a stranger can make the server hold no more than a head.
  */
 #include <stdio.h>
+#include <time.h>
 
 #include "http/server.h"
 
@@ -43,6 +44,7 @@ static const char *conversation_phrase(unsigned code)
                    {405, "Method Not Allowed"},
                    {408, "Request Timeout"},
                    {413, "Content Too Large"},
+                   {414, "URI Too Long"},
                    {431, "Request Header Fields Too Large"}};
     for (size_t i = 0; i < COUNT_OF(phrases); i++) {
         if (phrases[i].code == code) {
@@ -57,6 +59,21 @@ static void conversation_send_text(struct session *session, const char *text)
     warren__session_send(session, text, strlen(text));
 }
 
+/* strftime would spell the names as the host's locale does. */
+static void conversation_send_date(struct session *session)
+{
+    time_t now = (time_t)(warren__wall_ms(session->host) / 1000);
+    struct tm parts;
+    char line[96];
+    if (gmtime_r(&now, &parts)) {
+        (void)snprintf(line, sizeof line, "Date: %.3s, %02d %.3s %d %02d:%02d:%02d GMT\r\n",
+                       &"SunMonTueWedThuFriSat"[3 * (size_t)parts.tm_wday], parts.tm_mday,
+                       &"JanFebMarAprMayJunJulAugSepOctNovDec"[3 * (size_t)parts.tm_mon],
+                       1900 + parts.tm_year, parts.tm_hour, parts.tm_min, parts.tm_sec);
+        conversation_send_text(session, line);
+    }
+}
+
 static void conversation_send_head(struct session *session, const struct http_answer *answer,
                                    bool keep_alive)
 {
@@ -64,7 +81,10 @@ static void conversation_send_head(struct session *session, const struct http_an
     (void)snprintf(line, sizeof line, "HTTP/1.1 %u %s\r\n", answer->code,
                    conversation_phrase(answer->code));
     conversation_send_text(session, line);
-    if (answer->code != 204) {
+    conversation_send_date(session);
+    if (answer->code != 204 && answer->body.text.size == 0) {
+        conversation_send_text(session, "Content-Length: 0\r\n"); /* Nothing is not JSON. */
+    } else if (answer->code != 204) {
         (void)snprintf(line, sizeof line, "Content-Length: %zu\r\nContent-Type: %s\r\n",
                        answer->body.text.size,
                        answer->content_type ? answer->content_type : "application/json");
@@ -176,8 +196,12 @@ static bool conversation_read_head(struct session *session, warren_bytes *input)
     if (!job) {
         return false;
     }
+    if (status == WARREN_OK && head.host_fields != 1 && (head.host_fields || !head.is_old)) {
+        status = FAIL(&error, WARREN_ERR_INVALID, "a request needs one Host header");
+    }
     if (status != WARREN_OK) {
-        conversation_refuse(session, status == WARREN_ERR_TOO_LARGE ? 431 : 400, error.text);
+        unsigned too_large = memchr(input->data, '\n', input->size) ? 431 : 414;
+        conversation_refuse(session, status == WARREN_ERR_TOO_LARGE ? too_large : 400, error.text);
         return false;
     }
     /* Read again, so that it points into the job's copy. */
@@ -187,8 +211,8 @@ static bool conversation_read_head(struct session *session, warren_bytes *input)
     if (!warren__request_admit(&job->request)) {
         conversation_answer(session);
     } else if (conversation_has_room(session, conversation->body.left)) {
-        if (warren__http_same_word(warren__http_field(&head, "expect"),
-                                   warren_text("100-continue"))) {
+        if (!head.is_old && warren__http_same_word(warren__http_field(&head, "expect"),
+                                                   warren_text("100-continue"))) {
             conversation_send_text(session, "HTTP/1.1 100 Continue\r\n\r\n");
         }
         conversation_restart_clock(session);

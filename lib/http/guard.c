@@ -50,8 +50,7 @@ static bool guard_is_cross_site(const struct http_request *request)
     }
     warren__http_cut(&origin, '/');
     warren__http_cut(&origin, '/');
-    return origin.size == 0 ||
-           !warren__http_same_word(origin, warren__http_field(&request->head, "host"));
+    return origin.size == 0 || !warren__http_same_word(origin, request->head.host);
 }
 
 /* A proxy on this machine connects from loopback, wherever its client is. */
@@ -92,7 +91,7 @@ static bool guard_refuse(struct http_request *request, unsigned code, const char
 
 bool warren__request_admit(struct http_request *request)
 {
-    if (!guard_is_own_host(request->site, warren__http_field(&request->head, "host"))) {
+    if (!guard_is_own_host(request->site, request->head.host)) {
         if (!atomic_load(&request->site->is_public)) {
             return guard_refuse(request, 403, "forbidden",
                                 "This server is on loopback, and answers only to an address, to "

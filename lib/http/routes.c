@@ -45,6 +45,7 @@ struct resource {
 static const struct resource resources[] = {
     {"api/overview", AS_VIEW(FOR_ANYONE, overview)},
     {"api/whoami", AS_VIEW(FOR_ANYONE, whoami)},
+    {"api/auth", AS_TEXT(FOR_ANYONE, auth)},
     {"api/version", AS_TEXT(FOR_ANYONE, version)},
     {"api/cluster-name", AS_VIEW(FOR_ANYONE, cluster_name)},
     {"api/nodes", AS_LIST(FOR_MONITORS, nodes)},
@@ -52,11 +53,19 @@ static const struct resource resources[] = {
     {"api/feature-flags", AS_LIST(FOR_ANYONE, feature_flags)},
     {"api/health/checks/N", AS_TEXT(FOR_ANYONE, health)},
     {"api/health/checks/N/X", AS_TEXT(FOR_ANYONE, health)},
+    {"api/health/checks/N/initialized/with-data", AS_TEXT(FOR_ANYONE, health)},
+    {"api/health/checks/certificate-expiration/N/X", AS_TEXT(FOR_ANYONE, certificate_health)},
+    {"api/health/checks/N/all-vhosts/pattern/X", AS_TEXT(FOR_ANYONE, health)},
+    {"api/health/checks/N/vhost/V", AS_TEXT(FOR_ANYONE, health)},
+    {"api/health/checks/N/vhost/V/pattern/X", AS_TEXT(FOR_ANYONE, health)},
     {"api/healthchecks/node", AS_TEXT(FOR_ANYONE, health)},
+    {"api/healthchecks/node/X", AS_TEXT(FOR_ANYONE, node_health)},
     {"api/aliveness-test/V", AS_TEXT(FOR_ANYONE, aliveness)},
     {"metrics", AS_TEXT(FOR_MONITORS, metrics)},
     {"metrics/X", AS_TEXT(FOR_MONITORS, metrics)},
     {"api/definitions", RESOURCE_CUSTOM, FOR_ADMINS, FOR_ADMINS,
+     warren__api_export, warren__api_import, NULL},
+    {"api/all-configuration", RESOURCE_CUSTOM, FOR_ADMINS, FOR_ADMINS,
      warren__api_export, warren__api_import, NULL},
     {"api/definitions/V", RESOURCE_CUSTOM, FOR_ADMINS, FOR_ADMINS,
      warren__api_export, warren__api_import, NULL},
@@ -67,6 +76,7 @@ static const struct resource resources[] = {
     {"api/users", AS_LIST(FOR_ADMINS, users)},
     {"api/users/bulk-delete", RESOURCE_CUSTOM, FOR_ADMINS, FOR_ADMINS,
      NULL, warren__api_delete_users, NULL},
+    {"api/users/without-permissions", AS_LIST(FOR_ADMINS, users_without_permissions)},
     {"api/users/N", AS_OBJECT(FOR_ADMINS, users, user)},
     {"api/users/N/permissions", AS_LIST(FOR_ADMINS, user_permissions)},
     {"api/permissions", AS_LIST(FOR_ADMINS, permissions)},
@@ -312,12 +322,13 @@ static warren_status resource_run(struct http_request *request, const struct res
         resource->get && (warren__bytes_are(method, "GET") || warren__bytes_are(method, "HEAD"));
     bool removing = resource->remove && warren__bytes_are(method, "DELETE");
     if (!reading && !removing && !(resource->put && warren__bytes_are(method, setter))) {
-        warren__explain(&request->error, "%s%s%s%s", resource->get ? "GET, HEAD, " : "",
+        warren__explain(&request->error, "%s%s%s%sOPTIONS", resource->get ? "GET, HEAD, " : "",
                         resource->put ? setter : "", resource->put ? ", " : "",
                         resource->remove ? "DELETE, " : "");
-        warren_bytes allowed = {request->error.text, strlen(request->error.text) - 2};
-        warren__answer_add_field(&request->answer, "Allow", allowed);
-        warren__answer_error(&request->answer, 405, "method_not_allowed", "Method Not Allowed");
+        warren__answer_add_field(&request->answer, "Allow", warren_text(request->error.text));
+        if (!warren__bytes_are(method, "OPTIONS")) {
+            warren__answer_error(&request->answer, 405, "method_not_allowed", "Method Not Allowed");
+        }
         return WARREN_OK;
     }
     warren_status status =

@@ -96,15 +96,37 @@ static bool http_has_control(warren_bytes line)
     return false;
 }
 
+/* A target may be a whole URL, as a proxy sends it. */
+static bool http_read_target(warren_bytes target, struct http_head *head)
+{
+    warren_bytes rest = target;
+    warren_bytes scheme = warren__http_cut(&rest, ':');
+    bool is_url = (http_word_is(scheme, "http") || http_word_is(scheme, "https")) &&
+                  warren__bytes_start_with(rest, "//");
+    head->target = target;
+    if (is_url) {
+        http_take(&rest, 2);
+        warren_bytes ahead = rest;
+        ahead = warren__http_cut(&ahead, '?');
+        head->host = http_take(&rest, warren__http_cut(&ahead, '/').size);
+        head->target = rest;
+    }
+    return is_url ? head->host.size > 0
+                  : warren__bytes_start_with(target, "/") || warren__bytes_are(target, "*");
+}
+
 static bool http_read_start(warren_bytes line, bool is_response, struct http_head *head)
 {
     warren_bytes first = warren__http_cut(&line, ' ');
     warren_bytes second = warren__http_cut(&line, ' ');
     warren_bytes version = is_response ? first : line;
-    head->keep_alive = warren__bytes_are(version, "HTTP/1.1");
-    if (!head->keep_alive && !warren__bytes_are(version, "HTTP/1.0")) {
+    uint64_t minor = 0;
+    if (!warren__bytes_are(warren__http_cut(&version, '.'), "HTTP/1") || version.size != 1 ||
+        !warren__decimal_read(version, &minor)) {
         return false;
     }
+    head->is_old = minor == 0;
+    head->keep_alive = !head->is_old;
     if (is_response) {
         uint64_t code = 0;
         bool valid = second.size == 3 && warren__decimal_read(second, &code);
@@ -112,8 +134,7 @@ static bool http_read_start(warren_bytes line, bool is_response, struct http_hea
         return valid;
     }
     head->method = first;
-    head->target = second;
-    return http_is_token(first) && second.size > 0 && !http_has_control(second);
+    return http_is_token(first) && !http_has_control(second) && http_read_target(second, head);
 }
 
 /* Returns what is wrong with the field, or NULL. `framed` says that the body's size is known. */
@@ -126,6 +147,10 @@ static const char *http_read_field(warren_bytes line, struct http_head *head,
         return "a header is malformed";
     }
     value = http_trim(value);
+    if (http_word_is(name, "host")) {
+        head->host = head->host.data ? head->host : value;
+        head->host_fields++;
+    }
     if (http_word_is(name, "connection")) {
         while (value.size > 0) {
             head->keep_alive &= !http_word_is(http_trim(warren__http_cut(&value, ',')), "close");
@@ -140,6 +165,9 @@ static const char *http_read_field(warren_bytes line, struct http_head *head,
         return "the size of the body is given twice";
     }
     *framed = true;
+    if (!counted && head->is_old) {
+        return "HTTP/1.0 has no Transfer-Encoding";
+    }
     if (!counted) {
         body->state = HTTP_BODY_CHUNK_SIZE;
         return http_word_is(value, "chunked") ? NULL : "the only Transfer-Encoding is chunked";
@@ -233,15 +261,20 @@ static warren_status http_read_chunk_line(struct http_body *body, warren_bytes *
                                           warren_error *error)
 {
     warren_bytes line;
+    size_t size_before = input->size;
     bool complete = http_take_line(input, &line);
     bool valid = line.size <= HTTP_CHUNK_LINE_MAX;
     if (valid && !complete) {
         return WARREN_ERR_WOULD_BLOCK;
     }
+    /* Unlike a field, a chunk's line has to end in CRLF, and hold no other CR. */
+    if (body->state != HTTP_BODY_TRAILERS) {
+        valid = valid && size_before - input->size == line.size + 2 && !http_has_control(line);
+    }
     if (body->state == HTTP_BODY_CHUNK_SIZE) {
         valid = valid && http_read_chunk_size(line, body);
     } else if (body->state == HTTP_BODY_CHUNK_END) {
-        valid = line.size == 0;
+        valid = valid && line.size == 0;
         body->state = HTTP_BODY_CHUNK_SIZE;
     } else if (line.size == 0) {
         body->state = HTTP_BODY_DONE;

@@ -14,9 +14,12 @@ enum {
 
 struct http_head {
     warren_bytes method; /* Of a request. */
-    warren_bytes target; /* Of a request. */
+    warren_bytes target; /* Of a request: its path and query. */
+    warren_bytes host;   /* Of a request: from its target, or else its Host field. */
     unsigned code;       /* Of a response. */
     warren_bytes fields; /* For warren__http_field. */
+    unsigned host_fields;
+    bool is_old; /* HTTP/1.0. */
     bool keep_alive;
     size_t size; /* The body starts after this many bytes. */
 };

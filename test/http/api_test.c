@@ -47,7 +47,7 @@ static void bad_requests_say_why(void **state)
     assert_answer(rig, "GET /api/queues", NULL, 200, "[]");
     assert_answer(rig, "GET /a/b/c/d/e/f/g/h/i/j", NULL, 404, "Not Found");
     assert_answer(rig, "POST /api/queues/%2F/q", "{}", 405, "");
-    assert_contains(rig->head, "Allow: GET, HEAD, PUT, DELETE\r\n");
+    assert_contains(rig->head, "Allow: GET, HEAD, PUT, DELETE, OPTIONS\r\n");
 }
 
 static void listings_are_filtered_sorted_paged_and_trimmed(void **state)
@@ -211,6 +211,15 @@ static warren_status list_one_link(warren_links *links,
     return WARREN_OK;
 }
 
+static void users_without_permissions_are_listed(void **state)
+{
+    struct rig *rig = *state;
+    rig_add_user(rig, "busy", "", ".*");
+    assert_answer(rig, "PUT /api/users/idle", "{'password':'p','tags':''}", 201, "");
+    assert_answer(rig, "GET /api/users/without-permissions?columns=name", NULL, 200,
+                  "[{'name':'idle'}]");
+}
+
 static void health_and_status_follow_what_the_host_gave(void **state)
 {
     (void)state;
@@ -224,6 +233,24 @@ static void health_and_status_follow_what_the_host_gave(void **state)
     assert_answer(rig, "GET /api/health/checks/protocol-listener/mqtt", NULL, 503, "'failed'");
     assert_answer(rig, "GET /api/health/checks/protocol-listener/AMQP,http", NULL, 200, "'ok'");
     assert_answer(rig, "GET /api/health/checks/protocol-listener/amqp,mqtt", NULL, 503, "'failed'");
+    static const struct {
+        const char *line;
+        unsigned code;
+    } checks[] = {
+        {"GET /api/healthchecks/node/n", 200},
+        {"GET /api/healthchecks/node/other", 404},
+        {"GET /api/health/checks/reached-target-cluster-size", 200},
+        {"GET /api/health/checks/metadata-store/initialized/with-data", 200},
+        {"GET /api/health/checks/quorum-queues-without-elected-leaders/all-vhosts/", 200},
+        {"GET /api/health/checks/quorum-queues-without-elected-leaders/vhost/%2F/pattern/a", 200},
+        {"GET /api/health/checks/certificate-expiration/1/months", 200},
+        {"GET /api/health/checks/certificate-expiration/1/eons", 400},
+        {"GET /api/health/checks/certificate-expiration/x/days", 400}};
+    for (size_t i = 0; i < COUNT_OF(checks); i++) {
+        assert_answer(rig, checks[i].line, NULL, checks[i].code, "");
+    }
+    assert_answer(rig, "GET /api/auth", NULL, 200, "{'oauth_enabled':false}");
+    assert_answer(rig, "GET /api/all-configuration", NULL, 200, "'exchanges':[]");
     assert_answer(rig, "GET /api/aliveness-test/%2F", NULL, 200, "'ok'");
     assert_answer(rig, "GET /api/overview", NULL, 200, "'queues':0");
     assert_answer(rig, "GET /api/nodes/n", NULL, 200, "'running':true");
@@ -285,6 +312,7 @@ int main(void)
         rig_test(listings_are_filtered_sorted_paged_and_trimmed),
         rig_test(names_that_look_like_numbers_sort_as_text),
         rig_test(accounts_answer_as_provisioning_tools_expect),
+        rig_test(users_without_permissions_are_listed),
         rig_test(counts_are_current_and_rates_span_two_requests),
         rig_test(a_binding_is_found_at_its_location),
         rig_test(a_message_comes_back_as_it_went_in),

@@ -257,7 +257,7 @@ static void a_shovel_that_cannot_run_here_is_named_and_the_rest_imported(void **
 static void a_file_may_come_in_a_form(void **state)
 {
     struct rig *rig = *state;
-    rig_send(rig, "POST /api/definitions HTTP/1.1\r\n" ADMIN_LOGIN
+    rig_send(rig, "POST /api/definitions HTTP/1.1\r\nHost: localhost\r\n" ADMIN_LOGIN
                   "Content-Type: multipart/form-data; boundary=b\r\nContent-Length: 45\r\n\r\n"
                   "--b\r\nA: b\r\n\r\n{\"vhosts\":[{\"name\":\"v\"}]}\r\n--b--");
     assert_int_equal(rig_receive(rig), 204);

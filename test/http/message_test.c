@@ -29,6 +29,13 @@ static struct framing {
     {"a folded header", POST "A: b\r\n c\r\n\r\n", "a header is malformed"},
     {"a bare CR", POST "A: b\rC: d\r\n\r\n", "a header is malformed"},
     {"another version", "GET / HTTP/2.0\r\n\r\n", "the first line is not HTTP/1.1"},
+    {"a later minor version", "GET / HTTP/1.2\r\n\r\n", "|"},
+    {"a target that is no path", "GET x/api HTTP/1.1\r\n\r\n", "the first line is not HTTP/1.1"},
+    {"chunks in HTTP/1.0", "POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n",
+     "HTTP/1.0 has no Transfer-Encoding"},
+    {"a chunk size that ends in LF alone", CHUNKED "1;x\na\r\n0\r\n\r\n", "a chunk is malformed"},
+    {"a chunk that ends in LF alone", CHUNKED "1\r\na\n0\r\n\r\n", "a chunk is malformed"},
+    {"a bare CR in a chunk's extension", CHUNKED "1;\rx\r\na\r\n", "a chunk is malformed"},
     {"a chunk size that overflows", CHUNKED "10000000000000001\r\n", "a chunk is malformed"},
     {"a chunk that runs over", CHUNKED "1\r\nab\r\n", "a chunk is malformed"},
 };

@@ -3,8 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#define WHOAMI "GET /api/whoami HTTP/1.1\r\n"
-#define PUT_QUEUE "PUT /api/queues/%2F/q HTTP/1.1\r\nHost: localhost:1\r\n" ADMIN_LOGIN
+#define HOST "Host: localhost:1\r\n"
+#define HOSTLESS "GET /api/whoami HTTP/1.1\r\n"
+#define WHOAMI HOSTLESS HOST
+#define PUT_QUEUE "PUT /api/queues/%2F/q HTTP/1.1\r\n" HOST ADMIN_LOGIN
 
 static unsigned send_raw(struct rig *rig, const char *text)
 {
@@ -17,17 +19,17 @@ static unsigned send_raw(struct rig *rig, const char *text)
 static void only_the_console_needs_no_login(void **state)
 {
     struct rig *rig = *state;
-    assert_int_equal(send_raw(rig, "GET / HTTP/1.1\r\n\r\n"), 200);
+    assert_int_equal(send_raw(rig, "GET / HTTP/1.1\r\n" HOST "\r\n"), 200);
     assert_contains(rig->head, "default-src 'self'");
     assert_contains(rig->head, "frame-ancestors 'none'");
-    assert_int_equal(send_raw(rig, "GET /app.js HTTP/1.1\r\n\r\n"), 200);
-    assert_int_equal(send_raw(rig, "GET /metrics HTTP/1.1\r\n\r\n"), 401);
+    assert_int_equal(send_raw(rig, "GET /app.js HTTP/1.1\r\n" HOST "\r\n"), 200);
+    assert_int_equal(send_raw(rig, "GET /metrics HTTP/1.1\r\n" HOST "\r\n"), 401);
     assert_contains(rig->head, "WWW-Authenticate: Basic");
     assert_int_equal(send_raw(rig, WHOAMI "Authorization: Basic YWRtaW46\r\n\r\n"), 401);
     assert_int_equal(send_raw(rig, WHOAMI "Authorization: Basic YWRtaW4AeDpwdw==\r\n\r\n"), 401);
     assert_int_equal(send_raw(rig, WHOAMI "Authorization: Basic !\r\n\r\n"), 401);
-    assert_int_equal(send_raw(rig, "PUT /api/users/u HTTP/1.1\r\nContent-Length: 999999\r\n\r\n"),
-                     401);
+    assert_int_equal(
+        send_raw(rig, "PUT /api/users/u HTTP/1.1\r\n" HOST "Content-Length: 999999\r\n\r\n"), 401);
     assert_contains(rig->head, "Connection: close");
 }
 
@@ -184,7 +186,7 @@ static void a_rebound_name_does_not_reach_loopback(void **state)
     struct rig *rig = rig_open(NULL, &(warren_http_options){.host_names = "first, mq.example"});
     for (size_t i = 0; i < COUNT_OF(hosts); i++) {
         char text[128];
-        (void)snprintf(text, sizeof text, WHOAMI ADMIN_LOGIN "Host: %s\r\n\r\n", hosts[i].host);
+        (void)snprintf(text, sizeof text, HOSTLESS ADMIN_LOGIN "Host: %s\r\n\r\n", hosts[i].host);
         assert_int_equal(send_raw(rig, text), hosts[i].code);
     }
     rig_close(rig);
@@ -196,9 +198,9 @@ static void a_rebound_name_does_not_count_as_local(void **state)
 #define GUEST_LOGIN "Authorization: Basic Z3Vlc3Q6cHc=\r\n"
     struct rig *rig = rig_open(NULL, &(warren_http_options){.listener.no_socket = true});
     rig_add_user(rig, "guest", "administrator", NULL);
-    assert_int_equal(send_raw(rig, WHOAMI ADMIN_LOGIN "Host: other.example\r\n\r\n"), 200);
-    assert_int_equal(send_raw(rig, WHOAMI GUEST_LOGIN "Host: other.example\r\n\r\n"), 401);
-#define LOCAL_GUEST WHOAMI GUEST_LOGIN "Host: localhost\r\n"
+    assert_int_equal(send_raw(rig, HOSTLESS ADMIN_LOGIN "Host: other.example\r\n\r\n"), 200);
+    assert_int_equal(send_raw(rig, HOSTLESS GUEST_LOGIN "Host: other.example\r\n\r\n"), 401);
+#define LOCAL_GUEST HOSTLESS GUEST_LOGIN "Host: localhost\r\n"
     assert_int_equal(send_raw(rig, LOCAL_GUEST "X-Forwarded-For: 192.0.2.1\r\n\r\n"), 401);
     assert_int_equal(send_raw(rig, LOCAL_GUEST "X-Real-IP: 192.0.2.1\r\n\r\n"), 401);
     assert_int_equal(send_raw(rig, LOCAL_GUEST "Forwarded: for=192.0.2.1\r\n\r\n"), 401);
@@ -259,7 +261,7 @@ static void a_client_may_leave_before_its_answer(void **state)
 {
     struct rig *rig = *state;
     for (int i = 0; i < 50; i++) {
-        rig_send(rig, "GET /api/definitions HTTP/1.1\r\n" ADMIN_LOGIN "\r\n");
+        rig_send(rig, "GET /api/definitions HTTP/1.1\r\n" HOST ADMIN_LOGIN "\r\n");
         warren_feed_close(rig->feed);
         rig->feed = NULL;
     }
