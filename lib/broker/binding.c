@@ -133,15 +133,26 @@ warren_status warren__binding_restore(struct vhost *vhost, const struct definiti
                : WARREN_ERR_NOT_FOUND;
 }
 
-static void binding_drop(struct work *work, const struct binding_model *model)
+/* Anyone may remove a binding that is not there, even from another's exclusive queue. */
+static warren_status binding_make_or_drop(warren_channel *channel, struct work *work,
+                                          const struct binding_model *model, bool add)
 {
-    struct binding *binding = binding_find(model, binding_hash(model, work->vhost->broker->seed));
-    if (binding) {
-        if (warren__binding_remove(binding, true)) {
-            warren__node_remove(work, model->source, true);
-        }
-        warren__vhost_changed(work->vhost);
+    struct binding *doomed =
+        add ? NULL : binding_find(model, binding_hash(model, channel->broker->seed));
+    if (!add && !doomed) {
+        return WARREN_OK;
     }
+    struct node *to = model->destination;
+    warren_status status =
+        to->is_queue ? warren__channel_check_owner(channel, warren__as_queue(to)) : WARREN_OK;
+    if (status != WARREN_OK || add) {
+        return status != WARREN_OK ? status : binding_add(model, true, &channel->error);
+    }
+    if (warren__binding_remove(doomed, true)) {
+        warren__node_remove(work, model->source, true);
+    }
+    warren__vhost_changed(work->vhost);
+    return WARREN_OK;
 }
 
 static warren_status binding_check(warren_channel *channel, const warren_binding *binding,
@@ -196,14 +207,7 @@ static warren_status binding_change(warren_channel *channel, const warren_bindin
     bool stored = false;
     if (model.source && model.destination) {
         stored = binding_is_stored(&model);
-        if (to_queue) {
-            status = warren__channel_check_owner(channel, warren__as_queue(model.destination));
-        }
-        if (status == WARREN_OK && add) {
-            status = binding_add(&model, true, &channel->error);
-        } else if (status == WARREN_OK) {
-            binding_drop(&work, &model);
-        }
+        status = binding_make_or_drop(channel, &work, &model, add);
     } else if (add) {
         status = warren__channel_not_found(
             channel, model.source && to_queue,

@@ -168,6 +168,15 @@ static ALWAYS_INLINE bool bytes_are_missing(warren_bytes bytes)
     return UNLIKELY(!bytes.data) && bytes.size;
 }
 
+/* As in RabbitMQ, a fault in the exchange comes before one in the properties. */
+static COLD warren_status publish_blame_exchange_first(warren_channel *channel,
+                                                       warren_bytes exchange, warren_status status)
+{
+    struct found_route found;
+    warren_status first = warren__route_look_up(channel, exchange, &(struct routing){0}, &found);
+    return first == WARREN_OK ? status : first;
+}
+
 /* Checks a message and finds its queues. The cache's reach may hold them afterwards. */
 static ALWAYS_INLINE warren_status publish_route(warren_channel *channel,
                                                  const warren_message *message, warren_bytes body,
@@ -193,7 +202,7 @@ static ALWAYS_INLINE warren_status publish_route(warren_channel *channel,
     if (has_properties) {
         warren_status status = publish_read_properties(channel, message, outgoing);
         if (status != WARREN_OK) {
-            return status;
+            return publish_blame_exchange_first(channel, content->exchange, status);
         }
     }
     struct known_route *last = channel->routes.last_route;

@@ -93,9 +93,6 @@ static warren_status consumer_start(warren_channel *channel, struct hosted_queue
         own.tag = generated;
         status = warren__random_name("amq.ctag-", generated, &channel->error);
     }
-    if (status == WARREN_OK) {
-        status = consumer_check_tag(channel, own.tag);
-    }
     if (status != WARREN_OK) {
         return status;
     }
@@ -185,6 +182,9 @@ warren_status warren_consumer_open(warren_channel *channel, const warren_consume
     if (status == WARREN_OK && options && !out_consumer && !options->on_delivery) {
         status = FAIL(&channel->error, WARREN_ERR_INVALID,
                       "a consumer needs a callback, or a place for its handle");
+    }
+    if (status == WARREN_OK && options && options->tag && *options->tag) {
+        status = consumer_check_tag(channel, options->tag);
     }
     if (status == WARREN_OK && options && strcmp(options->queue, WARREN_REPLY_TO) == 0) {
         status = consumer_open_replies(channel, options);

@@ -88,7 +88,7 @@ class Player:
         self._no_ack: dict[tuple[int, str], bool] = {}
         self._step = 0
         self._held_before: set[tuple[int, Held]] = set()
-        self.has_quorum_queue = False
+        self.has_quorum_queue = self.has_length_limit = False
         self.seen: Table = {"queues": {}}
 
     def _channel(self, known: dict[int, Actor], key: int, side: int) -> Actor:
@@ -107,7 +107,9 @@ class Player:
         side = step.channel * 2 // CHANNELS
         actor = self._channel(self._actors, step.channel, side)
         fields = dict(step.fields)
-        self.has_quorum_queue |= fields.get("arguments", {}).get("x-queue-type") == "quorum"
+        if fields.get("queue") in QUEUES and (arguments := fields.get("arguments")):
+            self.has_quorum_queue |= arguments.get("x-queue-type") == "quorum"
+            self.has_length_limit |= any(key.startswith("x-max-length") for key in arguments)
         if fields.get("expiration") == "0" and self._has_messages():
             del fields["expiration"]  # RabbitMQ expires a message only at the head of its queue.
         self.seen = {}

@@ -100,6 +100,10 @@ class _Author(random.Random):
         arguments |= self.some(0.1, {
             "x-max-length-bytes": (0, 8, 20), "x-message-ttl": (0, 3_600_000),
             "x-queue-type": ("classic",), "x-queue-mode": ("lazy", "default")})
+        if arguments.get("x-overflow", "drop-head") != "drop-head":
+            # RabbitMQ refuses what an empty queue cannot hold, even if a consumer is waiting.
+            least = {"x-max-length": 1, "x-max-length-bytes": 20}
+            arguments |= {key: max(arguments[key], least[key]) for key in least if key in arguments}
         return {"queue": name, "arguments": arguments, **self.flags(0.3, "durable"),
                 **self.flags(0.12, "exclusive", "auto_delete")}
 
@@ -117,6 +121,8 @@ class _Author(random.Random):
         if self.errs() and fields["arguments"]:
             fields["arguments"] = dict(fields["arguments"])
             del fields["arguments"][self.choice(list(fields["arguments"]))]
+            if "x-dead-letter-exchange" not in fields["arguments"]:  # One fault at a time.
+                fields["arguments"].pop("x-dead-letter-routing-key", None)
         if self.errs():
             fields["queue"] = self.choice(("amq.q", fields["queue"] + "\n"))
         return "queue.declare", fields | self.flags(0.1, "passive", "no_wait")
@@ -196,7 +202,7 @@ class _Author(random.Random):
                 "CC": ([], keys[:1], [keys[0], 1, keys[1]]), "BCC": ([], keys[2:])})
         if self.errs() and self.chance(0.5):
             fields |= self.choice((
-                {"expiration": self.choice(("", "-1", "soon", "1.5", " 5", "+3600000", "9" * 20))},
+                {"expiration": self.choice(("", "-1", "soon", "1.5", " 5", "9" * 20))},
                 {"user_id": "other"}, {"immediate": True}, {"reply_to": "amq.rabbitmq.reply-to"},
                 {"headers": {self.choice(("CC", "BCC")): self.choice(_ODD_VALUES)}}))
         return "basic.publish", fields

@@ -338,3 +338,19 @@ def commit_to_a_deleted_queue(t: Case):
             t.queue()
         outcomes.append(publisher.attempt("tx.commit"))
     return [outcomes, t.ch.contents(q)]
+
+
+def two_faults_at_once(t: Case):
+    """A missing exchange comes before bad properties, and a reused tag before a missing queue."""
+    missing, consumer = t.name("missing"), t.other()
+    consumer.consume(t.queue())
+    return [t.attempt("basic.publish", exchange=missing, expiration="soon"),
+            consumer.attempt("basic.consume", queue=missing, consumer_tag="c")]
+
+
+def unbind_from_anothers_exclusive_queue(t: Case):
+    """That is refused only if the binding exists."""
+    q, x = t.queue(exclusive=True), t.exchange()
+    t.bind(q, x, "bound")
+    return {key: t.attempt("queue.unbind", queue=q, exchange=x, routing_key=key)
+            for key in ("bound", "not bound")}
