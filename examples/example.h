@@ -8,14 +8,18 @@
 
 #include <warren/warren.h>
 
+static inline void require(warren_status status, const char *sentence)
+{
+    if (status != WARREN_OK) {
+        fprintf(stderr, "%s\n", sentence);
+        exit(EXIT_FAILURE);
+    }
+}
+
 /* `channel` is where the call left its sentence, or NULL for a call that leaves none there. */
 static inline void check(const warren_channel *channel, warren_status status)
 {
-    if (status != WARREN_OK) {
-        fprintf(stderr, "%s\n",
-                channel ? warren_channel_error(channel) : warren_status_text(status));
-        exit(EXIT_FAILURE);
-    }
+    require(status, channel ? warren_channel_error(channel) : warren_status_text(status));
 }
 
 static inline void start_thread(pthread_t *out_thread, void *(*run)(void *), void *argument)

@@ -5,16 +5,21 @@
  * *exchange*, whose *bindings* pick the *queues* that get it; *consumers* take it from there and
  * acknowledge it. All of this is done through a *channel*, and each thread opens its own.
  *
- * These rules hold everywhere:
+ * These rules hold in every header:
  *
- * Options    Zero is the safe default for every field, and NULL options are all zero.
- * Ownership  Arguments are borrowed for the call, unless its description says otherwise.
+ * Options    Zero is the safe default for every field, and NULL options are all zero. Later
+ *            versions only append fields, so start each struct from zero, as an initialiser does.
+ *            The shared library's soname changes when a struct grows.
+ * Timeouts   A call's `timeout_ms` is in real time. 0 does not wait; WARREN_FOREVER has no end.
+ * Ownership  Arguments are borrowed for the call, unless its description says otherwise. Results
+ *            come last, as `out_`; a handle is NULL after a failure, and closing NULL is harmless.
  * Threads    A channel and its consumers are used by one thread at a time. A delivery may be
  *            read and settled on any thread. Calls on a broker or connection are thread-safe.
- * Errors     A failure returns a status and leaves a sentence in warren_channel_error. The
- *            channel stays usable. Any call may fail with WARREN_ERR_NO_MEMORY, _INVALID, _ACCESS
- *            or _CLOSED, and any change to a durable object with WARREN_ERR_STORAGE or _UNKNOWN,
- *            so the lists below leave those out.
+ *            None is safe in a signal handler.
+ * Errors     A failure returns a status and leaves a sentence: in warren_channel_error, or with
+ *            no channel, in the `error` of the options. The channel stays usable. Any call may
+ *            fail with WARREN_ERR_NO_MEMORY, _SYSTEM, _INVALID, _ACCESS or _CLOSED, and any change
+ *            to a durable object with WARREN_ERR_STORAGE or _UNKNOWN, so lists leave those out.
  * Callbacks  A *callback* runs under no lock, and may call warren. A *hook* may not.
  */
 #ifndef WARREN_H
@@ -110,7 +115,7 @@ typedef struct warren_broker_options {
     /* The bound on memory for messages. 0: 256 MiB. At least 64 KiB. */
     size_t memory_limit_bytes;
 
-    /* The largest body. 0: 128 MiB. Never more than the memory bound. */
+    /* The largest body. 0: 128 MiB. Never more than 1 GiB, or the memory bound. */
     size_t max_message_bytes;
 
     /* For queues that set no `ack_timeout_ms` of their own. 0: none. */
@@ -145,7 +150,8 @@ WARREN_API warren_status warren_broker_open(const warren_broker_options *options
 
 /**
  * Makes every waiting and later call fail with WARREN_ERR_CLOSED. It frees nothing, and
- * deliveries can still be settled. Call it, join your threads, then close the broker.
+ * deliveries can still be settled. Call it, join your threads, then close the broker. To let
+ * them finish first, see warren_queue_wait_empty.
  */
 WARREN_API void warren_broker_shutdown(warren_broker *broker);
 
@@ -240,7 +246,11 @@ WARREN_API warren_status warren_channel_open(warren_broker *broker,
  */
 WARREN_API void warren_channel_close(warren_channel *channel);
 
-/** The sentence for the channel's latest failure. It lasts until the next call on the channel. */
+/**
+ * The sentence for the channel's latest failure, which the next call may overwrite. The address
+ * is the same for the channel's whole life, so `check(call(), warren_channel_error(channel))`
+ * works in whichever order the arguments are evaluated.
+ */
 WARREN_API const char *warren_channel_error(const warren_channel *channel);
 
 /**
@@ -263,7 +273,11 @@ WARREN_API warren_status warren_channel_dispatch(warren_channel *channel, int ti
  */
 WARREN_API warren_status warren_channel_descriptor(warren_channel *channel, int *out_descriptor);
 
-/** Waits until everything that the channel has done so far is synced, even if it is non-waiting. */
+/**
+ * Waits until everything that the channel has done so far is synced, even if it is non-waiting.
+ *
+ * Errors: WARREN_ERR_UNKNOWN if the sync failed.
+ */
 WARREN_API warren_status warren_channel_sync(warren_channel *channel);
 
 /** Limits the unsettled deliveries of all the channel's consumers together. 0: no limit. */
@@ -421,6 +435,18 @@ WARREN_API warren_status warren_queue_purge(warren_channel *channel, const char 
 WARREN_API warren_status warren_queue_delete(warren_channel *channel, const char *name,
                                              unsigned conditions, uint64_t *out_count);
 
+/**
+ * Waits up to `timeout_ms` until a queue has no ready, delayed or unsettled message. To finish the
+ * work in hand before a shutdown, stop publishing and call this for each queue, upstream first.
+ * It may return up to 32 ms late, and runs none of the channel's callbacks meanwhile.
+ *
+ * Errors:
+ *   WARREN_ERR_TIMEOUT                       The sentence says what is left.
+ *   WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED  As for the queue.
+ */
+WARREN_API warren_status warren_queue_wait_empty(warren_channel *channel, const char *name,
+                                                 int timeout_ms);
+
 typedef struct warren_peeked {
     warren_content content;
     bool redelivered;
@@ -434,13 +460,14 @@ typedef struct warren_peeked {
  * Errors: WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED.
  */
 WARREN_API warren_status warren_queue_peek(warren_channel *channel, const char *name, size_t limit,
-                                           bool (*visit)(void *context, const warren_peeked *),
+                                           bool (*visit)(void *, const warren_peeked *),
                                            void *context);
 
 /**
  * Moves dead letters from this queue back to the queue where each last died, with the exchange
  * and routing key that it had there. A message stays if it has no such queue, or that queue
  * refuses it. `limit` 0 means all that are ready now. `out_moved` may be NULL.
+ * A user needs the rights to read the queue and to write to the default exchange.
  *
  * Errors:
  *   WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED  As for the queue.
@@ -486,7 +513,7 @@ WARREN_API warren_status warren_exchange_unbind(warren_channel *channel,
  * Waits at the memory bound, for the channel's `publish_timeout_ms`.
  *
  * Errors:
- *   WARREN_ERR_UNROUTABLE  It reached no queue. Where nobody need listen, ignore this.
+ *   WARREN_ERR_UNROUTABLE  It reached no queue, and does not have `allow_unroutable`.
  *   WARREN_ERR_REFUSED     A queue refused it; the others have it.
  *   WARREN_ERR_UNKNOWN     It is queued, but the sync failed.
  *   WARREN_ERR_STORAGE     It needs storage, which is full or failing. It is not queued.
@@ -498,8 +525,9 @@ WARREN_API warren_status warren_publish(warren_channel *channel, const warren_me
 
 /**
  * Publishes in order, with one sync for all. A failure does not stop the rest, unless it is
- * WARREN_ERR_FULL, _WOULD_BLOCK or _CLOSED, which the rest then share. Returns the first status
- * that is not WARREN_OK; `out_statuses`, which may be NULL, gets one for each message.
+ * WARREN_ERR_FULL, _WOULD_BLOCK or _CLOSED, which the rest then share. Returns the first error,
+ * though WARREN_ERR_UNROUTABLE only if there is no other. `out_statuses`, which may be NULL, gets
+ * a status for each message.
  */
 WARREN_API warren_status warren_publish_batch(warren_channel *channel,
                                               const warren_message *messages, size_t count,
@@ -537,8 +565,9 @@ WARREN_API warren_status warren_body_append(warren_channel *channel, warren_byte
  * hold half the memory bound; a publish past that fails with WARREN_ERR_TOO_LARGE.
  *
  * Errors:
- *   WARREN_ERR_STATE    Commit or rollback without select.
- *   WARREN_ERR_REFUSED  The commit took effect, but a queue refused a message.
+ *   WARREN_ERR_STATE      Commit or rollback without select.
+ *   WARREN_ERR_REFUSED    The commit took effect, but a queue refused a message.
+ *   WARREN_ERR_NOT_FOUND  The commit took effect, but a message's queue had been deleted.
  */
 WARREN_API warren_status warren_transaction_select(warren_channel *channel);
 WARREN_API warren_status warren_transaction_commit(warren_channel *channel);
@@ -599,10 +628,11 @@ WARREN_API warren_status warren_consumer_open(warren_channel *channel,
  */
 WARREN_API void warren_consumer_close(warren_consumer *consumer);
 
+/** The tag that was given or picked. It lasts as long as the consumer. */
 WARREN_API const char *warren_consumer_tag(const warren_consumer *consumer);
 
 /**
- * Waits up to `timeout_ms`, which may be 0 or WARREN_FOREVER, for the next delivery.
+ * Waits up to `timeout_ms` for the next delivery.
  *
  * Ownership: the delivery is yours until you ack, reject, requeue or release it. While you hold
  * it, even a small one may keep up to 64 KiB counted against the memory bound.
@@ -615,7 +645,10 @@ WARREN_API const char *warren_consumer_tag(const warren_consumer *consumer);
 WARREN_API warren_status warren_consumer_next(warren_consumer *consumer, int timeout_ms,
                                               warren_delivery **out_delivery);
 
-/** Waits as warren_consumer_next does for one delivery, then adds any more that are ready. */
+/**
+ * Waits as warren_consumer_next does for one delivery, then adds any more that are ready. Each is
+ * yours to settle. After a failure, `out_count` is 0.
+ */
 WARREN_API warren_status warren_consumer_next_batch(warren_consumer *consumer, int timeout_ms,
                                                     warren_delivery **out_deliveries,
                                                     size_t capacity, size_t *out_count);
@@ -623,6 +656,7 @@ WARREN_API warren_status warren_consumer_next_batch(warren_consumer *consumer, i
 /**
  * Takes one message without a consumer, whatever the prefetch. `out_remaining` may be NULL.
  *
+ * Ownership: as for warren_consumer_next.
  * Errors: WARREN_ERR_EMPTY, WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED; and WARREN_ERR_FULL if the
  * message is paged, and unsettled deliveries have taken memory to twice its bound.
  */
@@ -639,7 +673,12 @@ WARREN_API warren_status warren_queue_get(warren_channel *channel, const char *n
 WARREN_API warren_status warren_request(warren_channel *channel, const warren_message *request,
                                         int timeout_ms, warren_delivery **out_reply);
 
-/** Publishes `body` to a request's `reply_to`, with its `correlation_id`. */
+/**
+ * Publishes `body` to a request's `reply_to`, with its `correlation_id`. The request still has to
+ * be settled.
+ *
+ * Errors: WARREN_ERR_UNROUTABLE if the requester has gone, and the others of warren_publish.
+ */
 WARREN_API warren_status warren_reply(warren_channel *channel, const warren_delivery *request,
                                       warren_bytes body);
 

@@ -1,7 +1,14 @@
-/* Looking at a queue's messages, and sending dead letters back. */
+/* Looking at a queue's messages, waiting for them to be gone, and sending dead letters back. */
+#include <inttypes.h>
+
 #include "broker/channel.h"
 #include "broker/send.h"
 #include "message/death.h"
+#include "queue/contents.h"
+
+enum {
+    BROWSE_PAUSE_MAX_MS = 32
+};
 
 static bool browse_has_memory(const warren_channel *channel)
 {
@@ -69,6 +76,34 @@ warren_status warren_queue_peek(warren_channel *channel, const char *name, size_
     warren__loose_discard(queue->queue.services->host, &entries);
     warren__release(&queue->node.counted);
     return status;
+}
+
+/* It looks again and again, ever less often, so that settling has nobody to tell. */
+warren_status warren_queue_wait_empty(warren_channel *channel, const char *name, int timeout_ms)
+{
+    uint64_t deadline_ns = warren__deadline_after(timeout_ms);
+    for (int pause_ms = 1;; pause_ms = MIN_OF(2 * pause_ms, BROWSE_PAUSE_MAX_MS)) {
+        struct hosted_queue *queue;
+        warren_status status = warren__channel_find_queue(channel, name, &queue);
+        if (status != WARREN_OK) {
+            return status;
+        }
+        warren_queue_report report;
+        warren__hosted_inspect(queue, false, &report);
+        bool is_empty = warren__queue_holds_nothing(&queue->queue);
+        warren__release(&queue->node.counted);
+        if (is_empty) {
+            return WARREN_OK;
+        }
+        if (warren__real_ns() >= deadline_ns) {
+            return FAIL(&channel->error, WARREN_ERR_TIMEOUT,
+                        "queue '%s' still has %" PRIu64 " ready, %" PRIu64
+                        " unacknowledged and %" PRIu64 " delayed",
+                        name, report.ready, report.unacknowledged, report.delayed);
+        }
+        uint64_t look_ns = warren__deadline_after(pause_ms);
+        warren__channel_wait(channel, BELL_CLOSED, NULL, MIN_OF(look_ns, deadline_ns));
+    }
 }
 
 struct redrive {

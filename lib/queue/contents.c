@@ -1,4 +1,6 @@
 /* Counting, peeking at and emptying a queue. */
+#include "queue/contents.h"
+
 #include "queue/consumer.h"
 #include "queue/paging.h"
 #include "queue/seen.h"
@@ -42,6 +44,17 @@ void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue
     report->counters = queue->counters ? *queue->counters : (warren_counters){0};
     report->unacknowledged = holders_total(queue, &report->counters);
     warren__queue_unlock(queue);
+}
+
+/* A retry reaches the inbox before its delivery retires, so the inbox is looked at last. */
+bool warren__queue_holds_nothing(struct queue *queue)
+{
+    warren__queue_lock(queue);
+    bool empty = !holders_total(queue, &(warren_counters){0}) && !queue->backlog.ready &&
+                 !queue->backlog.waiting && !queue->intake.count && !queue->leaving.size &&
+                 !atomic_load(&queue->stirred);
+    warren__queue_unlock(queue);
+    return empty;
 }
 
 static void lane_empty(struct queue *queue, struct lane *lane, struct journal *journal,
