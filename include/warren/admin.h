@@ -4,7 +4,8 @@
  *
  * These calls take a channel for its error sentence and its way of waiting for storage. They
  * reach every vhost, so the channel must act as the host: on a user's connection they fail with
- * WARREN_ERR_ACCESS. What they change is stored, if the broker has storage.
+ * WARREN_ERR_ACCESS. What they change is stored, if the broker has storage. Deleting what does
+ * not exist, or setting something in a missing vhost, fails with WARREN_ERR_NOT_FOUND.
  */
 #ifndef WARREN_ADMIN_H
 #define WARREN_ADMIN_H
@@ -56,6 +57,7 @@ typedef struct warren_broker_report {
     uint64_t channels_opened;
 } warren_broker_report;
 
+/** Reports on the broker as a whole. */
 WARREN_API warren_status warren_broker_inspect(warren_channel *channel,
                                                warren_broker_report *out_report);
 
@@ -202,6 +204,8 @@ WARREN_API warren_status warren_consumer_list(warren_channel *channel, const war
 /**
  * Shows where a message would go in the channel's own vhost, and publishes nothing. `visit` gets
  * each exchange that it would pass through, and each queue that it would reach.
+ *
+ * Errors: WARREN_ERR_NOT_FOUND if there is no such exchange.
  */
 WARREN_API warren_status warren_route_trace(warren_channel *channel, const warren_message *message,
                                             void (*visit)(void *, const char *name, bool is_queue),
@@ -221,7 +225,7 @@ typedef struct warren_vhost_options {
 WARREN_API warren_status warren_vhost_set(warren_channel *channel,
                                           const warren_vhost_options *options);
 
-/** Deletes a vhost with all that is in it, and ends its connections. Errors: _NOT_FOUND. */
+/** Deletes a vhost with all that is in it, and ends its connections. */
 WARREN_API warren_status warren_vhost_delete(warren_channel *channel, const char *name);
 
 /* ---- Users and permissions ----------------------------------------------------------------- */
@@ -259,7 +263,7 @@ typedef struct warren_user {
 /** Creates or replaces a user. */
 WARREN_API warren_status warren_user_set(warren_channel *channel, const warren_user *user);
 
-/** Deletes a user with their permissions, and ends their connections. Errors: _NOT_FOUND. */
+/** Deletes a user with their permissions, and ends their connections. */
 WARREN_API warren_status warren_user_delete(warren_channel *channel, const char *name);
 
 WARREN_API warren_status warren_user_list(warren_channel *channel, const warren_filter *filter,
@@ -344,6 +348,7 @@ typedef struct warren_parameter {
     warren_table value;
 } warren_parameter;
 
+/** Setting one fails as its component's `check` does, if the component is registered. */
 WARREN_API warren_status warren_parameter_set(warren_channel *channel,
                                               const warren_parameter *parameter);
 WARREN_API warren_status warren_parameter_delete(warren_channel *channel, const char *vhost,
@@ -389,6 +394,7 @@ WARREN_API void warren_component_unregister(warren_broker *broker,
  * broker can then be opened. It holds all that was confirmed before the call. It always waits.
  *
  * Ownership: `destination` is closed, whatever the status.
+ * Errors: WARREN_ERR_STORAGE if the broker has none, and those of either storage's hooks.
  */
 WARREN_API warren_status warren_broker_backup(warren_channel *channel,
                                               const struct warren_storage *destination);

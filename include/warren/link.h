@@ -32,7 +32,7 @@ typedef struct warren_links_options {
 
 /**
  * Runs the broker's links, both the stored ones and any that are set later. No thread starts
- * until there is a link. Closing the broker closes this too.
+ * until there is a link. Closing the broker closes this too, so `out_links` may be NULL.
  *
  * Ownership: the wrapper's context must outlive the links.
  * Errors: WARREN_ERR_EXISTS if the broker's links are running already.

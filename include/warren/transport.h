@@ -98,7 +98,7 @@ WARREN_API warren_status warren_loop_open(const warren_loop_options *options,
 WARREN_API void warren_loop_close(warren_loop *loop);
 
 /**
- * Waits up to `timeout_ms`, which may be 0 or WARREN_FOREVER, for work, and does a bounded amount.
+ * Waits up to `timeout_ms` for work, and does a bounded amount.
  * Having nothing to do is no error; `out_worked`, which may be NULL, says whether there was any.
  *
  * Threads: one at a time, and that one also opens and closes the loop's listeners.
@@ -117,6 +117,8 @@ typedef struct warren_wait {
  * For a host that waits in poll or the like: call this before each wait, and warren_loop_run with
  * a timeout of 0 after it. Returns how many descriptors there are, and writes those that fit. On
  * Linux there is one, which never changes. `out_timeout_ms` may come back as WARREN_FOREVER.
+ *
+ * Threads: the one that runs the loop.
  */
 WARREN_API size_t warren_loop_waits(warren_loop *loop, warren_wait *out_waits, size_t capacity,
                                     int *out_timeout_ms);

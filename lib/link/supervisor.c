@@ -344,8 +344,13 @@ warren_status warren_links_open(warren_broker *broker, const warren_links_option
                                 warren_links **out_links)
 {
     warren_links_options given = options ? *options : (warren_links_options){0};
-    const warren_host *host = warren_broker_host(broker);
+    warren_links *unwanted;
+    out_links = out_links ? out_links : &unwanted;
     *out_links = NULL;
+    if (!broker) {
+        return FAIL(given.error, WARREN_ERR_INVALID, "links need a broker");
+    }
+    const warren_host *host = warren_broker_host(broker);
     warren_links *links = warren__allocate(host, sizeof *links);
     if (!links) {
         return FAIL_NO_MEMORY(given.error);

@@ -755,6 +755,8 @@ static void a_bad_definition_is_refused_or_shown_as_failed(void **state)
                   WARREN_ERR_INVALID);
     assert_contains(warren_channel_error(fixture->near.channel), "src-queue");
     start(fixture, &route);
+    assert_status(warren_links_open(fixture->near.broker, NULL, NULL), WARREN_ERR_EXISTS);
+    assert_status(warren_links_open(NULL, NULL, NULL), WARREN_ERR_INVALID);
     warren_links_close(fixture->links);
     assert_ok(warren_links_open(fixture->near.broker, NULL, &fixture->links));
     await_failure(fixture, "needs TLS");
