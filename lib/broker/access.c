@@ -22,7 +22,8 @@ static struct login_verdict login_judge(warren_broker *broker,
 {
     const warren_access_hooks *hooks = &broker->options.access;
     struct broker_user *user = warren__user_find(broker, login->user);
-    bool identified = login->trusted || warren__user_has_password(user, login->password);
+    password_check *has_password = atomic_load(&broker->access->has_password);
+    bool identified = login->trusted || (has_password && has_password(user, login->password));
     struct login_verdict verdict = {.by_hook = !user};
     if (user) {
         verdict.accepted = identified && login_place_allowed(user, login->from_loopback);
@@ -142,12 +143,4 @@ bool warren__access_may_impersonate(const warren_connection *connection)
 void warren_access_refresh(warren_broker *broker)
 {
     warren__connections_review(broker, NULL, "the user's access was withdrawn");
-}
-
-warren_status warren__access_restore(warren_broker *broker, const struct definition_key *key,
-                                     warren_table value, warren_error *error)
-{
-    return key->kind == DEFINITION_USER
-               ? warren__user_define(broker, key, value, false, error)
-               : warren__permission_define(broker, key, value, false, error);
 }

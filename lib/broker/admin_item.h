@@ -41,10 +41,17 @@ struct admin_item_shape {
     const char *text_fields[ITEM_TEXTS_MAX];
 };
 
+/* Takes as long for a NULL user as for any other. */
+struct broker_user;
+typedef bool password_check(const struct broker_user *user, warren_bytes password);
+
 /* The index of all items. Changes need the admin mutex too. */
 struct access {
     pthread_mutex_t lock;
     struct map items[DEFINITION_PARAMETER - DEFINITION_USER + 1];
+
+    /* NULL until the first user brings it, so that a program with none links no digests. */
+    password_check *_Atomic has_password;
 };
 
 /* Makes an item that is in no index or list yet, and is zero after its first member. */
@@ -57,6 +64,11 @@ warren_status warren__item_compile(struct admin_item *item, size_t index, warren
 
 /* Returns it retained, or NULL. */
 struct admin_item *warren__item_find(warren_broker *broker, const struct definition_key *key);
+
+/* With the index's lock held; nothing is retained. */
+struct admin_item *warren__item_find_locked(warren_broker *broker,
+                                            const struct definition_key *key);
+struct map *warren__items_of_kind(warren_broker *broker, enum definition_kind kind);
 
 /* NULL is ignored. */
 void warren__item_release(struct admin_item *item);

@@ -174,12 +174,19 @@ struct vhost *warren__vhost_find_locked(warren_broker *broker, const char *name)
 bool warren__vhosts_snapshot(warren_broker *broker, const char *name, struct buffer *vhosts);
 void warren__vhosts_release(warren_broker *broker, struct buffer *vhosts);
 
-/* Brings every queue and exchange into line with the policies. Hold admin at most. */
-warren_status warren__vhost_apply_policies(struct vhost *vhost, warren_error *error);
+#define warren__vhost_restore(broker, name, table, error)                                          \
+    warren__vhost_put(broker, name, table, false, error)
 
-/* Creates or changes a vhost from its settings table, without storing it. Hold admin. */
-warren_status warren__vhost_restore(warren_broker *broker, const char *name, warren_table settings,
-                                    warren_error *error);
+/* Creates or changes a vhost from its settings table, and perhaps stores it. Hold admin. */
+warren_status warren__vhost_put(warren_broker *broker, const char *name, warren_table table,
+                                bool store, warren_error *error);
+
+/*
+ * Takes a vhost out of the broker and, with `erase`, out of storage. Hold admin. The caller then
+ * finishes the work with no lock held, and releases the broker's reference.
+ */
+struct work;
+void warren__vhost_take_out(struct vhost *vhost, bool erase, struct work *work);
 
 /* Takes a vhost out of the broker, and leaves it in storage. */
 void warren__vhost_close(struct vhost *vhost);

@@ -1,93 +1,11 @@
-/* Components' hooks run under the admin mutex, so none is running once unregistering returns. */
+/* Checking, setting, deleting and listing parameters. */
 #include "broker/parameter.h"
 
 #include "base/bytes.h"
-#include "broker/admin_item.h"
 
 /* The key is the vhost, the component and the name. */
 static const struct admin_item_shape parameter_shape = {
     "parameter", sizeof(struct admin_item), 3, {NULL}};
-
-/* ---- Components ---------------------------------------------------------------------------- */
-
-struct component_registration {
-    struct list link;
-    const warren_component *component;
-};
-
-static const warren_component *component_find(warren_broker *broker, const char *name)
-{
-    LIST_EACH (link, &broker->components) {
-        const warren_component *component =
-            CONTAINER_OF(link, struct component_registration, link)->component;
-        if (strcmp(component->name, name) == 0) {
-            return component;
-        }
-    }
-    return NULL;
-}
-
-/* NULL removes them all. */
-static void components_remove(warren_broker *broker, const warren_component *component)
-{
-    LIST_EACH (link, &broker->components) {
-        struct component_registration *registration =
-            CONTAINER_OF(link, struct component_registration, link);
-        if (!component || registration->component == component) {
-            warren__list_remove(link);
-            warren__free(&broker->host, registration);
-        }
-    }
-}
-
-warren_status warren_component_register(warren_broker *broker, const warren_component *component)
-{
-    if (!component || !component->name) {
-        return WARREN_ERR_INVALID;
-    }
-    struct component_registration *registration =
-        warren__allocate(&broker->host, sizeof *registration);
-    if (!registration) {
-        return WARREN_ERR_NO_MEMORY;
-    }
-    registration->component = component;
-    pthread_mutex_lock(&broker->admin);
-    bool taken = component_find(broker, component->name) != NULL;
-    if (taken) {
-        warren__free(&broker->host, registration);
-    } else {
-        warren__list_append(&broker->components, &registration->link);
-    }
-    pthread_mutex_unlock(&broker->admin);
-    return taken ? WARREN_ERR_EXISTS : WARREN_OK;
-}
-
-void warren_component_unregister(warren_broker *broker, const warren_component *component)
-{
-    if (component) {
-        pthread_mutex_lock(&broker->admin);
-        components_remove(broker, component);
-        pthread_mutex_unlock(&broker->admin);
-    }
-}
-
-void warren__components_wind_down(warren_broker *broker)
-{
-    LIST_EACH (link, &broker->components) {
-        const warren_component *component =
-            CONTAINER_OF(link, struct component_registration, link)->component;
-        if (component->on_closing) {
-            component->on_closing(component->context);
-        }
-    }
-}
-
-void warren__components_clear(warren_broker *broker)
-{
-    components_remove(broker, NULL);
-}
-
-/* ---- Parameters ---------------------------------------------------------------------------- */
 
 static struct definition_key parameter_key(const char *vhost, const char *component,
                                            const char *name)
@@ -115,21 +33,13 @@ static warren_status parameter_enter(warren_channel *channel, const char *compon
 static warren_status parameter_ask_component(const struct admin_item *item, warren_error *error)
 {
     warren_parameter parameter = parameter_report(item);
-    const warren_component *component = component_find(item->broker, parameter.component);
+    const warren_component *component = warren__component_find(item->broker, parameter.component);
     if (!component || !component->check) {
         return WARREN_OK;
     }
     warren__explain(error, "component '%s' refused parameter '%s'", parameter.component,
                     parameter.name);
     return component->check(component->context, &parameter, error);
-}
-
-static void parameter_tell_component(const struct admin_item *item)
-{
-    const warren_component *component = component_find(item->broker, item->key.parts[1].data);
-    if (component && component->on_change) {
-        component->on_change(component->context);
-    }
 }
 
 static warren_status parameter_define(warren_broker *broker, const struct definition_key *key,
@@ -151,7 +61,7 @@ static warren_status parameter_define(warren_broker *broker, const struct defini
     if (status == WARREN_OK) {
         warren__list_append(&vhost->parameters, &item->link);
         warren__item_publish(item);
-        parameter_tell_component(item);
+        warren__component_tell(item);
     }
     warren__item_release(item);
     warren__release(&vhost->counted);
@@ -162,23 +72,6 @@ warren_status warren__parameter_restore(warren_broker *broker, const struct defi
                                         warren_table value, warren_error *error)
 {
     return parameter_define(broker, key, value, false, error);
-}
-
-static void parameter_remove(struct admin_item *item, bool erase)
-{
-    warren__retain(&item->counted);
-    warren__item_withdraw(item, erase);
-    if (erase) {
-        parameter_tell_component(item);
-    }
-    warren__item_release(item);
-}
-
-void warren__parameters_clear(struct vhost *vhost, bool erase)
-{
-    LIST_EACH (link, &vhost->parameters) {
-        parameter_remove(CONTAINER_OF(link, struct admin_item, link), erase);
-    }
 }
 
 warren_status warren_parameter_set(warren_channel *channel, const warren_parameter *parameter)
@@ -210,7 +103,7 @@ warren_status warren_parameter_check(warren_channel *channel, const warren_param
     status = warren__item_create(broker, &parameter_shape, &key, given.value, &item, error);
     if (status == WARREN_OK) {
         pthread_mutex_lock(&broker->admin);
-        if (component_find(broker, given.component)) {
+        if (warren__component_find(broker, given.component)) {
             status = parameter_ask_component(item, error);
         } else {
             status = FAIL(error, WARREN_ERR_NOT_FOUND, "no component '%s'", given.component);
@@ -233,7 +126,7 @@ warren_status warren_parameter_delete(warren_channel *channel, const char *vhost
     pthread_mutex_lock(&broker->admin);
     struct admin_item *item = warren__item_find(broker, &key);
     if (item) {
-        parameter_remove(item, true);
+        warren__parameter_remove(item, true);
     } else {
         status = FAIL(warren__channel_sentence(channel), WARREN_ERR_NOT_FOUND,
                       "no %s parameter '%s' in vhost '%.*s'", component, name,

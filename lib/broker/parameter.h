@@ -2,7 +2,12 @@
 #ifndef WARREN_BROKER_PARAMETER_H
 #define WARREN_BROKER_PARAMETER_H
 
-#include "broker/store.h"
+#include "broker/admin_item.h"
+
+/* These three need the admin mutex. Telling says that the parameter has changed. */
+const warren_component *warren__component_find(warren_broker *broker, const char *name);
+void warren__component_tell(const struct admin_item *item);
+void warren__parameter_remove(struct admin_item *item, bool erase);
 
 /*
  * Frees the vhost's parameters. With `erase`, also removes them from storage and tells their
@@ -16,7 +21,7 @@ void warren__components_wind_down(warren_broker *broker);
 /* Frees what is left in `broker->components`. */
 void warren__components_clear(warren_broker *broker);
 
-/* As warren__access_restore. */
+/* Rebuilds one from storage. */
 warren_status warren__parameter_restore(warren_broker *broker, const struct definition_key *key,
                                         warren_table value, warren_error *error);
 

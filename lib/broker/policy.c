@@ -1,16 +1,9 @@
-/* Policies: checking them, and finding the one for a name. Queues and exchanges apply them. */
+/* Checking, setting, deleting and listing policies. */
 #include "broker/policy.h"
 
 #include "base/bytes.h"
-#include "broker/admin_item.h"
+#include "broker/work.h"
 #include "queue/settings.h"
-
-/* A vhost's list has the highest priority first and, among equals, the name that sorts last. */
-struct broker_policy {
-    struct admin_item item;
-    warren_policy report;
-    unsigned subjects; /* A bit for each policy_subject. */
-};
 
 static const struct admin_item_shape policy_shape = {
     "policy", sizeof(struct broker_policy), 2, {"pattern", "apply-to"}};
@@ -146,11 +139,6 @@ static void policy_log_ignored_keys(const warren_host *host, const warren_policy
 
 /* ---- A vhost's list ------------------------------------------------------------------------ */
 
-static struct broker_policy *policy_of_link(struct list *link)
-{
-    return CONTAINER_OF(link, struct broker_policy, item.link);
-}
-
 static bool policy_outranks(const warren_policy *a, const warren_policy *b)
 {
     return a->priority != b->priority ? a->priority > b->priority : strcmp(a->name, b->name) > 0;
@@ -161,33 +149,12 @@ static void policy_publish(struct vhost *vhost, struct broker_policy *policy)
     pthread_mutex_lock(&vhost->topology);
     struct list *place = &vhost->policies;
     while (place->next != &vhost->policies &&
-           policy_outranks(&policy_of_link(place->next)->report, &policy->report)) {
+           policy_outranks(&warren__policy_of(place->next)->report, &policy->report)) {
         place = place->next;
     }
     warren__list_insert_after(place, &policy->item.link);
     warren__item_publish(&policy->item);
     pthread_mutex_unlock(&vhost->topology);
-}
-
-const warren_policy *warren__policy_for(struct vhost *vhost, enum policy_subject subject,
-                                        const char *name)
-{
-    warren_bytes text = warren_text(name);
-    LIST_EACH (link, &vhost->policies) {
-        struct broker_policy *policy = policy_of_link(link);
-        if (policy->subjects >> subject & 1 &&
-            warren__pattern_matches(policy->item.patterns[0], text)) {
-            return &policy->report;
-        }
-    }
-    return NULL;
-}
-
-void warren__policies_clear(struct vhost *vhost, bool erase)
-{
-    LIST_EACH (link, &vhost->policies) {
-        warren__item_withdraw(&policy_of_link(link)->item, erase);
-    }
 }
 
 /* ---- Changes ------------------------------------------------------------------------------- */
@@ -240,6 +207,26 @@ static warren_status policy_remove(struct vhost *vhost, const struct definition_
     return WARREN_OK;
 }
 
+/* Brings every queue and exchange into line with the policies. */
+static warren_status policies_apply(struct vhost *vhost, warren_error *error)
+{
+    struct work work;
+    warren_status status = WARREN_OK;
+    warren__work_init(&work, vhost);
+    pthread_mutex_lock(&vhost->topology);
+    LIST_EACH (link, &vhost->exchanges) {
+        struct exchange *exchange = warren__as_exchange(CONTAINER_OF(link, struct node, link));
+        status = status == WARREN_OK ? warren__exchange_apply_policy(exchange, error) : status;
+    }
+    LIST_EACH (link, &vhost->queues) {
+        struct hosted_queue *queue = warren__as_queue(CONTAINER_OF(link, struct node, link));
+        status = status == WARREN_OK ? warren__hosted_apply_policy(&work, queue, error) : status;
+    }
+    pthread_mutex_unlock(&vhost->topology);
+    warren__work_finish(&work);
+    return status;
+}
+
 /* Sets the policy to `value`, or deletes it if that is NULL. */
 static warren_status policy_change(warren_channel *channel, struct definition_key key,
                                    const warren_table *value)
@@ -261,7 +248,7 @@ static warren_status policy_change(warren_channel *channel, struct definition_ke
      * delete, so that repeating a call that ran out of memory here completes it. */
     if (status == WARREN_OK || status == WARREN_ERR_NOT_FOUND) {
         warren_error cause;
-        warren_status applied = warren__vhost_apply_policies(vhost, &cause);
+        warren_status applied = policies_apply(vhost, &cause);
         if (applied != WARREN_OK) {
             status = FAIL(error, applied,
                           "the change to policy '%.*s' stands, but has not reached every queue and "

@@ -19,22 +19,6 @@ static const struct {
                      [WARREN_HASHING_SHA512] = {"SHA-512", DIGEST_SHA512},
                      [WARREN_HASHING_MD5] = {"MD5", DIGEST_MD5}};
 
-static struct definition_key user_key(const char *name)
-{
-    return (struct definition_key){DEFINITION_USER, 1, {warren_text(name)}};
-}
-
-struct broker_user *warren__user_find(warren_broker *broker, const char *name)
-{
-    struct definition_key key = user_key(name);
-    return (struct broker_user *)warren__item_find(broker, &key);
-}
-
-void warren__user_release(struct broker_user *user)
-{
-    warren__item_release((struct admin_item *)user);
-}
-
 /* ---- Passwords ----------------------------------------------------------------------------- */
 
 static size_t password_hash_size(warren_password_hashing hashing)
@@ -49,7 +33,7 @@ static void password_digest(struct password_hash *hash, size_t hashing, warren_b
 }
 
 /* Every hashing is tried, so the time tells neither which one is used nor if the user exists. */
-bool warren__user_has_password(const struct broker_user *user, warren_bytes password)
+static bool user_has_password(const struct broker_user *user, warren_bytes password)
 {
     static const struct broker_user nobody = {.has_password = false};
     user = user ? user : &nobody;
@@ -158,6 +142,7 @@ warren_status warren__user_define(warren_broker *broker, const struct definition
         if (replaced) {
             warren__list_splice(&user->permissions, &replaced->permissions);
         }
+        atomic_store(&broker->access->has_password, user_has_password);
         warren__item_publish(item);
         warren__user_release(replaced);
     }
@@ -173,7 +158,7 @@ static warren_status user_set_locked(warren_broker *broker, warren_user user, wa
         user.password_hash = existing->report.password_hash;
         user.hashing = existing->report.hashing;
     }
-    struct definition_key key = user_key(user.name);
+    struct definition_key key = warren__user_key(user.name);
     warren_table value =
         WARREN_TABLE(warren_field_string("hash", user.password_hash ? user.password_hash : ""),
                      warren_field_string("hashing", user_hashings[user.hashing].name),

@@ -27,16 +27,26 @@ struct broker_user {
     struct list permissions;
 };
 
+static inline struct definition_key warren__user_key(const char *name)
+{
+    return (struct definition_key){DEFINITION_USER, 1, {warren_text(name)}};
+}
+
 /* Returns it retained, or NULL. */
-struct broker_user *warren__user_find(warren_broker *broker, const char *name);
+static inline struct broker_user *warren__user_find(warren_broker *broker, const char *name)
+{
+    struct definition_key key = warren__user_key(name);
+    return (struct broker_user *)warren__item_find(broker, &key);
+}
 
 /* NULL is ignored. */
-void warren__user_release(struct broker_user *user);
+static inline void warren__user_release(struct broker_user *user)
+{
+    warren__item_release((struct admin_item *)user);
+}
 
-/* Takes as long for a NULL user as for any other. */
-bool warren__user_has_password(const struct broker_user *user, warren_bytes password);
-
-/* Build, perhaps store, and publish. Hold admin. */
+/* Build, perhaps store, and publish. Hold admin. They fail with WARREN_ERR_NOT_FOUND if the
+ * user or vhost that a permission belongs to is gone. */
 warren_status warren__user_define(warren_broker *broker, const struct definition_key *key,
                                   warren_table value, bool store, warren_error *error);
 warren_status warren__permission_define(warren_broker *broker, const struct definition_key *key,

@@ -1,4 +1,4 @@
-/* Creating, changing and deleting vhosts. */
+/* A vhost's life, from its creation to its removal, and finding one by name. */
 #include "broker/access.h"
 #include "broker/channel.h"
 #include "broker/parameter.h"
@@ -154,8 +154,7 @@ static void vhost_dismantle(struct vhost *vhost, bool erase, struct work *work)
     warren__parameters_clear(vhost, erase);
 }
 
-/* The caller finishes the work with no lock held, and then releases the vhost. */
-static void vhost_take_out(struct vhost *vhost, bool erase, struct work *work)
+void warren__vhost_take_out(struct vhost *vhost, bool erase, struct work *work)
 {
     warren_broker *broker = vhost->broker;
     pthread_mutex_lock(&broker->registry);
@@ -179,7 +178,7 @@ static void vhost_take_out(struct vhost *vhost, bool erase, struct work *work)
 void warren__vhost_close(struct vhost *vhost)
 {
     struct work work;
-    vhost_take_out(vhost, false, &work);
+    warren__vhost_take_out(vhost, false, &work);
     warren__work_finish(&work);
     warren__release(&vhost->counted);
 }
@@ -203,8 +202,8 @@ static void vhost_configure(struct vhost *vhost, struct buffer *settings)
     warren__memory_rouse(&broker->memory);
 }
 
-static warren_status vhost_put(warren_broker *broker, const char *name, warren_table table,
-                               bool store, warren_error *error)
+warren_status warren__vhost_put(warren_broker *broker, const char *name, warren_table table,
+                                bool store, warren_error *error)
 {
     struct buffer settings = {0};
     struct vhost *vhost = vhost_lookup(broker, name);
@@ -234,93 +233,5 @@ static warren_status vhost_put(warren_broker *broker, const char *name, warren_t
         warren__release(&created->counted);
     }
     warren__buffer_free(&broker->host, &settings);
-    return status;
-}
-
-warren_status warren__vhost_restore(warren_broker *broker, const char *name, warren_table settings,
-                                    warren_error *error)
-{
-    return vhost_put(broker, name, settings, false, error);
-}
-
-static warren_status vhost_check_options(const warren_vhost_options *options, warren_error *error)
-{
-    const char *type = options->default_queue_type;
-    if (type && strcmp(type, "classic") != 0 && strcmp(type, "quorum") != 0) {
-        return FAIL(error,
-                    strcmp(type, "stream") == 0 ? WARREN_ERR_UNSUPPORTED : WARREN_ERR_INVALID,
-                    "the default queue type must be classic or quorum, not '%.64s'", type);
-    }
-    if (options->memory_limit_bytes && options->memory_limit_bytes < MEMORY_LIMIT_MIN_BYTES) {
-        return FAIL(error, WARREN_ERR_INVALID, "a memory limit must be at least %d bytes",
-                    MEMORY_LIMIT_MIN_BYTES);
-    }
-    return warren__check_name(options->name, "vhost", error);
-}
-
-warren_status warren_vhost_set(warren_channel *channel, const warren_vhost_options *options)
-{
-    warren_vhost_options given = options ? *options : (warren_vhost_options){0};
-    warren_status status = warren__admin_enter(channel);
-    if (status == WARREN_OK) {
-        status = vhost_check_options(&given, &channel->error);
-    }
-    if (status != WARREN_OK || !given.name) {
-        return status;
-    }
-    warren_broker *broker = channel->broker;
-    warren_table settings =
-        WARREN_TABLE(warren_field_string("description", given.description ? given.description : ""),
-                     warren_field_string("default-queue-type",
-                                         given.default_queue_type ? given.default_queue_type : ""),
-                     warren_field_array("tags", given.tags),
-                     warren_field_integer("memory-limit", (int64_t)given.memory_limit_bytes));
-    pthread_mutex_lock(&broker->admin);
-    status = vhost_put(broker, given.name, settings, true, &channel->error);
-    pthread_mutex_unlock(&broker->admin);
-    return warren__store_finish(channel, status);
-}
-
-warren_status warren_vhost_delete(warren_channel *channel, const char *name)
-{
-    warren_status status = warren__admin_enter(channel);
-    if (status == WARREN_OK) {
-        status = warren__check_name(name, "vhost", &channel->error);
-    }
-    if (status != WARREN_OK) {
-        return status;
-    }
-    warren_broker *broker = channel->broker;
-    struct work work;
-    pthread_mutex_lock(&broker->admin);
-    struct vhost *vhost = vhost_lookup(broker, name);
-    if (vhost) {
-        vhost_take_out(vhost, true, &work);
-    }
-    pthread_mutex_unlock(&broker->admin);
-    if (!vhost) {
-        return FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no vhost '%s'", name);
-    }
-    warren__work_finish(&work);
-    warren__release(&vhost->counted);
-    return warren__store_finish(channel, WARREN_OK);
-}
-
-warren_status warren__vhost_apply_policies(struct vhost *vhost, warren_error *error)
-{
-    struct work work;
-    warren_status status = WARREN_OK;
-    warren__work_init(&work, vhost);
-    pthread_mutex_lock(&vhost->topology);
-    LIST_EACH (link, &vhost->exchanges) {
-        struct exchange *exchange = warren__as_exchange(CONTAINER_OF(link, struct node, link));
-        status = status == WARREN_OK ? warren__exchange_apply_policy(exchange, error) : status;
-    }
-    LIST_EACH (link, &vhost->queues) {
-        struct hosted_queue *queue = warren__as_queue(CONTAINER_OF(link, struct node, link));
-        status = status == WARREN_OK ? warren__hosted_apply_policy(&work, queue, error) : status;
-    }
-    pthread_mutex_unlock(&vhost->topology);
-    warren__work_finish(&work);
     return status;
 }
