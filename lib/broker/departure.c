@@ -123,6 +123,7 @@ static bool dead_letter_prepare(struct work *work, struct queue *queue,
                           .reason = warren_reason_text((warren_reason)loose->reason),
                           .exchange = parts.content.exchange,
                           .routing_key = parts.content.routing_key,
+                          .rekeyed = parts.rekeyed,
                           .time_s = warren__wall_ms(host) / 1000,
                           .from_client = !parts.has_died};
     warren__buffer_clear(&space->properties);
@@ -136,11 +137,12 @@ static bool dead_letter_prepare(struct work *work, struct queue *queue,
     if (route->key.data) {
         parts.content.routing_key = route->key;
         parts.bcc = (warren_bytes){0};
+        parts.rekeyed = true;
     }
     *forwarding = (struct forwarding){.exchange = route->exchange,
                                       .parts = parts,
                                       .is_dead_letter = true,
-                                      .by_key_alone = route->key.data != NULL};
+                                      .by_key_alone = parts.rekeyed};
     return true;
 }
 

@@ -113,7 +113,7 @@ static warren_status uri_read_authority(warren_bytes text, struct link_uri *uri,
     warren_bytes password = {start, host_at - 1};
     warren_bytes user = warren__http_cut(&password, ':');
     warren_status status = uri_unescape(user, "user", uri->user, sizeof uri->user, error);
-    return status != WARREN_OK
+    return status != WARREN_OK || user.size == host_at - 1
                ? status
                : uri_unescape(password, "password", uri->password, sizeof uri->password, error);
 }
@@ -121,17 +121,19 @@ static warren_status uri_read_authority(warren_bytes text, struct link_uri *uri,
 warren_status warren__link_uri_parse(warren_bytes text, struct link_uri *out_uri,
                                      warren_error *error)
 {
-    *out_uri = (struct link_uri){.secure = warren__bytes_start_with(text, "amqps://"),
+    warren_bytes rest = text;
+    warren_bytes scheme = warren__http_cut(&rest, '/');
+    *out_uri = (struct link_uri){.secure = warren__http_same_word(scheme, warren_text("amqps:")),
                                  .user = "guest",
                                  .password = "guest",
                                  .vhost = "/",
                                  .heartbeat_s = URI_HEARTBEAT_S,
                                  .timeout_ms = URI_TIMEOUT_MS};
-    if (!out_uri->secure && !warren__bytes_start_with(text, "amqp://")) {
+    if ((!out_uri->secure && !warren__http_same_word(scheme, warren_text("amqp:"))) ||
+        !warren__bytes_start_with(rest, "/")) {
         return FAIL(error, WARREN_ERR_INVALID, "it must start with amqp:// or amqps://");
     }
-    size_t scheme_size = strlen("amqp://") + out_uri->secure;
-    warren_bytes rest = {(const char *)text.data + scheme_size, text.size - scheme_size};
+    warren__http_cut(&rest, '/');
     warren_bytes options = rest;
     warren_bytes vhost = warren__http_cut(&options, '?');
     warren_bytes authority = warren__http_cut(&vhost, '/');

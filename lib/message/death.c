@@ -109,7 +109,8 @@ static void death_append_details(const warren_host *host, struct buffer *buffer,
     warren__field_append(host, buffer, warren_field_bytes("queue", death->queue));
     warren__field_append(host, buffer, time);
     warren__field_append(host, buffer, warren_field_bytes("exchange", death->exchange));
-    death_append_keys(host, buffer, death->routing_key, edit->headers);
+    death_append_keys(host, buffer, death->routing_key,
+                      death->rekeyed ? (warren_table){0} : edit->headers);
     if (edit->expiration.data) {
         warren__field_append(host, buffer,
                              warren_field_bytes("original-expiration", edit->expiration));

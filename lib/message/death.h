@@ -14,6 +14,7 @@ struct death {
     const char *reason; /* "rejected", "expired", "maxlen" or "delivery_limit". */
     warren_bytes exchange;
     warren_bytes routing_key;
+    bool rekeyed; /* The keys in its CC header no longer apply. */
     uint64_t time_s;
 
     /*

@@ -23,6 +23,7 @@ enum {
     MESSAGE_PERSISTENT = 1,
     MESSAGE_EXTRAS = 2,
     MESSAGE_HAS_DIED = 4,
+    MESSAGE_REKEYED = 8,
 
     MESSAGE_FIXED_BYTES = 4,
     MESSAGE_EXTRAS_BYTES = 12,
@@ -52,6 +53,7 @@ struct message_parts {
     uint8_t priority;
     bool persistent;
     bool has_died; /* The broker, not a client, last wrote its death history. */
+    bool rekeyed;  /* A dead-letter routing key has replaced its keys, those in CC too. */
 };
 
 static inline size_t warren__message_body_offset(size_t head_size)
@@ -114,7 +116,8 @@ static inline struct message_parts warren__message_parts(const struct message *m
                                   .ttl_ms = NEVER,
                                   .priority = warren__message_priority(message),
                                   .persistent = warren__message_is_persistent(message),
-                                  .has_died = message->head[0] & MESSAGE_HAS_DIED};
+                                  .has_died = message->head[0] & MESSAGE_HAS_DIED,
+                                  .rekeyed = message->head[0] & MESSAGE_REKEYED};
     if (UNLIKELY(message->head[0] & MESSAGE_EXTRAS)) {
         const uint8_t *at = warren__message_after_names(message);
         parts.ttl_ms = warren__load64(at);
@@ -172,7 +175,8 @@ static ALWAYS_INLINE struct message *warren__message_create(struct carver *carve
 
     uint8_t *at = message->head;
     at[0] = (uint8_t)((parts->persistent ? MESSAGE_PERSISTENT : 0) | (extras ? MESSAGE_EXTRAS : 0) |
-                      (parts->has_died ? MESSAGE_HAS_DIED : 0));
+                      (parts->has_died ? MESSAGE_HAS_DIED : 0) |
+                      (parts->rekeyed ? MESSAGE_REKEYED : 0));
     at[1] = parts->priority;
     at[2] = (uint8_t)content->exchange.size;
     at[3] = (uint8_t)content->routing_key.size;

@@ -144,6 +144,8 @@ class Player:
         match method:
             case "basic.publish":
                 return actor.publish(**fields)
+            case "burst":
+                return [actor.publish(**message) for message in fields["messages"]]
             case "basic.get":
                 message = actor.get(**fields)
                 return message and actor.hold_delivery(message, self._step, "no_ack" in fields)

@@ -15,6 +15,7 @@ CHANNELS = 4  # The first half are on one connection, and the rest on another.
 QUEUES = ("q0", "q1", "q2")
 EXCHANGES = ("x0", "x1", "x2")
 
+_HASHING = "x-consistent-hash"
 _KEYS = ("", "a", "b", "a.b", "a.b.c", "a..b", "q0", "q1")
 _PATTERNS = (*_KEYS, "#", "*", "a.*", "a.#", "#.b", "*.*", "#.#", "*.#.c")
 _VALUES = (1, Typed("l", 1), Typed("b", 1), Typed("d", 1.0), "1", Typed("x", b"1"), True, None,
@@ -70,10 +71,10 @@ class _Author(random.Random):
         return {name: True for name in names if self.chance(probability)}
 
     def queue(self) -> str:
-        return self.choice(("", "missing", "amq.q") if self.errs() else self.queues)
+        return self.choice(("", "", "missing", "amq.q", "q0\n") if self.errs() else self.queues)
 
     def exchange(self) -> str:
-        return self.choice(("", "missing", "amq.x") if self.errs() else EXCHANGES)
+        return self.choice(("", "missing", "amq.x", "x0\n") if self.errs() else EXCHANGES)
 
     # Declarations.
 
@@ -108,7 +109,7 @@ class _Author(random.Random):
                 **self.flags(0.12, "exclusive", "auto_delete")}
 
     def exchange_fields(self, name: str) -> Table:
-        kind = self.choice(("direct", "fanout", "topic", "headers"))
+        kind = self.choice(("direct", "fanout", "topic", "headers") * 3 + (_HASHING,))
         return {"exchange": name, "type": kind, **self.flags(0.15, "durable", "auto_delete"),
                 **self.flags(0.05, "internal"),
                 "arguments": self.some(0.3, {"alternate-exchange": ("", "missing", *EXCHANGES)})}
@@ -137,12 +138,12 @@ class _Author(random.Random):
 
     def exchange_declare(self) -> tuple[str, Table]:
         fields = dict(self.usual[self.choice(EXCHANGES)])
-        if self.errs():
-            fields = self.exchange_fields(fields["exchange"])
+        if self.errs() and (other := self.exchange_fields(fields["exchange"]))["type"] != _HASHING:
+            fields = other
         if self.errs():
             fields |= self.choice((
                 {"type": "odd"}, {"type": ""}, {"exchange": ""}, {"exchange": "amq.x"},
-                {"exchange": "amq.topic"}, {"exchange": "odd", "type": "x-consistent-hash"},
+                {"exchange": "amq.topic"}, {"exchange": "odd", "type": _HASHING},
                 {"exchange": "bad", "arguments": {"alternate-exchange": self.choice((1, []))}}))
         return "exchange.declare", fields | self.flags(0.1, "passive", "no_wait")
 
@@ -168,7 +169,11 @@ class _Author(random.Random):
         if self.usual.get(source, {}).get("type") == "headers" or self.chance(0.1):
             modes = _ODD_VALUES if self.errs() else ("all", "any", "all-with-x", "any-with-x")
             fields["arguments"] = self.matching(0.35) | self.some(0.7, {"x-match": modes})
-        if self.chance(0.75):
+        if self.usual.get(source, {}).get("type") == _HASHING:
+            # The brokers place keys differently, so there is only one place.
+            binding = "queue.bind", {"queue": "q0", "exchange": source,
+                                     "routing_key": self.choice(("0", "a")) if self.errs() else "1"}
+        elif self.chance(0.75):
             binding = "queue.bind", {"queue": self.queue(), "exchange": source, **fields}
         else:
             binding = "exchange.bind", {"source": source, "destination": self.exchange(), **fields}
@@ -186,6 +191,8 @@ class _Author(random.Random):
     def publish(self) -> tuple[str, Table]:
         self.published += 1
         fields = {"body": str(self.published) + "." * self.choice((0, 0, 3, 9))}
+        if self.chance(0.03):
+            fields["body"] = self.choice(("", fields["body"] + "." * 140_000))
         if self.chance(0.5):
             fields |= {"exchange": "", "routing_key": self.queue()}
         else:
@@ -206,6 +213,13 @@ class _Author(random.Random):
                 {"user_id": "other"}, {"immediate": True}, {"reply_to": "amq.rabbitmq.reply-to"},
                 {"headers": {self.choice(("CC", "BCC")): self.choice(_ODD_VALUES)}}))
         return "basic.publish", fields
+
+    def burst(self) -> tuple[str, Table]:
+        """Publishes that are sent together, so that the broker takes them as one batch."""
+        first = self.publish()[1]
+        first.pop("expiration", None)
+        return "burst", {"messages": [
+            first | {"body": f"{self.published}-{number}"} for number in range(self.randint(2, 6))]}
 
     def get(self) -> tuple[str, Table]:
         return "basic.get", {"queue": self.queue(), **self.flags(0.25, "no_ack")}
@@ -254,7 +268,8 @@ class _Author(random.Random):
         steps += [Step(first, "queue.declare", self.usual[name]) for name in self.queues]
         steps += [Step(first, *self.bind()) for _ in range(4)]
         usual_weights = {
-            self.publish: 30, self.settle: 20, self.get: 8, self.consume: 6, self.qos: 4,
+            self.publish: 30, self.burst: 3, self.settle: 20, self.get: 8,
+            self.consume: 6, self.qos: 4,
             self.queue_declare: 5, self.exchange_declare: 3, self.bind: 5, self.unbind: 2,
             self.cancel: 2, self.recover: 1, self.purge: 1, self.queue_delete: 1, self.mode: 2,
             self.exchange_delete: 0.5, self.end_transaction: 8, self.close: 1.5,

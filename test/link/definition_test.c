@@ -12,7 +12,8 @@ static void uris_are_read_and_shown_without_their_login(void **state)
         {"amqp://hub/", "amqp://hub:5672/%2F", "guest", "guest"},
         {"amqps://me:p%40ss%2F@hub/v?heartbeat=3", "amqps://hub:5671/v", "me", "p@ss/"},
         {"amqp://me:a:b@c@[::1]:99", "amqp://[::1]:99/%2F", "me", "a:b@c"},
-        {"amqp://me@/v", "amqp:///v", "me", ""},
+        {"amqp://me@/v", "amqp:///v", "me", "guest"},
+        {"AMQP://me:@/v", "amqp:///v", "me", ""},
     };
     (void)state;
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
