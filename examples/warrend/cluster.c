@@ -88,6 +88,7 @@ int cluster_run(const struct settings *settings, const sigset_t *stop_signals)
                                    .node = settings->node,
                                    .user = settings->etcd_user,
                                    .password = settings->etcd_user ? find_password(&cluster) : NULL,
+                                   .snapshot_count = settings->snapshot_count,
                                    .on_active = become_active,
                                    .on_standby = stand_by,
                                    .context = &cluster,

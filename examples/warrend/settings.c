@@ -40,6 +40,8 @@ static const struct flag {
      "log in to etcd, with $WARREN_ETCD_PASSWORD"},
     {"--etcd-password-file", "FILE", offsetof(struct settings, etcd_password_file),
      "or with the password in this file"},
+    {"--etcd-snapshot-count", "N", offsetof(struct settings, etcd_snapshot_count),
+     "etcd's own setting; a lower one is faster (100000)"},
 };
 
 static void print_option(const char *name, const char *value, const char *help)
@@ -104,6 +106,16 @@ static unsigned read_thread_count(const char *text)
         refuse("--threads", "takes a number from 1 to 256", text);
     }
     return (unsigned)count;
+}
+
+static uint32_t read_snapshot_count(const char *text)
+{
+    char *rest = NULL;
+    unsigned long long count = read_number(text, &rest);
+    if (count < 1 || count > UINT32_MAX || *rest) {
+        refuse("--etcd-snapshot-count", "takes a positive number", text);
+    }
+    return (uint32_t)count;
 }
 
 static warren_log_level read_log_level(const char *text)
@@ -182,5 +194,8 @@ struct settings settings_read(int argc, char **argv)
         settings.thread_count = read_thread_count(settings.threads);
     }
     settings.least_level = read_log_level(settings.log_level ? settings.log_level : "info");
+    if (settings.etcd_snapshot_count) {
+        settings.snapshot_count = read_snapshot_count(settings.etcd_snapshot_count);
+    }
     return settings;
 }

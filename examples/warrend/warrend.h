@@ -32,11 +32,13 @@ struct settings {
     const char *node;
     const char *etcd_user;
     const char *etcd_password_file;
+    const char *etcd_snapshot_count;
     bool ephemeral;
 
     /* What some of them mean. */
     size_t memory_limit_bytes;
     unsigned thread_count;
+    uint32_t snapshot_count;
     warren_log_level least_level;
 };
 

@@ -34,6 +34,10 @@ typedef struct warren_etcd_options {
      * because etcd counts deleted data until it is compacted. 0: 1 GiB. */
     uint64_t capacity_bytes;
 
+    /* etcd's --snapshot-count: how many writes a member keeps in memory. After a burst of a
+     * quarter of the capacity, writes are kept so small that this many fit in 1 GiB. 0: 100,000. */
+    uint32_t snapshot_count;
+
     /* The two callbacks take turns on one thread of the node's own, and may block. */
 
     /* This node is now active: open a broker on `storage`, and serve. The callback owns the

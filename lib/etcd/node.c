@@ -10,6 +10,7 @@
 
 enum {
     DEFAULT_LEASE_S = 5,
+    DEFAULT_SNAPSHOT_COUNT = 100000,
     LONGEST_LEASE_S = 24 * 60 * 60,
     VACANCY_CHECKS_PER_LEASE = 20,
     ATTEMPTS_PER_LEASE = 5
@@ -166,6 +167,8 @@ static warren_status node_new(const warren_etcd_options *options, warren_etcd **
         .lease_s = options->lease_s ? options->lease_s : DEFAULT_LEASE_S,
         .capacity_bytes =
             options->capacity_bytes ? options->capacity_bytes : DEFAULT_CAPACITY_BYTES,
+        .snapshot_count =
+            options->snapshot_count ? options->snapshot_count : DEFAULT_SNAPSHOT_COUNT,
         .on_active = options->on_active,
         .on_standby = options->on_standby,
         .context = options->context,

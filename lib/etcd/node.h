@@ -31,6 +31,7 @@ struct warren_etcd {
     char name[WARREN_NAME_MAX + 1];
     uint32_t lease_s;
     uint64_t capacity_bytes;
+    uint32_t snapshot_count;
     warren_status (*on_active)(void *context, const warren_storage *storage);
     void (*on_standby)(void *context, const char *reason);
     void *context;

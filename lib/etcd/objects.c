@@ -4,6 +4,9 @@
  * Appends gather in memory, and go out as one fenced transaction at a sync or when they fill one.
  * That transaction also sets the object's size, so an object never has a torn end. No piece
  * crosses a multiple of PIECE_BYTES, which tells a reader where to start looking.
+ *
+ * A member keeps a fixed number of recent writes in memory, however large they are. So each write
+ * has a share of RETAINED_BYTES, and once a burst has overspent enough, writes keep to theirs.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,7 +19,10 @@ enum {
     PIECE_BYTES = 32 * 1024,
     TRANSACTION_BYTES = 512 * 1024,
     ETCD_OBJECT_BYTES = 4 * 1024 * 1024,
-    ETCD_LIST_PAGE = 256
+    ETCD_LIST_PAGE = 256,
+
+    RETAINED_BYTES = 1024 * 1024 * 1024,
+    RETAINED_EXTRA_WRITES = 5000 /* Beyond the snapshot count, for members that lag. */
 };
 
 struct etcd_object {
@@ -36,6 +42,7 @@ struct etcd_storage {
     struct gateway writer;
     uint64_t write_number;
     uint64_t total_bytes;
+    uint64_t overspent_bytes; /* By recent writes, beyond their shares. */
 
     /* Changed by the writing thread with `lock` held, as are the objects in it. */
     pthread_mutex_t lock;
@@ -170,6 +177,18 @@ static void operation_delete(struct json_writer *writer, struct etcd_key first,
     warren__json_end_object(writer);
 }
 
+static size_t etcd_write_share(const struct etcd_storage *storage)
+{
+    uint64_t writes = (uint64_t)storage->term->node->snapshot_count + RETAINED_EXTRA_WRITES;
+    return (size_t)(RETAINED_BYTES / writes) + 1;
+}
+
+static size_t etcd_write_limit(const struct etcd_storage *storage)
+{
+    uint64_t burst_bytes = storage->term->node->capacity_bytes / 4;
+    return storage->overspent_bytes < burst_bytes ? TRANSACTION_BYTES : etcd_write_share(storage);
+}
+
 static warren_status etcd_object_flush(struct etcd_storage *storage, struct etcd_object *object)
 {
     struct term *term = storage->term;
@@ -191,6 +210,8 @@ static warren_status etcd_object_flush(struct etcd_storage *storage, struct etcd
                   warren_text(size));
 
     warren_status status = fenced_commit(storage);
+    storage->overspent_bytes += object->pending.size;
+    storage->overspent_bytes -= MIN_OF(storage->overspent_bytes, etcd_write_share(storage));
     if (status == WARREN_OK) {
         pthread_mutex_lock(&storage->lock);
         object->known_to_etcd = true;
@@ -216,13 +237,13 @@ static warren_status etcd_object_gather(struct etcd_storage *storage, struct etc
                                         warren_bytes part)
 {
     for (size_t done = 0; done < part.size;) {
-        if (object->pending.size == TRANSACTION_BYTES) {
+        if (object->pending.size >= etcd_write_limit(storage)) {
             warren_status status = etcd_object_flush(storage, object);
             if (status != WARREN_OK) {
                 return status;
             }
         }
-        size_t size = MIN_OF(part.size - done, TRANSACTION_BYTES - object->pending.size);
+        size_t size = MIN_OF(part.size - done, etcd_write_limit(storage) - object->pending.size);
         pthread_mutex_lock(&storage->lock);
         bool gathered = warren__buffer_append(storage->host, &object->pending,
                                               (const uint8_t *)part.data + done, size);

@@ -233,6 +233,28 @@ static void a_large_append_is_split_and_reads_back(void **state)
     free(bytes);
 }
 
+static size_t count_writes_of_a_lasting_load(struct fixture *fixture, uint32_t snapshot_count)
+{
+    static const uint8_t ZEROS[LARGE_BYTES];
+    fixture->options.capacity_bytes = sizeof ZEROS;
+    fixture->options.snapshot_count = snapshot_count;
+    const warren_storage *storage = activate_a(fixture);
+    size_t before = mock_count_calls(fixture->mock, "txn");
+    assert_ok(store_new(storage, "x", (warren_bytes){ZEROS, sizeof ZEROS}));
+    return mock_count_calls(fixture->mock, "txn") - before;
+}
+
+/* One write of 512 KiB, and the rest in shares of about 10 KiB. */
+static void a_lasting_load_is_written_in_parts_that_etcd_can_keep(void **state)
+{
+    assert_in_range(count_writes_of_a_lasting_load(*state, 0), 115, 125);
+}
+
+static void an_etcd_that_keeps_fewer_writes_gets_larger_ones(void **state)
+{
+    assert_in_range(count_writes_of_a_lasting_load(*state, 1000), 6, 10);
+}
+
 static void many_objects_are_listed_in_pages(void **state)
 {
     struct fixture *fixture = *state;
@@ -369,6 +391,8 @@ int main(void)
         TEST(answers_that_a_proxy_relays_are_understood),
         TEST(a_write_that_surfaces_late_undoes_nothing),
         TEST(a_large_append_is_split_and_reads_back),
+        TEST(a_lasting_load_is_written_in_parts_that_etcd_can_keep),
+        TEST(an_etcd_that_keeps_fewer_writes_gets_larger_ones),
         TEST(many_objects_are_listed_in_pages),
         TEST(storage_is_full_at_its_capacity_and_removals_are_compacted),
         TEST(an_etcd_over_its_quota_serves_again_once_space_is_freed),
