@@ -187,6 +187,32 @@ static void persistent_messages_keep_their_order_priority_and_properties(void **
     assert_null(site_take(site, "jobs"));
 }
 
+static void every_type_of_field_survives(void **state)
+{
+    static const char fields[] = "\1aV\1bt\1\1cb\x80\1dB\xff\1es\xff\xfe\1fu\xff\xfe"
+                                 "\1gI\x80\0\0\0\1hi\xff\xff\xff\xff\1il\x80\0\0\0\0\0\0\0"
+                                 "\1jf\x3f\xc0\0\0\1kd\xc0\0\0\0\0\0\0\0\1lD\2\0\0\1\2"
+                                 "\1mT\0\0\0\0\0\0\1\2\1nS\0\0\0\2\0z\1ox\0\0\0\1\xff"
+                                 "\1pA\0\0\0\3b\1V\1qF\0\0\0\3\1nV";
+    struct site *site = site_of(state);
+    warren_table table = {.encoded = {fields, sizeof fields - 1}};
+    warren_binding binding = {.exchange = "amq.fanout", .destination = "jobs", .arguments = table};
+    warren_message message = {
+        .exchange = "amq.fanout",
+        .properties = &(warren_properties){.headers = table, .delivery_mode = WARREN_PERSISTENT}};
+    site_declare(site, (warren_queue_options){.name = "jobs"});
+    assert_ok(warren_queue_bind(site->channel, &binding));
+    send_one(site, message, 1);
+    restart(state);
+
+    warren_bytes found = warren_delivery_properties(site_take(site, "jobs")).headers.encoded;
+    assert_int_equal(found.size, table.encoded.size);
+    assert_memory_equal(found.data, fields, found.size);
+    send_one(site, message, 2);
+    assert_ok(warren_queue_unbind(site->channel, &binding));
+    assert_status(site_send(site, site->channel, message, 3), WARREN_ERR_UNROUTABLE);
+}
+
 static void what_was_settled_purged_or_deleted_stays_gone(void **state)
 {
     struct site *site = site_of(state);
@@ -344,6 +370,7 @@ int main(void)
         after_both(durable_topology_survives_and_the_rest_does_not),
         after_both(vhosts_users_and_permissions_survive),
         after_both(persistent_messages_keep_their_order_priority_and_properties),
+        after_both(every_type_of_field_survives),
         after_both(what_was_settled_purged_or_deleted_stays_gone),
         after_both(expiry_and_delays_count_the_time_that_the_broker_was_down),
         after_both(the_deduplication_window_survives),

@@ -1,0 +1,1 @@
+$(BUILD)/test/whole/guest_test: $(call objects,test/amqp/peer.c)
