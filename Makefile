@@ -5,6 +5,8 @@
 # make platforms       the suite with musl, and on other processors under qemu; PLATFORMS= picks
 # make examples        every example whose libraries are installed
 # make fuzz            the parsers under libFuzzer, which needs clang; FUZZ_SECONDS (60) for each
+# make soak            C threads and AMQP clients at once, for SOAK_SECONDS (600)
+# make coverage        the suite under gcov; fails below 90% of the library's lines
 # make interop         real clients and servers; QUICK=1 for the fast ones
 # make bench           warren beside its peers; see bench/README.md
 # make lint            formatting, linters and type checkers; `make format` mends the first
