@@ -3,7 +3,15 @@
 import { call, hasTag, loadSession, path, scoped } from "./api.js";
 import { ask, dangerButton, nameField, vhostField } from "./dialog.js";
 import { badge, button, bytes, card, compose, group, h, heading, settings } from "./dom.js";
-import { actionColumn, countColumn, listCard, listing, textColumn, vhostColumns } from "./table.js";
+import {
+  actionColumn,
+  countColumn,
+  listCard,
+  listing,
+  listPage,
+  textColumn,
+  vhostColumns,
+} from "./table.js";
 
 /** @typedef {import("./api.js").Row} Row */
 /** @typedef {import("./dialog.js").Field} Field */
@@ -63,7 +71,7 @@ export function policiesPage() {
     ),
   ]);
   const add = mayEdit && button("New policy", () => askForPolicy({}), "primary");
-  return compose([heading("Policies", add), listCard(list)], list);
+  return listPage("Policies", list, add);
 }
 
 /** @param {Row} user */
@@ -177,8 +185,5 @@ export function vhostsPage() {
       ),
     ),
   ]);
-  return compose(
-    [heading("Vhosts", button("New vhost", askForVhost, "primary")), listCard(list)],
-    list,
-  );
+  return listPage("Vhosts", list, button("New vhost", askForVhost, "primary"));
 }

@@ -3,8 +3,16 @@
 import { call, hasTag, path, scoped, session } from "./api.js";
 import { dangerButton } from "./dialog.js";
 import { badge, bytes, card, compose, group, h, heading } from "./dom.js";
-import { rateColumn } from "./queues.js";
-import { actionColumn, countColumn, listCard, listing, textColumn, vhostColumns } from "./table.js";
+import {
+  actionColumn,
+  countColumn,
+  listCard,
+  listing,
+  listPage,
+  rateColumn,
+  textColumn,
+  vhostColumns,
+} from "./table.js";
 
 /** @typedef {import("./api.js").Row} Row */
 
@@ -100,5 +108,5 @@ export function linksPage() {
       ),
     ],
   );
-  return compose([heading("Links"), listCard(list)], list);
+  return listPage("Links", list);
 }

@@ -17,8 +17,8 @@ import {
   tile,
 } from "./dom.js";
 import { publishButton } from "./messages.js";
-import { rateColumn, traits } from "./queues.js";
-import { listCard, listing, textColumn, vhostColumns } from "./table.js";
+import { traits } from "./queues.js";
+import { listing, listPage, rateColumn, textColumn, vhostColumns } from "./table.js";
 
 const TYPES = ["direct", "fanout", "topic", "headers", "x-consistent-hash", "x-delayed-message"];
 
@@ -52,10 +52,7 @@ export function exchangesPage() {
     rateColumn("In", "publish_in"),
     rateColumn("Out", "publish_out"),
   ]);
-  return compose(
-    [heading("Exchanges", button("New exchange", askForExchange, "primary")), listCard(list)],
-    list,
-  );
+  return listPage("Exchanges", list, button("New exchange", askForExchange, "primary"));
 }
 
 /** @param {string} vhost @param {string} name */

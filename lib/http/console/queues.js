@@ -16,12 +16,11 @@ import {
   h,
   heading,
   linkTo,
-  rate,
   settings,
   tile,
 } from "./dom.js";
 import { messagesCard, publishButton } from "./messages.js";
-import { countColumn, listCard, listing, vhostColumns } from "./table.js";
+import { countColumn, listing, listPage, rateColumn, vhostColumns } from "./table.js";
 
 /** @typedef {import("./api.js").Row} Row */
 
@@ -34,14 +33,6 @@ export const traits = (row) =>
     ),
     row.policy && badge(`policy: ${row.policy}`, "good"),
   );
-
-/** @param {string} title @param {string} total @returns {import("./table.js").Column} */
-export const rateColumn = (title, total) => ({
-  title,
-  numeric: true,
-  sort: `message_stats.${total}_details.rate`,
-  cell: (row) => rate(row.message_stats[`${total}_details`]),
-});
 
 function askForQueue() {
   /** @type {import("./dialog.js").Field[]} */
@@ -72,10 +63,7 @@ export function queuesPage() {
     rateColumn("In", "publish"),
     rateColumn("Out", "deliver_get"),
   ]);
-  return compose(
-    [heading("Queues", button("New queue", askForQueue, "primary")), listCard(list)],
-    list,
-  );
+  return listPage("Queues", list, button("New queue", askForQueue, "primary"));
 }
 
 /** @param {Row} consumer */

@@ -1,7 +1,7 @@
 // Lists. The server filters, sorts and pages, so a list costs the same however long it is.
 
 import { ApiError, get, session } from "./api.js";
-import { button, count, fill, group, h, messageOf, toast } from "./dom.js";
+import { button, compose, count, fill, group, h, heading, messageOf, rate, toast } from "./dom.js";
 
 /** @typedef {import("./api.js").Row} Row */
 /**
@@ -23,6 +23,14 @@ export const countColumn = (title, field) => ({
   sort: field,
   numeric: true,
   cell: (row) => count(row[field]),
+});
+
+/** @param {string} title @param {string} total @returns {Column} */
+export const rateColumn = (title, total) => ({
+  title,
+  numeric: true,
+  sort: `message_stats.${total}_details.rate`,
+  cell: (row) => rate(row.message_stats[`${total}_details`]),
 });
 
 /** @param {Column["cell"]} cell @returns {Column} */
@@ -135,3 +143,10 @@ export const listing = (source, emptyText, columns) => new Listing(source, colum
 /** The usual frame for a list. @param {Listing} list @param {import("./dom.js").Child[]} actions */
 export const listCard = (list, ...actions) =>
   h("section", "card", h("header", "", list.search, group(...actions)), list.element);
+
+/**
+ * A page that is one list.
+ * @param {string} title @param {Listing} list @param {import("./dom.js").Child[]} actions
+ */
+export const listPage = (title, list, ...actions) =>
+  compose([heading(title, ...actions), listCard(list)], list);
