@@ -123,16 +123,7 @@ static void random_binds_and_unbinds(void **state)
 static void a_failed_allocation_changes_nothing(void **state)
 {
     (void)state;
-    bool fired = true;
-    for (size_t nth = 2; fired; nth++) {
-        struct generator generator = generator_seeded(5);
-        struct rig *rig = rig_open(WARREN_EXCHANGE_HEADERS, none, 30);
-        counting_allocator_fail(&rig->allocator, nth / 2, nth % 2);
-        run_random_steps(rig, &generator, 4, 60);
-        fired = rig->allocator.failures > 0;
-        rig_empty(rig);
-        rig_close(rig);
-    }
+    rig_fail_each_allocation(WARREN_EXCHANGE_HEADERS, 30, run_random_steps, 4, 60);
 }
 
 static void a_message_without_headers_meets_only_empty_conditions(void **state)

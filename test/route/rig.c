@@ -90,3 +90,20 @@ bool rig_match(struct rig *rig, const char *key, const warren_properties *proper
     }
     return matched;
 }
+
+void rig_fail_each_allocation(warren_exchange_type type, size_t count,
+                              void (*run)(struct rig *, struct generator *, size_t variety,
+                                          size_t steps),
+                              size_t variety, size_t steps)
+{
+    bool fired = true;
+    for (size_t nth = 2; fired; nth++) {
+        struct generator generator = generator_seeded(2);
+        struct rig *rig = rig_open(type, (warren_table){0}, count);
+        counting_allocator_fail(&rig->allocator, nth / 2, nth % 2);
+        run(rig, &generator, variety, steps);
+        fired = rig->allocator.failures > 0;
+        rig_empty(rig);
+        rig_close(rig);
+    }
+}

@@ -40,4 +40,10 @@ void rig_empty(struct rig *rig);
 /* Sets `hits` in every binding. `properties` may be NULL. False if there was no memory. */
 bool rig_match(struct rig *rig, const char *key, const warren_properties *properties);
 
+/* Runs the same random steps again and again, failing each allocation once and then for good. */
+void rig_fail_each_allocation(warren_exchange_type type, size_t count,
+                              void (*run)(struct rig *, struct generator *, size_t variety,
+                                          size_t steps),
+                              size_t variety, size_t steps);
+
 #endif

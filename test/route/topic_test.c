@@ -158,16 +158,7 @@ static void random_binds_and_unbinds(void **state)
 static void a_failed_allocation_changes_nothing(void **state)
 {
     (void)state;
-    bool fired = true;
-    for (size_t nth = 2; fired; nth++) {
-        struct generator generator = generator_seeded(2);
-        struct rig *rig = rig_open(WARREN_EXCHANGE_TOPIC, none, 40);
-        counting_allocator_fail(&rig->allocator, nth / 2, nth % 2);
-        run_random_steps(rig, &generator, 6, 100);
-        fired = rig->allocator.failures > 0;
-        rig_empty(rig);
-        rig_close(rig);
-    }
+    rig_fail_each_allocation(WARREN_EXCHANGE_TOPIC, 40, run_random_steps, 6, 100);
 }
 
 static void a_wide_node_grows_and_shrinks(void **state)
