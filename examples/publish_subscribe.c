@@ -30,8 +30,10 @@ static void *publish_readings(void *argument)
     for (int reading = 0; reading < READINGS; reading++) {
         char key[64];
         snprintf(key, sizeof key, "weather.%s.%s", station->name, reading % 10 ? "wind" : "rain");
-        warren_message message = {
-            .exchange = "amq.topic", .routing_key = key, .body = {&reading, sizeof reading}};
+        warren_message message = {.exchange = "amq.topic",
+                                  .routing_key = key,
+                                  .body = {&reading, sizeof reading},
+                                  .allow_unroutable = true}; /* Even if nobody subscribes. */
         check(station->channel, warren_publish(station->channel, &message));
     }
     return NULL;

@@ -72,9 +72,9 @@ typedef struct warren_file_storage_options {
 } warren_file_storage_options;
 
 /**
- * Opens storage as files in a directory, private to their owner. Pass the result to
- * warren_broker_open, which then owns it.
+ * Opens storage as files in a directory, private to their owner.
  *
+ * Ownership: pass the result to warren_broker_open, or else call its `close` hook yourself.
  * Errors:
  *   WARREN_ERR_LOCKED   Another broker has the directory open.
  *   WARREN_ERR_STORAGE  The directory cannot be created or used.

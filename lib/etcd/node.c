@@ -209,6 +209,10 @@ void warren__etcd_release(warren_etcd *node)
 
 warren_status warren_etcd_open(const warren_etcd_options *options, warren_etcd **out_etcd)
 {
+    if (!out_etcd) {
+        return FAIL(options ? options->error : NULL, WARREN_ERR_INVALID,
+                    "there is nowhere to put the node");
+    }
     warren_etcd *node = NULL;
     *out_etcd = NULL;
     warren_status status = options ? node_check_options(options) : WARREN_ERR_INVALID;

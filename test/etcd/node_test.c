@@ -346,6 +346,7 @@ static void bad_options_are_named(void **state)
         assert_status(warren_etcd_open(&fixture->options, &fixture->a.etcd), WARREN_ERR_INVALID);
         assert_contains(fixture->a.error.text, CASES[i].complaint);
     }
+    assert_status(warren_etcd_open(&fixture->options, NULL), WARREN_ERR_INVALID);
 }
 
 /* Fails the nth allocation of a node's life, for each n. It must get on, and leak nothing. */
