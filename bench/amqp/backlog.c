@@ -1,6 +1,7 @@
 /* Measures what is done to messages that have piled up. The piling is not timed. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "trial.h"
 
@@ -51,9 +52,19 @@ void measure_scattered_acks(const struct settings *settings)
     struct load *load = pile_up(settings);
     struct stopwatch watch = {0};
     stopwatch_start(&watch, settings);
-    socket_write_all(load_consumer(load)->socket, acks, (size_t)(end - acks));
-    count_ready(load);
-    stopwatch_stop(&watch, settings, settings->count);
+    /* In growing batches, as a broker that searches a list for each tag would take minutes. */
+    size_t done = 0;
+    for (double until = now_s() + settings->seconds; done < settings->count && now_s() < until;) {
+        size_t batch = MIN(done / 2 + 64, (size_t)settings->count - done);
+        socket_write_all(load_consumer(load)->socket, acks + done * ACK_BYTES, batch * ACK_BYTES);
+        count_ready(load);
+        done += batch;
+    }
+    stopwatch_stop(&watch, settings, done);
+    if (done < settings->count) {
+        client_send(load_consumer(load), BASIC_ACK, "81", 0, 1);
+        count_ready(load);
+    }
     load_close(load);
     stopwatch_print(&watch);
     free(acks);

@@ -240,9 +240,7 @@ static void check_number(const struct load *load, const uint8_t *at)
 static void finish_delivery(struct load *load)
 {
     if (load->plan.latencies) {
-        uint64_t index = load->delivered - load->first;
-        double due = load->start + (double)index / load->plan.rate;
-        load->plan.latencies[index] = now_s() - due;
+        load->plan.latencies[load->delivered - load->first] += now_s();
     }
     load->expected[load->queue] += load->stride;
     load->delivered++;
@@ -366,10 +364,18 @@ static void await_progress(struct load *load)
     }
 }
 
+/* From when each was due or, if the generator overslept, from when it woke. */
+static void start_latencies(const struct load *load, uint64_t first, double woke)
+{
+    for (uint64_t i = first; load->plan.latencies && i < load->published - load->first; i++) {
+        load->plan.latencies[i] = -MAX(load->start + (double)i / load->plan.rate, woke);
+    }
+}
+
 static void publish_all(struct load *load)
 {
     const struct load_plan *plan = &load->plan;
-    for (;;) {
+    for (double woke = 0;;) {
         double elapsed = now_s() - load->start;
         uint64_t done = load->published - load->first;
         bool midway = load->interval && load->published % load->interval;
@@ -381,11 +387,15 @@ static void publish_all(struct load *load)
         if (load->batch_sent == load->batch_size) {
             uint64_t count = room(load);
             number_batch(load, (size_t)MIN(count, due));
+            start_latencies(load, done, woke);
         }
         if (!send_batch(load) || room(load) == 0) {
             await_progress(load);
+        } else if (due > 0) {
+            serve(load, 0);
         } else {
-            serve(load, due == 0 ? (double)done / plan->rate - elapsed : 0);
+            serve(load, (double)done / plan->rate - elapsed);
+            woke = now_s();
         }
     }
 }

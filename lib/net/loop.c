@@ -2,6 +2,14 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <sched.h>
+
+enum {
+    /* About what it costs to sleep and be woken, which is what a spin that succeeds saves. */
+    LOOP_SPIN_NS = 32000,
+    LOOP_SPIN_FAILURE_DEBT = 4, /* So many successes pay for one failure. */
+    LOOP_SPIN_DEBT_MAX = 8 * LOOP_SPIN_FAILURE_DEBT
+};
 
 bool warren__loop_watch(warren_loop *loop, struct loop_watch *watch, unsigned events)
 {
@@ -167,7 +175,7 @@ static bool loop_run_tasks(warren_loop *loop)
 
 static bool loop_turn(warren_loop *loop, int timeout_ms)
 {
-    int wait_ms = loop_fall_asleep(loop) ? loop_timeout_ms(loop, timeout_ms) : 0;
+    int wait_ms = timeout_ms != 0 && loop_fall_asleep(loop) ? loop_timeout_ms(loop, timeout_ms) : 0;
     loop->event_count = warren__poller_wait(&loop->poller, wait_ms, loop->events);
     loop_wake_up(loop);
     bool worked = loop->event_count > 0;
@@ -214,11 +222,36 @@ size_t warren_loop_waits(warren_loop *loop, warren_wait *out_waits, size_t capac
 
 /* ---- Opening and closing ------------------------------------------------------------------- */
 
+/*
+ * Looks for work without sleeping, as a peer that has just been answered often asks again at once.
+ * Each failure doubles the number of waits that go without, so a trickle costs next to nothing.
+ */
+static bool loop_spin(warren_loop *loop)
+{
+    if (loop->spins_to_skip > 0) {
+        loop->spins_to_skip--;
+        return false;
+    }
+    uint64_t until_ns = warren__real_ns() + LOOP_SPIN_NS;
+    while (!loop_turn(loop, 0)) {
+        sched_yield();
+        if (warren__real_ns() > until_ns) {
+            loop->spin_debt = MIN_OF(loop->spin_debt + LOOP_SPIN_FAILURE_DEBT, LOOP_SPIN_DEBT_MAX);
+            loop->spins_to_skip = (1U << loop->spin_debt / LOOP_SPIN_FAILURE_DEBT) - 1;
+            return false;
+        }
+    }
+    loop->spin_debt -= loop->spin_debt > 0;
+    return true;
+}
+
 static void *loop_thread(void *context)
 {
     warren_loop *loop = context;
     while (!loop->stopping) {
-        loop_turn(loop, WARREN_FOREVER);
+        if (!loop_spin(loop)) {
+            loop_turn(loop, WARREN_FOREVER);
+        }
     }
     return NULL;
 }

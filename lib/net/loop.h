@@ -40,6 +40,8 @@ struct warren_loop {
     uint64_t now_ns; /* The host's monotonic clock, as of this turn. */
     bool running;
     bool stopping;
+    unsigned spin_debt;
+    unsigned spins_to_skip;
     struct poller poller;
     struct loop_watch beacon_watch;
     struct heap timers;
