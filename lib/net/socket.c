@@ -100,7 +100,11 @@ const char *warren__stream_error(const warren_stream *stream, warren_status stat
 
 static int socket_create(const struct endpoint *endpoint)
 {
-    return socket(endpoint->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int descriptor = socket(endpoint->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (descriptor >= 0 && warren__endpoint_is_loopback(endpoint)) {
+        warren__stop_pacing(descriptor); /* Once connected, only some of it can be stopped. */
+    }
+    return descriptor;
 }
 
 /* Closes a socket that could not be set up, and keeps the reason in errno. */
