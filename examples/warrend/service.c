@@ -71,6 +71,7 @@ warren_status service_start(struct service *service, const struct settings *sett
                                      .memory_limit_bytes = settings->memory_limit_bytes,
                                      .host = logging_host(settings),
                                      .error = &error};
+    options.host.allocator = trimming_allocator();
     warren_status status = warren_broker_open(&options, &service->broker);
     if (status == WARREN_OK) {
         status = warren_links_open(service->broker, &(warren_links_options){.error = &error},

@@ -6,6 +6,7 @@
  *   service.c   a broker with its listeners, which can be started and stopped repeatedly
  *   http.c      definitions, and the management listener
  *   cluster.c   standing by and serving in turn, with storage in etcd
+ *   memory.c    giving memory back to the system
  *   log.c       log lines
  */
 #ifndef WARREND_H
@@ -52,6 +53,8 @@ warren_host logging_host(const struct settings *settings);
 __attribute__((format(printf, 3, 4)))
 #endif
 void log_line(const struct settings *settings, warren_log_level level, const char *format, ...);
+
+warren_allocator trimming_allocator(void);
 
 /* All zero is stopped. */
 struct service {

@@ -1,4 +1,5 @@
 /* warrend's command line, and its start and stop. */
+#include <malloc.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -77,14 +78,29 @@ static void check_case(void **state)
     assert_int_equal(exit_status(&warrend), row->status);
 }
 
+static const char *await_address(struct warrend *warrend)
+{
+    await_line(warrend, "amqp 127.0.0.1:");
+    warrend->line[strcspn(warrend->line, "\n")] = '\0';
+    return warrend->line + strlen("amqp ");
+}
+
+/* Frees the script. */
+static void connect_and_send(struct net_client *client, const char *address, struct script script)
+{
+    assert_ok(
+        warren__client_open(client, &(struct net_client_options){.address = address}, NEVER, NULL));
+    assert_ok(
+        warren__client_write(client, &(warren_bytes){script.data, script.size}, 1, NEVER, NULL));
+    free(script.data);
+}
+
 static void serves_guest_on_the_port_it_prints_until_sigterm(void **state)
 {
     (void)state;
     struct warrend warrend =
         start((const char *[]){"--ephemeral", "--amqp=:0", "--memory-limit", "64 MiB"});
-    await_line(&warrend, "amqp 127.0.0.1:");
-    warrend.line[strcspn(warrend.line, "\n")] = '\0';
-    const char *address = warrend.line + strlen("amqp ");
+    const char *address = await_address(&warrend);
 
     struct warrend second = start((const char *[]){"--ephemeral", "--amqp", address, NULL});
     await_line(&second, "cannot listen for AMQP");
@@ -93,23 +109,74 @@ static void serves_guest_on_the_port_it_prints_until_sigterm(void **state)
     struct net_client client;
     struct script script = {0};
     script_handshake(&script, 4096, 0);
-    assert_ok(warren__client_open(&client, &(struct net_client_options){.address = address}, NEVER,
-                                  NULL));
-    assert_ok(
-        warren__client_write(&client, &(warren_bytes){script.data, script.size}, 1, NEVER, NULL));
-    free(script.data);
+    connect_and_send(&client, address, script);
     await_line(&warrend, "user 'guest' opened vhost '/'");
     assert_int_equal(kill(warrend.pid, SIGTERM), 0);
     assert_int_equal(exit_status(&warrend), 0);
     warren__client_close(&client);
 }
 
+static long status_mib(pid_t pid, const char *field)
+{
+    char line[256];
+    (void)snprintf(line, sizeof line, "/proc/%d/status", (int)pid);
+    FILE *file = fopen(line, "r");
+    assert_non_null(file);
+    while (fgets(line, sizeof line, file) && !strstr(line, field)) {
+    }
+    fclose(file);
+    return strtol(line + strlen(field), NULL, 10) / 1024;
+}
+
+/* It rounds sizes up, where musl's and the sanitizers' do not. */
+static bool allocator_is_glibcs(void)
+{
+    void *byte = malloc(1);
+    bool rounded = malloc_usable_size(byte) > 1;
+    free(byte);
+    return rounded;
+}
+
+static void gives_back_the_memory_of_a_backlog(void **state)
+{
+    (void)state;
+    if (getenv("EMULATOR") || !allocator_is_glibcs()) {
+        skip();
+    }
+    static const char body[16 * 1024];
+    struct warrend warrend = start((const char *[]){"--ephemeral", "--amqp=:0", NULL, NULL});
+    struct script script = {0};
+    script_handshake(&script, 4096, 0);
+    script_declare(&script, 1, "backlog", 0);
+    script_declare(&script, 1, "pin", 0);
+    for (unsigned i = 1; i <= 4096; i++) {
+        /* What stays keeps the heap from shrinking by itself. */
+        script_publish(&script, 1, i % 512 ? "backlog" : "pin", (warren_bytes){body, sizeof body},
+                       NO_PROPERTIES);
+    }
+    script_method(&script, 1, AMQP_QUEUE_PURGE,
+                  AMQP_FIELDS(amqp_u16(0), amqp_short(warren_text("backlog")), amqp_u8(0)));
+    struct net_client client;
+    connect_and_send(&client, await_address(&warrend), script);
+    bool given_back = false;
+    for (int waited_ms = 0; !given_back && waited_ms < PATIENCE_MS; waited_ms += 10) {
+        usleep(10000);
+        given_back =
+            status_mib(warrend.pid, "VmHWM:") > 60 && status_mib(warrend.pid, "VmRSS:") < 20;
+    }
+    assert_int_equal(kill(warrend.pid, SIGTERM), 0);
+    assert_int_equal(exit_status(&warrend), 0);
+    warren__client_close(&client);
+    assert_true(given_back);
+}
+
 int main(void)
 {
-    struct CMUnitTest tests[1 + COUNT_OF(cases)] = {
-        cmocka_unit_test(serves_guest_on_the_port_it_prints_until_sigterm)};
+    struct CMUnitTest tests[2 + COUNT_OF(cases)] = {
+        cmocka_unit_test(serves_guest_on_the_port_it_prints_until_sigterm),
+        cmocka_unit_test(gives_back_the_memory_of_a_backlog)};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        tests[1 + i] = (struct CMUnitTest){
+        tests[2 + i] = (struct CMUnitTest){
             .name = cases[i].rule, .test_func = check_case, .initial_state = &cases[i]};
     }
     return cmocka_run_group_tests_name("warrend", tests, NULL, NULL);

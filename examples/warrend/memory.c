@@ -1,0 +1,86 @@
+/*
+ * glibc keeps what is freed in the middle of its heap, so a backlog that has drained would stay
+ * resident. The library leaves the heap to its host; this host has it trimmed after a burst.
+ */
+#include "warrend.h"
+
+#ifdef __GLIBC__
+
+#include <malloc.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    LARGE_BYTES = 8 * 1024,
+    LONGEST_WAIT_S = 60,
+    WORKING_BYTES = 2 << 20
+};
+
+enum heap_state {
+    HEAP_TRIMMED,
+    HEAP_QUIET, /* A thread is waiting to trim it. */
+    HEAP_BUSY   /* The same, and something large has been freed since it last looked. */
+};
+
+static atomic_int heap_state;
+
+/* Waits for a quiet second, as pages that are given back during a burst are soon needed again. */
+static void *trim_when_quiet(void *context)
+{
+    for (int waited_s = 0;
+         waited_s < LONGEST_WAIT_S && atomic_exchange(&heap_state, HEAP_QUIET) == HEAP_BUSY;
+         waited_s++) {
+        sleep(1);
+    }
+    atomic_store(&heap_state, HEAP_TRIMMED);
+    malloc_trim(0);
+    return context;
+}
+
+static void *heap_allocate(void *context, size_t size)
+{
+    (void)context;
+    return malloc(size);
+}
+
+static void *heap_reallocate(void *context, void *memory, size_t size)
+{
+    (void)context;
+    return realloc(memory, size);
+}
+
+static void heap_free(void *context, void *memory)
+{
+    bool large = malloc_usable_size(memory) >= LARGE_BYTES;
+    free(memory);
+    if (large && atomic_load(&heap_state) != HEAP_BUSY &&
+        atomic_exchange(&heap_state, HEAP_BUSY) == HEAP_TRIMMED) {
+        pthread_t thread;
+        if (pthread_create(&thread, NULL, trim_when_quiet, context) == 0) {
+            pthread_detach(thread);
+        } else {
+            atomic_store(&heap_state, HEAP_TRIMMED);
+        }
+    }
+}
+
+warren_allocator trimming_allocator(void)
+{
+    /* glibc keeps twice the largest block that it has freed at the top of its heap (mallopt(3)).
+     * With less, a stream of large messages has the same pages taken and faulted in all the time.
+     */
+    void *volatile block = malloc(WORKING_BYTES);
+    free(block);
+    return (warren_allocator){heap_allocate, heap_reallocate, heap_free, NULL};
+}
+
+#else
+
+warren_allocator trimming_allocator(void)
+{
+    return (warren_allocator){0};
+}
+
+#endif
