@@ -77,19 +77,20 @@ class Bench:
 
     def side(self, program: str, *arguments: object, figure: str = "rate",
              shared: bool = False) -> Side:
-        """A side that runs a program and takes one figure, and "cpu_s" beside a rate.
+        """A side that runs a program and takes one figure, and "cpu_s" beside a rate or a median.
 
         Shared sides with the same command take their figures from the same runs.
         """
         key = (program, *map(str, arguments))
         runs = self._shared.setdefault(key, []) if shared else []
         turns = itertools.count()
+        has_cpu = figure in ("rate", "p50")
 
         def measure() -> Sample:
             turn = next(turns)
             if turn >= len(runs):
                 runs.append(self.run(program, *arguments))
-            return Sample(runs[turn][figure], runs[turn].get("cpu_s") if figure == "rate" else None)
+            return Sample(runs[turn][figure], runs[turn].get("cpu_s") if has_cpu else None)
 
         return measure
 

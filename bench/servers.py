@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import random
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -78,15 +77,20 @@ class Warrend(Server):
         self._process.wait()
 
 
+@functools.cache
+def install_rabbitmq() -> bool:
+    return subprocess.run([str(ROOT / "test" / "rabbitmq"), "install"],
+                          stdout=subprocess.DEVNULL).returncode == 0
+
+
 class RabbitMQ(Server):
     """Its management API is on `port` + 10000."""
 
     def __init__(self) -> None:
         super().__init__()
-        if not shutil.which("micromamba"):
-            raise Missing("install micromamba, which installs RabbitMQ")
+        if not install_rabbitmq():
+            raise Missing("RabbitMQ needs micromamba and conda-forge")
         self.port = free_port(10000, 20000)
-        self._control("install")
         self._cleanup.callback(self._control, "wipe")
 
     def _control(self, verb: str) -> str:
@@ -101,7 +105,7 @@ class RabbitMQ(Server):
 
 
 class Brokers:
-    """warrend and RabbitMQ under the load generator, each started by the first row that needs it."""
+    """warrend and RabbitMQ under the load generator. Each starts when a row first needs it."""
 
     def __init__(self, bench: Bench) -> None:
         self._bench = bench

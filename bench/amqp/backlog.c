@@ -10,13 +10,14 @@ enum {
     NACK_REQUEUE = 2
 };
 
-/* The queue's own process answers this in RabbitMQ, so it comes after what the channel did. */
-static uint32_t count_ready(struct load *load)
+/* A get waits its turn behind what the channel has settled, where RabbitMQ's counts do not. */
+static void expect_empty(struct load *load)
 {
-    const unsigned passive = 1;
-    const uint8_t *fields = client_call(load_consumer(load), QUEUE_DECLARE, "2s14", 0,
-                                        load_queue(load).text, passive, 0);
-    return read32(fields + 1 + fields[0]);
+    client_send(load_consumer(load), BASIC_GET, "2s1", 0, load_queue(load).text, 1);
+    struct frame answer = client_await(load_consumer(load), FRAME_METHOD);
+    if (!frame_is(answer, BASIC_GET_EMPTY)) {
+        client_fail_on(answer);
+    }
 }
 
 static struct load *pile_up(const struct settings *settings)
@@ -57,13 +58,13 @@ void measure_scattered_acks(const struct settings *settings)
     for (double until = now_s() + settings->seconds; done < settings->count && now_s() < until;) {
         size_t batch = MIN(done / 2 + 64, (size_t)settings->count - done);
         socket_write_all(load_consumer(load)->socket, acks + done * ACK_BYTES, batch * ACK_BYTES);
-        count_ready(load);
+        expect_empty(load);
         done += batch;
     }
     stopwatch_stop(&watch, settings, done);
     if (done < settings->count) {
         client_send(load_consumer(load), BASIC_ACK, "81", 0, 1);
-        count_ready(load);
+        expect_empty(load);
     }
     load_close(load);
     stopwatch_print(&watch);
@@ -80,7 +81,7 @@ static void measure_nack(const struct settings *settings, unsigned flags)
     client_send(load_consumer(load), BASIC_NACK, "81", (unsigned)settings->count, flags);
     stopwatch_stop(&watch, settings, load_run(load, (struct load_plan){0}));
     client_send(load_consumer(load), BASIC_ACK, "81", 2 * (unsigned)settings->count, 1);
-    count_ready(load);
+    expect_empty(load);
     load_close(load);
     stopwatch_print(&watch);
 }
@@ -106,8 +107,7 @@ void measure_expiry(const struct settings *settings)
     stopwatch_start(&watch, settings);
     client_send(load_consumer(load), BASIC_NACK, "81", (unsigned)settings->count,
                 NACK_MULTIPLE | NACK_REQUEUE);
-    while (count_ready(load) > 0) {
-    }
+    expect_empty(load);
     stopwatch_stop(&watch, settings, settings->count);
     load_close(load);
     stopwatch_print(&watch);

@@ -47,6 +47,8 @@ enum method {
     BASIC_PUBLISH = 60 << 16 | 40,
     BASIC_DELIVER = 60 << 16 | 60,
     BASIC_GET = 60 << 16 | 70,
+    BASIC_GET_OK = 60 << 16 | 71,
+    BASIC_GET_EMPTY = 60 << 16 | 72,
     BASIC_ACK = 60 << 16 | 80,
     BASIC_NACK = 60 << 16 | 120,
     CONFIRM_SELECT = 85 << 16 | 10,

@@ -281,7 +281,7 @@ static void take_deliveries(struct load *load)
             take_body(load, frame);
         } else if (frame.type == FRAME_HEADER) {
             load->due_frame = FRAME_BODY;
-        } else if (frame_is(frame, BASIC_GET + 1)) {
+        } else if (frame_is(frame, BASIC_GET_OK)) {
             load->due_frame = FRAME_HEADER;
         } else {
             if (!frame_is(frame, BASIC_DELIVER) ||

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include <warren/admin.h>
@@ -41,10 +42,10 @@ static int compare_latencies(const void *left, const void *right)
 
 void measure_latency(const struct settings *settings)
 {
-    size_t count = (size_t)(settings->rate * settings->seconds) + 1;
+    size_t count = (size_t)MAX(settings->rate * settings->seconds, 2000); /* For a p99.9. */
     double *latencies = must_allocate(count, sizeof *latencies);
     struct load *load = load_open(settings->port, &settings->workload);
-    load_run(load, (struct load_plan){.messages = count / 5, .rate = settings->rate});
+    load_run(load, (struct load_plan){.messages = settings->rate / 10 + 1, .rate = settings->rate});
     struct stopwatch watch = {0};
     stopwatch_start(&watch, settings);
     load_run(load,

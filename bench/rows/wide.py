@@ -18,7 +18,7 @@ FEATURES = [
     ("rebind", "A bind and an unbind for each 100 messages, among 1,000", "rebind", 500),
     ("properties", "Every property and 50 headers", "properties", 500),
     ("1m", "1 MiB bodies", "64k size=1048576 in_flight=4", None),
-    ("16m", "16 MiB bodies", "64k size=16000000 in_flight=2", None),
+    ("16m", "16 MB bodies", "64k size=16000000 in_flight=2", None),
     ("prefetch-1", "Prefetch 1", "acked prefetch=1 in_flight=100", None),
     ("prefetch-10", "Prefetch 10", "acked prefetch=10 in_flight=100", None),
     ("get-1", "Get, one at a time", "get", None),
@@ -36,8 +36,6 @@ FEATURES = [
     ("consumers", "1,000 queues with a consumer each, 100 in flight",
      "acked queues=1000 in_flight=100", None),
     ("idle", "One stream beside 1,000 connections with idle consumers", "among-idle", 500),
-    ("crowd", "64 threads with two connections each, 10 in flight",
-     "crowd count=64 in_flight=10", None),
     ("paged-16", "Drain a lazy queue of 50,000 of 16 B, each acked", "paged count=5e4", None),
     ("paged-4k", "Drain a lazy queue of 20,000 of 4 KiB, each acked",
      "paged count=2e4 size=4096", None),
@@ -49,7 +47,10 @@ FEATURES = [
 
 def rows(bench: Bench) -> Iterator[Row]:
     side = Brokers(bench).side
-    for name, title, arguments, window in FEATURES:
+    threads = 16 * bench.threads
+    crowd = ("crowd", f"{threads} threads with two connections each, 10 in flight",
+             f"crowd count={threads} in_flight=10", None)
+    for name, title, arguments, window in [*FEATURES, crowd]:
         theirs = f"{arguments} in_flight={window}" if window else arguments
         yield Row(name, title, Unit.PER_SECOND, side(False, arguments), side(True, theirs),
                   "RabbitMQ", 2)
