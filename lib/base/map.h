@@ -30,9 +30,15 @@ static inline struct map_node *warren__map_match(struct map_node *node, uint64_t
     return node;
 }
 
+/* The node that a search will try first, for prefetching. It may be NULL. */
+static inline struct map_node *warren__map_candidate(const struct map *map, uint64_t hash)
+{
+    return map->buckets ? map->buckets[hash & map->mask] : map->only;
+}
+
 static inline struct map_node *warren__map_find(const struct map *map, uint64_t hash)
 {
-    return warren__map_match(map->buckets ? map->buckets[hash & map->mask] : map->only, hash);
+    return warren__map_match(warren__map_candidate(map, hash), hash);
 }
 
 static inline struct map_node *warren__map_find_next(const struct map_node *node)

@@ -103,8 +103,8 @@ static void dead_letter_route_of(struct queue *queue, struct dead_letter_route *
     uint8_t *at = route->text;
     warren__queue_lock(queue);
     route->queue_deleted = queue->deleted;
-    route->exchange = warren__settings_copy_string(&at, queue->settings.dead_letter_exchange);
-    route->key = warren__settings_copy_string(&at, queue->settings.dead_letter_key);
+    route->exchange = warren__settings_copy_string(&at, queue->settings->dead_letter_exchange);
+    route->key = warren__settings_copy_string(&at, queue->settings->dead_letter_key);
     warren__queue_unlock(queue);
 }
 

@@ -42,7 +42,7 @@ warren_status warren__hosted_apply_policy(struct work *work, struct hosted_queue
                                           warren_error *error)
 {
     const warren_broker *broker = work->vhost->broker;
-    bool wanted_replication = queue->queue.settings.wants_replication;
+    bool wanted_replication = queue->queue.settings->wants_replication;
     struct settings settings;
     warren_status status = hosted_read_settings(queue, &settings, error);
     if (status == WARREN_OK && !warren__queue_configure(&queue->queue, &settings, &work->after)) {
@@ -171,6 +171,7 @@ unsigned warren__hosted_retire(struct work *work, struct hosted_queue *queue, un
                                bool erase, uint64_t *out_ready)
 {
     struct remains remains;
+    warren__list_prefetch_neighbours(&queue->node.link);
     unsigned failed = warren__queue_retire(&queue->queue, conditions, &remains, &work->after);
     if (failed) {
         return failed;

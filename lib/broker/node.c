@@ -44,8 +44,17 @@ void warren__node_free(struct node *node)
     warren__release(&vhost->counted);
 }
 
-static struct node *node_search(const struct map *table, warren_bytes name, uint64_t hash)
+/* Among many queues the one wanted is not in the cache, so its bytes from `from` on, which end
+ * with its name, are fetched together. */
+static struct node *node_search(struct stripe *stripe, bool is_queue, warren_bytes name,
+                                uint64_t hash, size_t from)
 {
+    const struct map *table = node_table(stripe, is_queue);
+    const struct map_node *likely = is_queue ? warren__map_candidate(table, hash) : NULL;
+    if (likely) {
+        warren__prefetch_all((const char *)CONTAINER_OF(likely, struct node, name_node) + from,
+                             sizeof(struct hosted_queue) + 1 - from);
+    }
     for (struct map_node *found = warren__map_find(table, hash); found;
          found = warren__map_find_next(found)) {
         struct node *node = CONTAINER_OF(found, struct node, name_node);
@@ -59,7 +68,7 @@ static struct node *node_search(const struct map *table, warren_bytes name, uint
 struct node *warren__node_lookup(struct vhost *vhost, bool is_queue, warren_bytes name)
 {
     uint64_t hash = node_hash(vhost, name);
-    return node_search(node_table(warren__stripe_for(vhost, hash), is_queue), name, hash);
+    return node_search(warren__stripe_for(vhost, hash), is_queue, name, hash, 0);
 }
 
 struct node *warren__node_find(struct vhost *vhost, bool is_queue, warren_bytes name, unsigned slot)
@@ -67,7 +76,7 @@ struct node *warren__node_find(struct vhost *vhost, bool is_queue, warren_bytes 
     uint64_t hash = node_hash(vhost, name);
     struct stripe *stripe = warren__stripe_for(vhost, hash);
     warren__read_lock(&stripe->lock, slot);
-    struct node *node = node_search(node_table(stripe, is_queue), name, hash);
+    struct node *node = node_search(stripe, is_queue, name, hash, sizeof(struct hosted_queue));
     if (node) {
         warren__retain(&node->counted);
     }

@@ -171,7 +171,7 @@ void warren__consumer_detach_locked(warren_consumer *consumer, warren_status cau
     }
     warren__consumer_set_standing(consumer, CONSUMER_DETACHED);
     queue->has_exclusive_consumer = false;
-    if (--queue->consumer_count == 0 && queue->settings.expires_ms != NEVER) {
+    if (--queue->consumer_count == 0 && queue->settings->expires_ms != NEVER) {
         queue->last_used_ms = warren__start_ms(queue->services->timers);
     }
     warren__lock(&consumer->ledger->lock);
@@ -287,10 +287,10 @@ enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct 
     warren__queue_lock(queue);
     if (queue->deleted) {
         verdict = REQUEUE_GONE;
-    } else if (out_delay_ms && deliveries > queue->settings.delivery_limit) {
+    } else if (out_delay_ms && deliveries > queue->settings->delivery_limit) {
         verdict = REQUEUE_OVER_LIMIT;
-    } else if (out_delay_ms && queue->settings.retry_delay_ms != NEVER) {
-        *out_delay_ms = retry_delay(&queue->settings, deliveries);
+    } else if (out_delay_ms && queue->settings->retry_delay_ms != NEVER) {
+        *out_delay_ms = retry_delay(queue->settings, deliveries);
         verdict = REQUEUE_LATER;
     } else {
         consumer->reserved--;

@@ -23,8 +23,8 @@ static uint64_t holders_total(struct queue *queue, warren_counters *counters)
 static uint64_t queue_ready_count(const struct queue *queue)
 {
     uint64_t ready = queue->backlog.ready + queue->intake.count;
-    return queue->settings.overflow < WARREN_OVERFLOW_REJECT_PUBLISH
-               ? MIN_OF(ready, queue->settings.max_length)
+    return queue->settings->overflow < WARREN_OVERFLOW_REJECT_PUBLISH
+               ? MIN_OF(ready, queue->settings->max_length)
                : ready;
 }
 
@@ -32,7 +32,7 @@ void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue
                            struct aftermath *after)
 {
     warren__queue_lock(queue);
-    if (counts_as_use && queue->settings.expires_ms != NEVER) {
+    if (counts_as_use && queue->settings->expires_ms != NEVER) {
         queue->last_used_ms = warren__start_ms(queue->services->timers);
     }
     warren__queue_advance(queue, after);
@@ -142,6 +142,8 @@ unsigned warren__queue_retire(struct queue *queue, unsigned conditions, struct r
 {
     remains_init(remains);
     warren__queue_lock(queue);
+    PREFETCH(queue->counters);
+    PREFETCH(queue->backlog.spare.next);
     /* With the gate shut, a racing publish is either counted here or finds the queue gone. */
     warren__queue_collect(queue, true);
     warren__queue_dispatch(queue, NEVER, after);

@@ -169,7 +169,7 @@ static ALWAYS_INLINE bool take_must_advance(const struct queue *queue,
 static NO_INLINE void take_advance(warren_consumer *consumer, struct aftermath *after)
 {
     struct queue *queue = consumer->queue;
-    if (consumer->is_getter && queue->settings.expires_ms != NEVER) {
+    if (consumer->is_getter && queue->settings->expires_ms != NEVER) {
         queue->last_used_ms = warren__start_ms(queue->services->timers);
     }
     if (!queue->gate_open) {
@@ -273,7 +273,7 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
         queue->last_collected = 0;
         taken->stalled = queue->stalled;
         taken->may_spin = status == WARREN_ERR_EMPTY && !queue->backlog.ready && queue->gate_open &&
-                          queue->settings.message_ttl_ms && queue->settings.max_length;
+                          queue->settings->message_ttl_ms && queue->settings->max_length;
     }
     warren__queue_unlock(queue);
     return status;

@@ -86,13 +86,13 @@ static void inbox_swap_locked(struct queue *queue, bool open)
     queue->inbox = queue->intake;
     queue->intake = collected;
 
-    uint64_t room = gate_headroom(queue->settings.max_length, ready);
-    uint64_t bytes = gate_headroom(queue->settings.max_bytes, ready_bytes);
+    uint64_t room = gate_headroom(queue->settings->max_length, ready);
+    uint64_t bytes = gate_headroom(queue->settings->max_bytes, ready_bytes);
     queue->gate_room = open ? (uint32_t)MIN_OF(room, queue->inbox.capacity) : 0;
     queue->gate_bytes = queue->granted_bytes =
-        queue->settings.lazy ? MIN_OF(bytes, queue->services->run_bytes) : bytes;
+        queue->settings->lazy ? MIN_OF(bytes, queue->services->run_bytes) : bytes;
     queue->gate_deadline_ms = queue->granted_deadline_ms = gate_deadline(queue);
-    queue->gate_ttl_ms = queue->settings.message_ttl_ms;
+    queue->gate_ttl_ms = queue->settings->message_ttl_ms;
     if (queue->gate_priority) {
         queue->gate_priority = 0;
         atomic_store_explicit(&queue->inbox_priority, 0, memory_order_relaxed);
@@ -150,7 +150,7 @@ bool warren__queue_ensure_counters(struct queue *queue)
 
 static bool arrival_overflows(const struct queue *queue, const struct arrival *arrival)
 {
-    const struct settings *settings = &queue->settings;
+    const struct settings *settings = queue->settings;
     return settings->overflow >= WARREN_OVERFLOW_REJECT_PUBLISH && !arrival->again &&
            (queue->backlog.ready >= settings->max_length ||
             queue->backlog.ready_bytes + arrival->message->body_size > settings->max_bytes);
@@ -164,7 +164,7 @@ static enum admission arrival_refuse(struct queue *queue, const struct arrival *
     }
     struct loose_entry refused = {.entry.message = arrival->message,
                                   .reason = WARREN_REASON_OVERFLOW};
-    bool kept = queue->settings.overflow == WARREN_OVERFLOW_REJECT_PUBLISH_DLX &&
+    bool kept = queue->settings->overflow == WARREN_OVERFLOW_REJECT_PUBLISH_DLX &&
                 warren__queue_depart(queue, refused, after);
     return kept ? ADMISSION_REFUSED_AND_KEPT : ADMISSION_REFUSED;
 }
@@ -177,7 +177,7 @@ static enum admission arrival_place(struct queue *queue, struct arrival *arrival
         return arrival_refuse(queue, arrival, after);
     }
     uint64_t span_ms = arrival->delay_ms ? arrival->delay_ms
-                                         : MIN_OF(arrival->ttl_ms, queue->settings.message_ttl_ms);
+                                         : MIN_OF(arrival->ttl_ms, queue->settings->message_ttl_ms);
     arrival->lane =
         arrival->delay_ms ? LANE_WAITING : warren__queue_lane_of(queue, arrival->message);
     arrival->entry =
@@ -237,7 +237,7 @@ static bool admit_earlier(struct queue *queue, struct aftermath *after)
         queue->inbox_wanted =
             MIN_OF(MAX_OF(2 * queue->inbox_wanted, (uint32_t)INBOX_MIN_ENTRIES), most);
     }
-    if (queue->settings.overflow >= WARREN_OVERFLOW_REJECT_PUBLISH) {
+    if (queue->settings->overflow >= WARREN_OVERFLOW_REJECT_PUBLISH) {
         warren__queue_dispatch(queue, NEVER, after);
         warren__queue_expire(queue, after);
     }

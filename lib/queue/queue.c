@@ -5,6 +5,43 @@
 #include "queue/paging.h"
 #include "queue/seen.h"
 
+/* Shared by every queue that has no settings, as most have none. */
+static const struct settings queue_plain_settings = {.message_ttl_ms = NEVER,
+                                                     .expires_ms = NEVER,
+                                                     .max_length = NEVER,
+                                                     .max_bytes = NEVER,
+                                                     .delivery_limit = NEVER,
+                                                     .retry_delay_ms = NEVER,
+                                                     .retry_max_delay_ms = NEVER,
+                                                     .ack_timeout_ms = NEVER,
+                                                     .overflow = WARREN_OVERFLOW_DROP_HEAD};
+
+/* NULL if there is no memory. */
+static const struct settings *queue_keep_settings(const warren_host *host, struct settings settings)
+{
+    if (memcmp(&settings, &queue_plain_settings, offsetof(struct settings, lazy)) == 0 &&
+        !settings.lazy && !settings.wants_replication && !settings.dead_letter_exchange.data) {
+        return &queue_plain_settings;
+    }
+    struct settings *copy = warren__allocate(
+        host, sizeof *copy + settings.dead_letter_exchange.size + settings.dead_letter_key.size);
+    if (copy) {
+        uint8_t *at = (uint8_t *)(copy + 1);
+        *copy = settings;
+        copy->dead_letter_exchange =
+            warren__settings_copy_string(&at, settings.dead_letter_exchange);
+        copy->dead_letter_key = warren__settings_copy_string(&at, settings.dead_letter_key);
+    }
+    return copy;
+}
+
+static void queue_free_settings(const warren_host *host, const struct settings *settings)
+{
+    if (settings != &queue_plain_settings) {
+        warren__free(host, (void *)settings);
+    }
+}
+
 static void queue_on_timer(struct timer *timer)
 {
     struct queue *queue = CONTAINER_OF(timer, struct queue, timer);
@@ -24,6 +61,7 @@ void warren__queue_init(struct queue *queue, uint64_t first_sequence)
     warren__list_init(&queue->available);
     warren__list_init(&queue->alerted);
     warren__list_init(&queue->load_waiters);
+    queue->settings = &queue_plain_settings;
     queue->next_sequence = first_sequence;
     queue->gate_ttl_ms = NEVER;
     queue->page_down_to = NEVER;
@@ -39,7 +77,7 @@ void warren__queue_destroy(struct queue *queue)
     warren__queue_free_inbox(queue);
     warren__backlog_destroy(&queue->backlog);
     warren__seen_destroy(queue);
-    warren__free(host, queue->settings_text);
+    queue_free_settings(host, queue->settings);
     warren__free(host, queue->counters);
 }
 
@@ -48,28 +86,21 @@ bool warren__queue_configure(struct queue *queue, const struct settings *setting
 {
     const struct queue_services *services = queue->services;
     struct settings own = *settings;
-    uint8_t *text = NULL;
-    if (own.dead_letter_exchange.data) {
-        uint8_t *at = text = warren__allocate(services->host, own.dead_letter_exchange.size +
-                                                                  own.dead_letter_key.size);
-        if (!text) {
-            return false;
-        }
-        own.dead_letter_exchange = warren__settings_copy_string(&at, own.dead_letter_exchange);
-        own.dead_letter_key = warren__settings_copy_string(&at, own.dead_letter_key);
-    }
     own.lazy = own.lazy && services->journal;
+    const struct settings *kept = queue_keep_settings(services->host, own);
+    if (!kept) {
+        return false;
+    }
 
     warren__queue_lock(queue);
     if (queue->gate_open) {
         warren__queue_collect(queue, true);
     }
-    if (own.expires_ms != queue->settings.expires_ms) {
+    if (own.expires_ms != queue->settings->expires_ms) {
         queue->last_used_ms = warren__start_ms(services->timers);
     }
-    void *previous_text = queue->settings_text;
-    queue->settings = own;
-    queue->settings_text = text;
+    const struct settings *previous = queue->settings;
+    queue->settings = kept;
     atomic_store(&queue->lazy, own.lazy);
     atomic_store(&queue->counts_deliveries, queue->traits.quorum || own.delivery_limit != NEVER ||
                                                 own.retry_delay_ms != NEVER);
@@ -77,7 +108,7 @@ bool warren__queue_configure(struct queue *queue, const struct settings *setting
                  own.ack_timeout_ms != NEVER ? own.ack_timeout_ms : services->ack_timeout_ms);
     warren__queue_advance(queue, after);
     warren__queue_unlock(queue);
-    warren__free(services->host, previous_text);
+    queue_free_settings(services->host, previous);
     return true;
 }
 
@@ -154,9 +185,9 @@ void warren__queue_expire(struct queue *queue, struct aftermath *after)
 void warren__queue_trim(struct queue *queue, struct aftermath *after)
 {
     const struct backlog *backlog = &queue->backlog;
-    while (queue->settings.overflow < WARREN_OVERFLOW_REJECT_PUBLISH &&
-           (backlog->ready > queue->settings.max_length ||
-            backlog->ready_bytes > queue->settings.max_bytes)) {
+    while (queue->settings->overflow < WARREN_OVERFLOW_REJECT_PUBLISH &&
+           (backlog->ready > queue->settings->max_length ||
+            backlog->ready_bytes > queue->settings->max_bytes)) {
         struct front front = warren__backlog_front(backlog);
         if (!front.entry) {
             warren__queue_load_to_drop(queue, front.block);
@@ -170,9 +201,9 @@ void warren__queue_trim(struct queue *queue, struct aftermath *after)
 
 static uint64_t queue_abandoned_at(const struct queue *queue)
 {
-    return queue->settings.expires_ms == NEVER || queue->consumer_count
+    return queue->settings->expires_ms == NEVER || queue->consumer_count
                ? NEVER
-               : queue->last_used_ms + queue->settings.expires_ms;
+               : queue->last_used_ms + queue->settings->expires_ms;
 }
 
 bool warren__queue_is_abandoned(const struct queue *queue)
@@ -219,7 +250,7 @@ static void queue_apply_rules(struct queue *queue, uint64_t fresh, struct afterm
     if (queue->alerted_descriptor && !queue->backlog.ready) {
         warren__queue_withdraw_alerts(queue, after);
     }
-    if (queue->settings.lazy) {
+    if (queue->settings->lazy) {
         warren__queue_check_lazy(queue, after);
     }
     if (queue->leaving.size) {

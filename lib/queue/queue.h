@@ -70,9 +70,19 @@ struct queue {
     atomic_bool lazy;
     atomic_bool counts_deliveries;
     _Atomic uint64_t ack_timeout_ms;
-    char apart_from_priority[CACHE_LINE - sizeof(uint64_t)];
+
+    /* What is seldom touched keeps the busy parts on cache lines of their own. */
+    struct timer timer;
+
     atomic_uint inbox_priority; /* The highest in the inbox. */
-    char apart_from_tail[CACHE_LINE - sizeof(unsigned)];
+
+    /* Seldom touched too, and guarded by head.lock. */
+    uint64_t page_down_to;  /* Resident bytes that paging is to leave, or NEVER. */
+    uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again for a while. */
+    uint64_t kept_until_ms;
+    uint64_t next_rejoin_ns; /* Requeued messages that could not be paged are left until then. */
+    uint64_t last_used_ms;
+    struct list load_waiters;
 
     /* Guarded by tail.lock. While the gate is shut, head.lock guards the inbox and sequence. */
     struct turnstile tail;
@@ -114,23 +124,14 @@ struct queue {
     bool alerted_descriptor;  /* Which must not stay readable once the queue is empty. */
     warren_consumer *active;  /* The single active consumer. */
 
-    struct settings settings;
-    void *settings_text;   /* Holds its strings. */
-    struct buffer leaving; /* `struct loose_entry`, for whoever tends the queue. */
-    size_t left_count;     /* Of those, how many have been dealt with. */
+    const struct settings *settings; /* One allocation with its strings, unless all are defaults. */
+    struct buffer leaving;           /* `struct loose_entry`, for whoever tends the queue. */
+    size_t left_count;               /* Of those, how many have been dealt with. */
     struct queue *next_to_tend;
-    unsigned tending_turn;  /* Odd while a thread is dealing with a batch of them. */
-    uint64_t page_down_to;  /* Resident bytes that paging is to leave, or NEVER. */
-    uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again for a while. */
-    uint64_t kept_until_ms;
-    uint64_t next_rejoin_ns; /* Requeued messages that could not be paged are left until then. */
+    unsigned tending_turn; /* Odd while a thread is dealing with a batch of them. */
     struct load *load;
-    struct list load_waiters;
     struct seen_ids *seen;
-
-    uint64_t last_used_ms;
     uint64_t timer_due_ms;
-    struct timer timer;
     warren_counters *counters; /* From its first message on. */
 };
 
