@@ -16,7 +16,7 @@ PROGRAM_SECONDS = 240
 
 # The parts of a reply text that clients match. The rest is each broker's own prose.
 _PHRASES = re.compile(r"inequivalent arg '[^']*'|unknown delivery tag \d+|"
-                      r"no (?:queue|exchange) '[^']*'|exclusive|in use|not empty")
+                      r"no (?:queue|exchange) '[^']*'|in use|not empty")
 _UNANSWERED = {"basic.ack", "basic.nack", "basic.reject", "basic.recover-async"}
 
 
@@ -26,6 +26,7 @@ class Held(NamedTuple):
     step: int
     consumer: str
     tag: int
+    priority: int
 
 
 class Actor(Channel):
@@ -44,7 +45,10 @@ class Actor(Channel):
     def _handle(self, method: Method) -> None:
         super()._handle(method)
         if method.name == "channel.close":
-            self.closed = " ".join([self.closed, *sorted(set(_PHRASES.findall(method.reply_text)))])
+            phrases = _PHRASES.findall(method.reply_text)
+            if method.reply_code == 403 and "exclusive" in method.reply_text:
+                phrases.append("exclusive")
+            self.closed = " ".join([self.closed, *phrases])
 
     def is_open(self) -> bool:
         return not (self.closed or self.connection.closed)
@@ -57,7 +61,8 @@ class Actor(Channel):
         """Consumers race for a channel's tags, so a tag is only checked to be the next one."""
         self.last_tag += 1
         if not no_ack:
-            self.held.append(Held(step, delivery.fields.get("consumer_tag", ""), self.last_tag))
+            self.held.append(Held(step, delivery.fields.get("consumer_tag", ""), self.last_tag,
+                                  delivery.properties.get("priority", 0)))
         shown = normalise(delivery, "\0")
         shown["delivery_tag"] = "next" if delivery.delivery_tag == self.last_tag else "out of turn"
         return shown
@@ -69,6 +74,10 @@ class Actor(Channel):
         if multiple and len({held.consumer for held in batch}) > 1:
             return batch[-1].tag
         return chosen.tag
+
+    def holds_a_mixture(self) -> bool:
+        """RabbitMQ dead-letters what one call rejects in groups, and not in order of delivery."""
+        return len({(held.consumer, held.priority) for held in self.held}) > 1
 
     def forget(self, tag: int, multiple: bool) -> None:
         gone = [held for held in self.held
@@ -87,6 +96,7 @@ class Player:
         self._declarers: dict[str, int] = {}  # For each queue, a connection that may look at it.
         self._no_ack: dict[tuple[int, str], bool] = {}
         self._step = 0
+        self._held_at_deletion: dict[str, set[tuple[int, Held]]] = {}
         self._held_before: set[tuple[int, Held]] = set()
         self.has_quorum_queue = self.has_length_limit = False
         self.seen: Table = {"queues": {}}
@@ -114,6 +124,11 @@ class Player:
             del fields["expiration"]  # RabbitMQ expires a message only at the head of its queue.
         self.seen = {}
         self._held_before = self._all_held()
+        orphans = self._held_at_deletion.get(fields.get("queue", "").strip(), set())
+        if step.method == "basic.consume" and self.has_quorum_queue and self._has_consumers():
+            return  # The consumers of RabbitMQ's quorum queue take turns in another order.
+        if step.method == "queue.declare" and orphans & self._held_before:
+            return  # RabbitMQ would apply their settlements to the new queue's messages.
         try:
             self.seen["reply"] = self._send(actor, step.method, fields)
             if actor.is_open():
@@ -128,6 +143,7 @@ class Player:
             self._no_ack[step.channel, step.fields["consumer_tag"]] = "no_ack" in step.fields
 
     def _all_held(self) -> set[tuple[int, Held]]:
+        """Each unsettled delivery, with its channel."""
         return {(number, held) for number, actor in self._actors.items()
                 for held in actor.held + actor.uncommitted * actor.transactional}
 
@@ -135,6 +151,9 @@ class Player:
         """Whether the latest step settled the deliveries of more than one consumer."""
         settled = self._held_before - self._all_held()
         return len({(number, held.consumer) for number, held in settled}) > 1
+
+    def _has_consumers(self) -> bool:
+        return any(actor.consumers for actor in self._actors.values())
 
     def _has_messages(self) -> bool:
         return (any(not counts.startswith("0 ready") for counts in self.seen["queues"].values())
@@ -162,6 +181,8 @@ class Player:
                 actor.closed = "closed"
                 return None
             case "basic.ack" | "basic.nack" | "basic.reject":
+                if method == "basic.nack" and "requeue" not in fields and actor.holds_a_mixture():
+                    fields.pop("multiple", None)
                 if "pick" in fields:
                     if not actor.held:
                         return "skipped"
@@ -214,6 +235,7 @@ class Player:
             if " 404 " not in str(closed):
                 return str(closed)
             del self._declarers[queue]
+            self._held_at_deletion[queue] = self._all_held()
             return None
         # RabbitMQ's quorum queue counts whoever has an unsettled delivery as a consumer.
         consumers = "some" if self.has_quorum_queue else reply.consumer_count

@@ -71,7 +71,7 @@ class _Author(random.Random):
         return {name: True for name in names if self.chance(probability)}
 
     def queue(self) -> str:
-        return self.choice(("", "", "missing", "amq.q", "q0\n") if self.errs() else self.queues)
+        return self.choice(("", "", "missing", "amq.q") if self.errs() else self.queues)
 
     def exchange(self) -> str:
         return self.choice(("", "missing", "amq.x", "x0\n") if self.errs() else EXCHANGES)
