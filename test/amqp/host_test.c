@@ -240,6 +240,37 @@ static void an_idle_listener_has_nothing_to_wake_for(void **state)
     warren__client_close(&client);
 }
 
+/* Its socket still takes writes, so only the end of its input shows that it has gone. */
+static void a_blocked_publisher_that_stops_sending_is_cleaned_up(void **state)
+{
+    (void)state;
+    static const uint8_t body[1000];
+    struct rig *rig =
+        rig_open((warren_broker_options){.memory_limit_bytes = 65536}, (warren_amqp_options){0});
+    struct script script = {0};
+    script_handshake(&script, 4096, 0);
+    script_declare(&script, 1, "mine", 4);
+    for (int i = 0; i < 90; i++) {
+        script_publish(&script, 1, "q", (warren_bytes){body, sizeof body}, NO_PROPERTIES);
+    }
+    int ends[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    assert_ok(warren_listener_adopt(rig->listener, ends[0]));
+    for (size_t at = 0; at < script.size; at += 4096) {
+        assert_true(write(ends[1], script.data + at, MIN_OF(script.size - at, 4096)) > 0);
+        rig_settle(rig);
+    }
+    free(script.data);
+    shutdown(ends[1], SHUT_WR);
+    rig_pass_time(rig, 100);
+    warren_queue_options mine = {.name = "mine", .passive = true};
+    assert_status(warren_queue_declare(rig->host, &mine, NULL), WARREN_ERR_LOCKED);
+    rig_pass_time(rig, 6000);
+    assert_status(warren_queue_declare(rig->host, &mine, NULL), WARREN_ERR_NOT_FOUND);
+    close(ends[1]);
+    rig_close(rig);
+}
+
 static void two_brokers_share_nothing(void **state)
 {
     struct rig *first = *state;
@@ -265,6 +296,7 @@ int main(void)
         RIG_TEST(listening_survives_any_refused_descriptor),
         RIG_TEST(listening_survives_a_refused_thread),
         SOCKET_TEST(an_idle_listener_has_nothing_to_wake_for),
+        cmocka_unit_test(a_blocked_publisher_that_stops_sending_is_cleaned_up),
         RIG_TEST(two_brokers_share_nothing),
     };
     return cmocka_run_group_tests_name("the listener in its host", tests, NULL, NULL);

@@ -77,6 +77,10 @@ static void *echo_late(void *on)
         warren_consumer_next(consumer, 30000, &requests[1])) {
         return NULL;
     }
+    warren_bytes address = warren_delivery_properties(requests[1]).reply_to;
+    warren_publish(on, &(warren_message){.routing_key = address.data,
+                                         .routing_key_size = (uint16_t)address.size,
+                                         PROPERTIES(.correlation_id = WARREN_TEXT_INIT("other"))});
     for (size_t i = 0; i < 2; i++) {
         warren_reply(on, requests[i], warren_delivery_body(requests[i]));
     }

@@ -1,6 +1,7 @@
 /* Times to live, idle queues, delays and retries. */
 #include <stdio.h>
 
+#include "base/os.h"
 #include "scene.h"
 
 static void put_delayed(const char *letter, uint64_t delay_ms)
@@ -240,6 +241,39 @@ static void a_delayed_exchange_routes_when_the_delay_ends(void **state)
                  "x-delayed-type");
 }
 
+static void a_delay_header_may_be_text_or_a_fraction(void **state)
+{
+    (void)state;
+    const warren_value delays[] = {
+        string_value("30"), {WARREN_TYPE_DOUBLE, .real = 20.0}, string_value("soon")};
+    EXCHANGE(.name = "later", .type = WARREN_EXCHANGE_FANOUT, .delayed = true);
+    QUEUE(.name = "q");
+    BIND(.exchange = "later", .destination = "q");
+    for (size_t i = 0; i < COUNT(delays); i++) {
+        PUBLISH(.exchange = "later", .body = {&"abc"[i], 1},
+                PROPERTIES(.headers = WARREN_TABLE({WARREN_TEXT_INIT("x-delay"), delays[i]})));
+    }
+    assert_drains("q", "c");
+    assert_arrives_after(20, "q", "b");
+    assert_drains("q", "b");
+    assert_arrives_after(10, "q", "a");
+}
+
+/* Such a time is counted from the system's coarse clock. */
+static void a_long_ttl_on_the_real_clock_is_not_cut_short(void **state)
+{
+    (void)state;
+    warren_broker_close(broker);
+    assert_ok(warren_broker_open(&(warren_broker_options){.manual_timers = true}, &broker));
+    channel = CHANNEL(0);
+    QUEUE(.name = "q", .message_ttl_ms = 600000);
+    uint64_t start_ns = warren__real_ns();
+    put("q", "a");
+    uint64_t left_ms = (uint64_t)warren_broker_run_timers(broker);
+    uint64_t passed_ms = (warren__real_ns() - start_ns) / 1000000 + 1;
+    assert_in_range(left_ms, 600000 - passed_ms, 600100);
+}
+
 static void an_ordinary_exchange_ignores_the_delay_header(void **state)
 {
     (void)state;
@@ -356,6 +390,8 @@ int main(void)
         broker_test(ttl_and_limits_apply_once_the_delay_is_over),
         broker_test(delayed_messages_count_as_content_until_purged),
         broker_test(a_delayed_exchange_routes_when_the_delay_ends),
+        broker_test(a_delay_header_may_be_text_or_a_fraction),
+        broker_test(a_long_ttl_on_the_real_clock_is_not_cut_short),
         broker_test(an_ordinary_exchange_ignores_the_delay_header),
         broker_test(a_retry_doubles_its_delay_up_to_the_maximum_and_then_dies),
         broker_test(a_retry_rejoins_the_tail_and_doubling_stops_at_an_hour),

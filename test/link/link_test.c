@@ -716,6 +716,78 @@ static void moves_a_number_of_messages_and_deletes_itself(void **state)
     assert_int_equal(inspect(route.to, "to").ready, 0);
 }
 
+static void moves_only_what_the_queue_held_and_can_make_it_persistent(void **state)
+{
+    struct fixture *fixture = *state;
+    struct route route = route_for(fixture, OUTWARD);
+    assert_ok(warren_publish(route.from->channel, &(warren_message){.routing_key = "from"}));
+    assert_ok(set_shovel(fixture, warren_field_string("src-delete-after", "queue-length"),
+                         warren_field_table("dest-publish-properties",
+                                            WARREN_TABLE(warren_field_integer("delivery_mode", 2),
+                                                         warren_field_integer("priority", 3),
+                                                         warren_field_integer("timestamp", 4)))));
+    warren_properties got = warren_delivery_properties(receive(route.to, "to"));
+    assert_true(got.delivery_mode == 2 && got.priority == 3 && got.timestamp == 4);
+    assert_soon(!has_parameter(fixture));
+}
+
+static struct {
+    warren_status (*sync)(void *context, const char *name);
+    atomic_bool held;
+} syncs;
+
+static warren_status sync_when_let(void *context, const char *name)
+{
+    while (syncs.held) {
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    return syncs.sync(context, name);
+}
+
+static void nothing_is_acknowledged_until_this_broker_has_synced_it(void **state)
+{
+    struct fixture *fixture = *state;
+    warren_memory_store *store;
+    warren_storage storage;
+    assert_ok(warren_memory_store_create(NULL, &store));
+    assert_ok(warren_memory_storage_open(store, &storage));
+    syncs.sync = storage.sync;
+    storage.sync = sync_when_let;
+    warren_broker_close(fixture->near.broker);
+    near_open(fixture, (warren_broker_options){.storage = &storage});
+    struct route route = route_for(fixture, INWARD);
+    start(fixture, &route);
+    await_running(fixture);
+
+    syncs.held = true;
+    send_numbers(route.from, "from", 0, 5);
+    assert_soon(look(fixture)->pending == 5 && inspect(route.to, "to").ready == 5);
+    uint64_t unacknowledged = inspect(route.from, "from").unacknowledged;
+    syncs.held = false;
+    assert_int_equal(unacknowledged, 5);
+    assert_soon(inspect(route.from, "from").unacknowledged == 0);
+    warren_broker_close(fixture->near.broker);
+    fixture->near.broker = NULL;
+    warren_memory_store_destroy(store);
+}
+
+static void a_local_login_lasts_as_long_as_its_user_and_needs_no_storage(void **state)
+{
+    struct fixture *fixture = *state;
+    warren_broker_close(fixture->near.broker);
+    near_open(fixture, (warren_broker_options){0});
+    warren_channel *channel = fixture->near.channel;
+    assert_ok(warren_user_set(channel, &(warren_user){.name = "me", .password = "hunter2"}));
+    assert_ok(warren_permission_set(channel, &(warren_permission){"me", "/", ".*", ".*", ".*"}));
+    struct route route = route_for(fixture, INWARD);
+    route.link.destination.uri = "amqp://me:hunter2@";
+    send_numbers(route.from, "from", 0, 1);
+    start(fixture, &route);
+    expect_numbers(route.to, "to", 0, 1);
+    assert_ok(warren_user_delete(channel, "me"));
+    await_failure(fixture, "login was refused");
+}
+
 static void rewrites_properties(void **state)
 {
     struct fixture *fixture = *state;
@@ -788,6 +860,9 @@ int main(void)
         TEST(waits_at_its_own_brokers_memory_bound),
         TEST(moves_a_queue_that_fills_memory),
         TEST(moves_a_number_of_messages_and_deletes_itself),
+        TEST(moves_only_what_the_queue_held_and_can_make_it_persistent),
+        TEST(nothing_is_acknowledged_until_this_broker_has_synced_it),
+        TEST(a_local_login_lasts_as_long_as_its_user_and_needs_no_storage),
         TEST(rewrites_properties),
         TEST(a_bad_definition_is_refused_or_shown_as_failed),
     };

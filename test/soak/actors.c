@@ -189,7 +189,7 @@ void worker_session(struct actor *actor, void *client)
 /* Stays away for long enough that its backlog is paged out. */
 void auditor_session(struct actor *actor, void *client)
 {
-    dawdle(actor, roll(actor, 300));
+    dawdle(actor, roll(actor, 4) ? 0 : roll(actor, 400));
     consume(actor, client, AUDIT_QUEUE);
 }
 

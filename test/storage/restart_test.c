@@ -344,6 +344,65 @@ static void a_confirm_waits_for_the_sync_and_transient_traffic_does_not(void **s
     assert_int_equal(confirms.unknown, 0);
 }
 
+static void a_batch_is_stored_when_it_returns(void **state)
+{
+    struct site *site = site_of(state);
+    site_declare(site, (warren_queue_options){.name = "jobs"});
+    warren_properties persistent = {.delivery_mode = WARREN_PERSISTENT};
+    warren_message batch[] = {{.routing_key = "jobs", .properties = &persistent},
+                              {.routing_key = "nowhere", .properties = &persistent},
+                              {.routing_key = "jobs"}};
+    warren_status statuses[3];
+    assert_status(warren_publish_batch(site->channel, batch, 3, statuses), WARREN_ERR_UNROUTABLE);
+    assert_true(statuses[0] == WARREN_OK && statuses[2] == WARREN_OK);
+    restart(state);
+    assert_int_equal(site_report(site, "jobs").ready, 1);
+
+    site_declare(site, (warren_queue_options){.name = "writable"});
+    disk_fail(site->disk, DISK_SYNC, 1, true);
+    assert_int_not_equal(warren_publish_batch(site->channel, batch, 3, statuses), WARREN_OK);
+    assert_status(statuses[0], WARREN_ERR_UNKNOWN);
+    assert_ok(statuses[2]);
+}
+
+static void note_retry(void *retried)
+{
+    *(bool *)retried = true;
+}
+
+static void ignore_completion(void *context, warren_status status)
+{
+    (void)context;
+    (void)status;
+}
+
+static void a_publisher_that_outruns_the_disk_is_held_back(void **state)
+{
+    struct site *site = site_of(state);
+    bool retried = false;
+    warren_channel *channel;
+    warren_channel_options options = {
+        .on_complete = ignore_completion, .on_retry = note_retry, .context = &retried};
+    assert_ok(warren_channel_open(site->broker, &options, &channel));
+    site_declare(site, (warren_queue_options){.name = "jobs"});
+    site->body_size = 4000;
+    disk_stall(site->disk, DISK_APPEND);
+    unsigned sent = 0;
+    warren_status status;
+    while ((status = site_send(site, channel, (warren_message){.routing_key = "jobs"}, sent + 1)) ==
+               WARREN_PENDING &&
+           ++sent < 10000) {
+    }
+    disk_stall(site->disk, 0);
+    assert_status(status, WARREN_ERR_WOULD_BLOCK);
+    assert_false(warren_channel_is_blocked(channel));
+    while (!retried) {
+        assert_true(dispatch_works(channel, 60000));
+    }
+    site_expect(site, "jobs", 1, sent);
+    assert_null(site_take(site, "jobs"));
+}
+
 static void a_backup_opens_as_a_broker(void **state)
 {
     struct site *site = site_of(state);
@@ -376,6 +435,8 @@ int main(void)
         after_both(the_deduplication_window_survives),
         after_both(no_repeat_delivery_claims_to_be_the_first),
         after(to_close, a_confirm_waits_for_the_sync_and_transient_traffic_does_not),
+        after_both(a_batch_is_stored_when_it_returns),
+        after(to_close, a_publisher_that_outruns_the_disk_is_held_back),
         after(to_close, a_backup_opens_as_a_broker),
     };
     return cmocka_run_group_tests_name("restarts", tests, NULL, NULL);
