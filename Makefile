@@ -69,7 +69,7 @@ $(BUILD)/libwarren.a: $(call objects,$(LIBRARY_SOURCES))
 	$(AR) qcs $@ $^
 
 $(BUILD)/$(SONAME): $(call objects,$(LIBRARY_SOURCES))
-	$(LINK) -shared -Wl,-soname,$(SONAME) $^ -o $@
+	$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions $^ -o $@
 
 $(BUILD)/libwarren.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@

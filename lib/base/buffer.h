@@ -19,16 +19,14 @@ struct buffer {
 bool warren__buffer_grow(const warren_host *host, struct buffer *buffer, size_t more);
 
 /* Makes room for `more` bytes past the end. */
-static inline bool warren__buffer_reserve(const warren_host *host, struct buffer *buffer,
-                                          size_t more)
+inline bool warren__buffer_reserve(const warren_host *host, struct buffer *buffer, size_t more)
 {
     return (buffer->capacity - buffer->size >= more && buffer->data && !buffer->failed) ||
            warren__buffer_grow(host, buffer, more);
 }
 
 /* Adds `size` bytes for the caller to fill, or returns NULL. */
-static inline void *warren__buffer_extend(const warren_host *host, struct buffer *buffer,
-                                          size_t size)
+inline void *warren__buffer_extend(const warren_host *host, struct buffer *buffer, size_t size)
 {
     if (!warren__buffer_reserve(host, buffer, size)) {
         return NULL;
@@ -40,13 +38,13 @@ static inline void *warren__buffer_extend(const warren_host *host, struct buffer
 bool warren__buffer_append(const warren_host *host, struct buffer *buffer, const void *data,
                            size_t size);
 
-static inline warren_bytes warren__buffer_bytes(const struct buffer *buffer)
+inline warren_bytes warren__buffer_bytes(const struct buffer *buffer)
 {
     return (warren_bytes){buffer->data, buffer->size};
 }
 
 /* Forgets the contents and any failure, and keeps the memory. */
-static inline void warren__buffer_clear(struct buffer *buffer)
+inline void warren__buffer_clear(struct buffer *buffer)
 {
     buffer->size = 0;
     buffer->failed = false;

@@ -8,30 +8,30 @@
 
 #include "base/compiler.h"
 
-static inline uint16_t warren__load16(const uint8_t *at)
+inline uint16_t warren__load16(const uint8_t *at)
 {
     return (uint16_t)(at[0] << 8 | at[1]);
 }
 
-static inline uint32_t warren__load32(const uint8_t *at)
+inline uint32_t warren__load32(const uint8_t *at)
 {
     return (uint32_t)at[0] << 24 | (uint32_t)at[1] << 16 | (uint32_t)at[2] << 8 | at[3];
 }
 
-static inline uint64_t warren__load64(const uint8_t *at)
+inline uint64_t warren__load64(const uint8_t *at)
 {
     return (uint64_t)warren__load32(at) << 32 | warren__load32(at + 4);
 }
 
 /* Each store returns the address after what it wrote. */
-static inline uint8_t *warren__store16(uint8_t *at, uint16_t value)
+inline uint8_t *warren__store16(uint8_t *at, uint16_t value)
 {
     at[0] = (uint8_t)(value >> 8);
     at[1] = (uint8_t)value;
     return at + 2;
 }
 
-static inline uint8_t *warren__store32(uint8_t *at, uint32_t value)
+inline uint8_t *warren__store32(uint8_t *at, uint32_t value)
 {
     at[0] = (uint8_t)(value >> 24);
     at[1] = (uint8_t)(value >> 16);
@@ -40,13 +40,13 @@ static inline uint8_t *warren__store32(uint8_t *at, uint32_t value)
     return at + 4;
 }
 
-static inline uint8_t *warren__store64(uint8_t *at, uint64_t value)
+inline uint8_t *warren__store64(uint8_t *at, uint64_t value)
 {
     return warren__store32(warren__store32(at, (uint32_t)(value >> 32)), (uint32_t)value);
 }
 
 /* Names and small bodies are copied in overlapping words, which beats a call to memcpy. */
-static ALWAYS_INLINE uint8_t *warren__store_bytes(uint8_t *at, warren_bytes bytes)
+ALWAYS_INLINE uint8_t *warren__store_bytes(uint8_t *at, warren_bytes bytes)
 {
     const uint8_t *from = bytes.data;
     size_t size = bytes.size;
@@ -67,7 +67,7 @@ static ALWAYS_INLINE uint8_t *warren__store_bytes(uint8_t *at, warren_bytes byte
 }
 
 /* A word that stands for up to 8 bytes: equal sizes and equal words mean equal bytes. */
-static ALWAYS_INLINE uint64_t warren__short_word(const uint8_t *at, size_t size)
+ALWAYS_INLINE uint64_t warren__short_word(const uint8_t *at, size_t size)
 {
     if (size >= 4) {
         return (uint64_t)warren__load32(at) << 32 | warren__load32(at + size - 4);
@@ -75,7 +75,7 @@ static ALWAYS_INLINE uint64_t warren__short_word(const uint8_t *at, size_t size)
     return size ? (uint64_t)at[0] << 16 | (uint64_t)at[size / 2] << 8 | at[size - 1] : 0;
 }
 
-static ALWAYS_INLINE bool warren__bytes_equal(warren_bytes a, warren_bytes b)
+ALWAYS_INLINE bool warren__bytes_equal(warren_bytes a, warren_bytes b)
 {
     const uint8_t *left = a.data;
     const uint8_t *right = b.data;
@@ -95,13 +95,13 @@ static ALWAYS_INLINE bool warren__bytes_equal(warren_bytes a, warren_bytes b)
     return warren__short_word(left, size) == warren__short_word(right, size);
 }
 
-static inline bool warren__bytes_are(warren_bytes bytes, const char *text)
+inline bool warren__bytes_are(warren_bytes bytes, const char *text)
 {
     size_t size = strlen(text);
     return bytes.size == size && (size == 0 || memcmp(bytes.data, text, size) == 0);
 }
 
-static inline bool warren__bytes_start_with(warren_bytes bytes, const char *prefix)
+inline bool warren__bytes_start_with(warren_bytes bytes, const char *prefix)
 {
     size_t size = strlen(prefix);
     return bytes.size >= size && memcmp(bytes.data, prefix, size) == 0;
@@ -112,7 +112,7 @@ static inline bool warren__bytes_start_with(warren_bytes bytes, const char *pref
     (int)MIN_OF((bytes).size, (size_t)WARREN_NAME_MAX),                                            \
         (bytes).data ? (const char *)(bytes).data : ""
 
-static ALWAYS_INLINE uint64_t warren__mix(uint64_t value)
+ALWAYS_INLINE uint64_t warren__mix(uint64_t value)
 {
     value *= UINT64_C(0x9e3779b97f4a7c15);
     value ^= value >> 32;
@@ -121,7 +121,7 @@ static ALWAYS_INLINE uint64_t warren__mix(uint64_t value)
 }
 
 /* The same on every machine, so that a consistent-hash exchange keeps its placements. */
-static ALWAYS_INLINE uint64_t warren__hash(warren_bytes bytes, uint64_t seed)
+ALWAYS_INLINE uint64_t warren__hash(warren_bytes bytes, uint64_t seed)
 {
     const uint8_t *at = bytes.data;
     size_t left = bytes.size;

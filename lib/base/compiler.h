@@ -16,7 +16,6 @@
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define NO_INLINE __attribute__((noinline))
-#define ALWAYS_INLINE inline __attribute__((always_inline))
 #define COLD __attribute__((cold))
 #define PRINTF_LIKE(format_at, values_at) __attribute__((format(printf, format_at, values_at)))
 #define PREFETCH(address) __builtin_prefetch(address, 0)
@@ -24,10 +23,16 @@
 #define LIKELY(condition) (condition)
 #define UNLIKELY(condition) (condition)
 #define NO_INLINE
-#define ALWAYS_INLINE inline
 #define COLD
 #define PRINTF_LIKE(format_at, values_at)
 #define PREFETCH(address) ((void)0)
+#endif
+
+/* Forced only in files that are compiled for speed. */
+#if defined(__GNUC__) && !defined(__OPTIMIZE_SIZE__)
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#else
+#define ALWAYS_INLINE inline
 #endif
 
 static inline void warren__prefetch_all(const void *object, size_t size)
