@@ -45,9 +45,11 @@ static bool dispatch_mail(struct dispatching *run)
     size_t count = 0;
     for (; count < MAIL_AT_ONCE && !warren__channel_is_ended(channel); count++) {
         warren__lock(&ledger->lock);
-        warren_delivery *delivery =
-            ledger->paused ? NULL : warren__ledger_take_mail(ledger, &ledger->mail, &after);
-        warren_consumer *consumer = delivery ? delivery->consumer : NULL;
+        warren_consumer *consumer =
+            ledger->paused || warren__list_is_empty(&ledger->mail)
+                ? NULL
+                : CONTAINER_OF(ledger->mail.next, warren_delivery, mail_link)->consumer;
+        warren_delivery *delivery = consumer ? warren__consumer_take_mail(consumer, &after) : NULL;
         warren__unlock(&ledger->lock);
         if (!delivery) {
             break;

@@ -257,10 +257,10 @@ bool warren__channel_wait(warren_channel *channel, unsigned bits, struct patienc
 void warren__linger(warren_consumer *consumer);
 
 /*
- * Claims unsettled deliveries, oldest first, up to a tag and of one consumer or all. With `claimed`
- * NULL they wait for the commit instead. Hold the lock.
+ * Claims unsettled deliveries, oldest first, up to a tag and of overdue consumers or all. With
+ * `claimed` NULL they wait for the commit instead. Hold the lock.
  */
-void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, const warren_consumer *consumer,
+void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue_only,
                           warren_outcome outcome, struct chain *claimed);
 
 /* Acts on the outcomes of claimed deliveries, and retires them. The caller holds the channel. */
@@ -269,8 +269,8 @@ void warren__settle_claimed(struct work *work, struct chain claimed);
 /* Retires claimed deliveries whose entries have been dealt with. */
 void warren__retire_claimed(struct work *work, struct chain claimed);
 
-/* Has the ledger's timer fire by the delivery's due time. Hold the lock. */
-void warren__delivery_watch(const warren_delivery *delivery);
+/* Has the ledger's timer fire by this time. Hold the lock. */
+void warren__ledger_watch(struct ledger *ledger, uint64_t due_ms);
 
 /* The ledger's timer. */
 void warren__on_ack_timeout(struct timer *timer);

@@ -122,7 +122,7 @@ void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *qu
     }
     if (timeout_ms != NEVER && delivery->stage == DELIVERY_UNSETTLED) {
         delivery->due_ms = warren__start_ms(ledger->timers) + timeout_ms;
-        warren__delivery_watch(delivery);
+        warren__ledger_watch(ledger, delivery->due_ms);
     }
     if (delivery->auto_ack && delivery->stage == DELIVERY_CLAIMED) {
         warren__delivery_retire(delivery);

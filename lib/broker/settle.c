@@ -1,7 +1,11 @@
 /* Settling deliveries: by handle from any thread, by tag, and when they are held too long. */
 #include "broker/channel.h"
 
-void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, const warren_consumer *consumer,
+enum {
+    OVERDUE_SLOTS_PER_MS = 4096 /* How many deliveries the search for overdue ones may read. */
+};
+
+void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue_only,
                           warren_outcome outcome, struct chain *claimed)
 {
     const struct ledger_slot *slots = warren__ledger_slots(ledger);
@@ -9,7 +13,7 @@ void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, const warren
          at < warren__ledger_slot_count(ledger) && slots[at].tag <= last_tag; at++) {
         warren_delivery *delivery = slots[at].delivery;
         if (delivery && delivery->stage == DELIVERY_UNSETTLED &&
-            (!consumer || delivery->consumer == consumer)) {
+            (!overdue_only || delivery->consumer->overdue)) {
             delivery->outcome = (uint8_t)outcome;
             if (claimed) {
                 warren__delivery_claim(delivery);
@@ -278,7 +282,7 @@ static ALWAYS_INLINE warren_status settle_tag(warren_channel *channel, uint64_t 
     }
     if (up_to) {
         struct chain claimed = {0};
-        warren__ledger_claim(ledger, tag ? tag : UINT64_MAX, NULL, outcome,
+        warren__ledger_claim(ledger, tag ? tag : UINT64_MAX, false, outcome,
                              ledger->transactional ? NULL : &claimed);
         settle_unlocking(ledger, claimed);
     } else {
@@ -304,89 +308,82 @@ warren_status warren_channel_recover(warren_channel *channel)
     if (status == WARREN_OK) {
         struct chain claimed = {0};
         warren__lock(&channel->ledger.lock);
-        warren__ledger_claim(&channel->ledger, UINT64_MAX, NULL, WARREN_REQUEUE, &claimed);
+        warren__ledger_claim(&channel->ledger, UINT64_MAX, false, WARREN_REQUEUE, &claimed);
         settle_unlocking(&channel->ledger, claimed);
     }
     return status;
 }
 
-void warren__delivery_watch(const warren_delivery *delivery)
+void warren__ledger_watch(struct ledger *ledger, uint64_t due_ms)
 {
-    struct ledger *ledger = delivery->ledger;
-    if (delivery->due_ms < ledger->timer_due_ms) {
-        ledger->timer_due_ms = delivery->due_ms;
-        warren__timer_set(ledger->timers, &ledger->timer, delivery->due_ms);
+    if (due_ms < ledger->timer_due_ms) {
+        ledger->timer_due_ms = due_ms;
+        warren__timer_set(ledger->timers, &ledger->timer, due_ms);
     }
 }
 
-/*
- * Returns, with a hold, the consumer whose delivery is most overdue; or sets the timer for the
- * next. `reached_ms` is when the previous one fell due, so a tie with that ends the search.
- */
-static warren_consumer *ledger_find_overdue(struct ledger *ledger, uint64_t *reached_ms)
+/* Marks and lists the consumers with an overdue delivery, each with a hold, and sets the timer. */
+static warren_consumer *ledger_mark_overdue(struct ledger *ledger)
 {
     uint64_t now_ms = warren__now_ms(ledger->timers);
-    const warren_delivery *soonest = NULL;
+    uint64_t next_ms = NEVER;
+    warren_consumer *first = NULL;
+    warren_consumer **end = &first;
     warren__lock(&ledger->lock);
-    for (size_t at = ledger->first_slot; at < warren__ledger_slot_count(ledger); at++) {
+    size_t count = warren__ledger_slot_count(ledger);
+    for (size_t at = ledger->first_slot; at < count; at++) {
         const warren_delivery *delivery = warren__ledger_slots(ledger)[at].delivery;
-        if (delivery && delivery->stage == DELIVERY_UNSETTLED &&
-            (!soonest || delivery->due_ms < soonest->due_ms)) {
-            soonest = delivery;
-            if (soonest->due_ms <= *reached_ms) {
-                break;
-            }
+        if (!delivery || delivery->stage != DELIVERY_UNSETTLED || delivery->consumer->overdue) {
+            continue;
         }
+        if (delivery->due_ms > now_ms) {
+            next_ms = MIN_OF(next_ms, delivery->due_ms);
+            continue;
+        }
+        *end = delivery->consumer;
+        end = &delivery->consumer->next_overdue;
+        delivery->consumer->overdue = true;
+        delivery->consumer->holds++;
     }
-    warren_consumer *overdue = soonest && soonest->due_ms <= now_ms ? soonest->consumer : NULL;
+    *end = NULL;
     ledger->timer_due_ms = NEVER;
-    if (overdue) {
-        overdue->holds++;
-        *reached_ms = soonest->due_ms;
-    } else if (soonest) {
-        warren__delivery_watch(soonest);
-    }
+    warren__ledger_watch(ledger, MAX_OF(next_ms, now_ms + count / OVERDUE_SLOTS_PER_MS));
     warren__unlock(&ledger->lock);
-    return overdue;
+    return first;
 }
 
-/* The tag of the consumer's newest unsettled delivery, or 0. Hold the ledger's lock. */
-static uint64_t consumer_newest_tag(const warren_consumer *consumer)
-{
-    const struct ledger *ledger = consumer->ledger;
-    size_t left = consumer->in_flight - consumer->mail_count;
-    uint64_t tag = 0;
-    for (size_t at = ledger->first_slot; left && at < warren__ledger_slot_count(ledger); at++) {
-        const warren_delivery *delivery = warren__ledger_slots(ledger)[at].delivery;
-        if (delivery && delivery->consumer == consumer) {
-            tag = delivery->tag;
-            left--;
-        }
-    }
-    return tag;
-}
-
+/* All of them stop before anything is requeued, or it would only go to the next of them. */
 void warren__on_ack_timeout(struct timer *timer)
 {
     struct ledger *ledger = CONTAINER_OF(timer, struct ledger, timer);
-    uint64_t reached_ms = 0;
-    for (warren_consumer *consumer; (consumer = ledger_find_overdue(ledger, &reached_ms));) {
-        struct hosted_queue *queue = warren__host_of(consumer->queue);
+    warren_consumer *first = ledger_mark_overdue(ledger);
+    if (!first) {
+        return;
+    }
+    struct work work;
+    struct chain claimed = {0};
+    warren__work_init(&work, warren__channel_of(ledger)->vhost);
+    for (warren_consumer *consumer = first; consumer; consumer = consumer->next_overdue) {
         warren__log(ledger->host, WARREN_LOG_WARNING,
                     "a delivery from queue '%s' was not settled in time, so its consumer is ended",
-                    warren__node_name(&queue->node));
-        struct work work;
-        struct chain claimed = {0};
-        warren__work_init(&work, queue->node.vhost);
+                    warren__node_name(&warren__host_of(consumer->queue)->node));
         warren__consumer_detach(consumer, WARREN_ERR_ACK_TIMEOUT, &work.after);
-        warren__lock(&ledger->lock);
-        warren__ledger_claim(ledger, consumer_newest_tag(consumer), consumer, WARREN_REQUEUE,
-                             &claimed);
-        warren__ledger_recall_mail(ledger, consumer, &claimed);
-        warren__consumer_refresh(consumer, &work.after);
-        warren__unlock(&ledger->lock);
-        warren__settle_claimed(&work, claimed);
-        settle_make_room(consumer, true, true, &work.after);
-        warren__work_finish(&work);
     }
+    warren__lock(&ledger->lock);
+    warren__ledger_claim(ledger, UINT64_MAX, true, WARREN_REQUEUE, &claimed);
+    for (warren_consumer *consumer = first; consumer; consumer = consumer->next_overdue) {
+        warren__consumer_recall_mail(consumer, &claimed);
+        warren__consumer_refresh(consumer, &work.after);
+    }
+    warren__unlock(&ledger->lock);
+    warren__settle_claimed(&work, claimed);
+    while (first) {
+        warren_consumer *consumer = first;
+        warren__lock(&ledger->lock);
+        first = consumer->next_overdue;
+        consumer->overdue = false;
+        warren__unlock(&ledger->lock);
+        settle_make_room(consumer, true, true, &work.after);
+    }
+    warren__work_finish(&work);
 }

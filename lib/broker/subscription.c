@@ -249,7 +249,7 @@ static void consumer_withdraw(warren_consumer *consumer, struct chain *claimed,
 {
     consumer->closed = true;
     warren__lock(&consumer->ledger->lock);
-    warren__ledger_recall_mail(consumer->ledger, consumer, claimed);
+    warren__consumer_recall_mail(consumer, claimed);
     warren__refund_pay(&consumer->ledger->refund);
     consumer->ledger->backlogged = false;
     consumer->end_told = true;
@@ -276,12 +276,18 @@ static void consumer_finish_closing(warren_consumer *consumer)
 
 void warren_consumer_close(warren_consumer *consumer)
 {
-    if (!consumer || consumer->closed) {
+    if (!consumer) {
+        return;
+    }
+    warren__prefetch_all(consumer, sizeof *consumer + CACHE_LINE);
+    if (consumer->closed) {
         return;
     }
     struct work work;
     struct chain claimed = {0};
     warren__work_init(&work, warren__channel_of(consumer->ledger)->vhost);
+    PREFETCH(warren__map_candidate(&warren__channel_of(consumer->ledger)->consumers,
+                                   consumer->tag_node.hash));
     warren__consumer_detach(consumer, WARREN_ERR_CLOSED, &work.after);
     consumer_withdraw(consumer, &claimed, &work.after);
     warren__settle_claimed(&work, claimed);
@@ -303,8 +309,7 @@ void warren__channel_close_consumers(warren_channel *channel)
         warren__consumer_detach(tagged_consumer(node), WARREN_ERR_CLOSED, &work.after);
     }
     warren__lock(&ledger->lock);
-    warren__ledger_claim(ledger, UINT64_MAX, NULL, WARREN_REQUEUE, &claimed);
-    warren__ledger_recall_mail(ledger, NULL, &claimed);
+    warren__ledger_claim(ledger, UINT64_MAX, false, WARREN_REQUEUE, &claimed);
     warren__unlock(&ledger->lock);
     MAP_EACH (node, &channel->consumers) {
         consumer_withdraw(tagged_consumer(node), &claimed, &work.after);

@@ -106,7 +106,7 @@ void warren__transaction_discard(warren_channel *channel)
     ledger->transactional &= !channel->closed; /* Nothing would commit a late settlement. */
     for (warren_delivery *delivery; (delivery = warren__chain_pop(&ledger->uncommitted));) {
         delivery->stage = DELIVERY_UNSETTLED;
-        warren__delivery_watch(delivery);
+        warren__ledger_watch(ledger, delivery->due_ms);
     }
     warren__unlock(&ledger->lock);
 }

@@ -25,6 +25,7 @@ warren_consumer *warren__consumer_create(struct ledger *ledger, struct queue *qu
     }
     warren__list_init(&consumer->holder_link);
     warren__list_init(&consumer->turn_link);
+    warren__list_init(&consumer->siblings);
     warren__list_init(&consumer->work_link);
     warren__list_init(&consumer->starved_link);
     warren__retain(queue->owner);
@@ -61,6 +62,11 @@ void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_stan
     if (standing == CONSUMER_AVAILABLE && queue->active && queue->active != consumer) {
         standing = CONSUMER_ABSENT;
     }
+    if (consumer->standing == CONSUMER_PARKED) {
+        warren__list_remove(&consumer->siblings);
+    } else if (standing == CONSUMER_ABSENT || standing == CONSUMER_DETACHED) {
+        warren__consumer_pass_baton(consumer);
+    }
     if (consumer->standing == CONSUMER_AVAILABLE) {
         --*consumer_available_count(consumer);
     }
@@ -72,6 +78,18 @@ void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_stan
     } else if (standing == CONSUMER_ALERTED) {
         warren__list_append(&queue->alerted, &consumer->turn_link);
     }
+}
+
+warren_consumer *warren__consumer_pass_baton(warren_consumer *consumer)
+{
+    if (warren__list_is_empty(&consumer->siblings)) {
+        return NULL;
+    }
+    warren_consumer *next = CONTAINER_OF(consumer->siblings.next, warren_consumer, siblings);
+    warren__list_remove(&consumer->siblings);
+    next->standing = CONSUMER_ABSENT;
+    warren__consumer_set_standing(next, CONSUMER_AVAILABLE);
+    return next;
 }
 
 void warren__consumer_set_returning(warren_consumer *consumer, bool returning)
@@ -188,6 +206,7 @@ void warren__consumer_detach(warren_consumer *consumer, warren_status cause,
 {
     struct queue *queue = consumer->queue;
     warren__queue_lock(queue);
+    warren__list_prefetch_neighbours(&consumer->holder_link);
     warren__consumer_detach_locked(consumer, cause, after);
     warren__queue_unlock(queue);
 }

@@ -66,6 +66,10 @@ enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct 
 /* ---- Within the queue layer, with head.lock held ------------------------------------------- */
 
 void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_standing standing);
+
+/* Leaves its ring of siblings to the next of them, which becomes available. NULL if it has none. */
+warren_consumer *warren__consumer_pass_baton(warren_consumer *consumer);
+
 void warren__consumer_set_returning(warren_consumer *consumer, bool returning);
 
 /* Gives it a turn again, if it has a way to hear of a message. Hold its ledger's lock too. */

@@ -68,6 +68,35 @@ static bool consumer_has_room(const warren_consumer *consumer)
     return !consumer->mail_count && (consumer->waiting || (ledger->listening && is_heard));
 }
 
+/*
+ * One thread runs a channel's callbacks, so alerting one of its consumers is as good as alerting
+ * all. The rest are parked behind that one, which lets the next go each time it gets a message.
+ */
+static bool consumer_park(warren_consumer *consumer)
+{
+    const struct list *work = &consumer->ledger->dispatchable;
+    if (!consumer->options.on_delivery || warren__list_is_empty(work)) {
+        return false;
+    }
+    warren_consumer *leader = CONTAINER_OF(work->previous, warren_consumer, work_link);
+    if (leader->queue != consumer->queue || leader->standing != CONSUMER_ALERTED ||
+        leader->options.priority != consumer->options.priority) {
+        return false;
+    }
+    warren__consumer_set_standing(consumer, CONSUMER_PARKED);
+    struct list *last = leader->siblings.previous;
+    warren__list_splice(&leader->siblings, &consumer->siblings);
+    warren__list_insert_after(last, &consumer->siblings);
+    return true;
+}
+
+static void consumer_alert(warren_consumer *consumer)
+{
+    consumer->alerted = true;
+    consumer->queue->alerted_descriptor |= consumer->ledger->has_descriptor;
+    warren__consumer_set_standing(consumer, CONSUMER_ALERTED);
+}
+
 /* Takes a consumer with no room out of turn, and arranges for it to come back. */
 static void consumer_pass_over(warren_consumer *consumer)
 {
@@ -78,11 +107,14 @@ static void consumer_pass_over(warren_consumer *consumer)
             warren__list_append(consumer->is_limited ? &ledger->starved : &ledger->suspended,
                                 &consumer->starved_link);
         }
-    } else if (!consumer->options.push) {
-        consumer->alerted = consumer->options.on_delivery || ledger->has_descriptor;
-        consumer->queue->alerted_descriptor |= ledger->has_descriptor;
+    } else if (!consumer->options.push &&
+               (consumer->options.on_delivery || ledger->has_descriptor)) {
+        if (!consumer_park(consumer)) {
+            consumer_alert(consumer);
+        }
+        return;
     }
-    warren__consumer_set_standing(consumer, consumer->alerted ? CONSUMER_ALERTED : CONSUMER_ABSENT);
+    warren__consumer_set_standing(consumer, CONSUMER_ABSENT);
 }
 
 static bool consumer_mail(warren_consumer *consumer, struct front front)
@@ -92,8 +124,10 @@ static bool consumer_mail(warren_consumer *consumer, struct front front)
         warren__queue_stall(consumer->queue);
         return false;
     }
-    warren__chain_append(consumer->options.on_delivery ? &consumer->ledger->mail : &consumer->mail,
-                         delivery);
+    warren__chain_append(&consumer->mail, delivery);
+    if (consumer->options.on_delivery) {
+        warren__list_append(&consumer->ledger->mail, &delivery->mail_link);
+    }
     consumer->mail_count++;
     consumer->mail_bytes += delivery->entry.message->body_size;
     return true;
@@ -105,6 +139,7 @@ static struct front consumer_serve(warren_consumer *consumer, struct front front
 {
     struct queue *queue = consumer->queue;
     struct ledger *ledger = consumer->ledger;
+    warren__consumer_pass_baton(consumer);
     const struct list *rival = consumer->turn_link.next;
     bool is_alone = rival == &queue->available ||
                     CONTAINER_OF(rival, warren_consumer, turn_link)->options.priority <
@@ -186,7 +221,7 @@ static ALWAYS_INLINE warren_status take_locked(warren_consumer *consumer, struct
         if (consumer->options.on_delivery) {
             return WARREN_ERR_EMPTY; /* Its mail is older, and is the ledger's to hand over. */
         }
-        taken->delivery = warren__ledger_take_mail(consumer->ledger, &consumer->mail, after);
+        taken->delivery = warren__consumer_take_mail(consumer, after);
     } else if (UNLIKELY(consumer->ended || queue->deleted)) {
         consumer->end_told = !consumer->options.on_delivery;
         warren__consumer_refresh(consumer, after);
@@ -204,6 +239,12 @@ static ALWAYS_INLINE warren_status take_locked(warren_consumer *consumer, struct
         taken->delivery = consumer_receive(consumer, front);
         if (LIKELY(taken->delivery)) {
             warren__delivery_hand_over(taken->delivery);
+        }
+        if (UNLIKELY(!warren__list_is_empty(&consumer->siblings)) &&
+            consumer->standing == CONSUMER_ALERTED) {
+            warren_consumer *next = warren__consumer_pass_baton(consumer);
+            consumer_alert(next);
+            warren__consumer_refresh(next, after);
         }
     }
     return taken->delivery ? WARREN_OK : WARREN_ERR_NO_MEMORY;

@@ -24,6 +24,7 @@ void warren__aftermath_ring(struct aftermath *after)
 
 void warren__ledger_init(struct ledger *ledger)
 {
+    warren__list_init(&ledger->mail);
     warren__list_init(&ledger->dispatchable);
     warren__list_init(&ledger->nextable);
     warren__list_init(&ledger->starved);
@@ -66,7 +67,8 @@ static void ledger_show(struct ledger *ledger, unsigned bit, bool on, struct aft
 
 void warren__ledger_refresh(struct ledger *ledger, struct aftermath *after)
 {
-    bool has_work = ledger->mail.first || !warren__list_is_empty(&ledger->dispatchable);
+    bool has_work =
+        !warren__list_is_empty(&ledger->mail) || !warren__list_is_empty(&ledger->dispatchable);
     ledger_show(ledger, BELL_CONSUMERS, has_work && !ledger->paused, after);
     if (ledger->has_descriptor) {
         ledger_show(ledger, BELL_NEXT, !warren__list_is_empty(&ledger->nextable), after);
@@ -108,7 +110,8 @@ bool warren__ledger_add_delivery(struct ledger *ledger)
     if (!delivery) {
         return false;
     }
-    *delivery = (warren_delivery){.ledger = ledger, .next = ledger->unused};
+    *delivery =
+        (warren_delivery){.ledger = ledger, .stage = DELIVERY_RETIRED, .next = ledger->unused};
     warren__list_append(&ledger->deliveries, &delivery->link);
     ledger->unused = delivery;
     ledger->unused_count++;
@@ -116,11 +119,25 @@ bool warren__ledger_add_delivery(struct ledger *ledger)
     return true;
 }
 
-void warren__ledger_free_delivery(struct ledger *ledger, warren_delivery *delivery)
+void warren__ledger_trim(struct ledger *ledger)
 {
-    warren__list_remove(&delivery->link);
-    ledger->delivery_count--;
-    warren__free(ledger->host, delivery);
+    ledger->unused = NULL;
+    ledger->unused_count = 0;
+    LIST_EACH (link, &ledger->deliveries) {
+        warren_delivery *delivery = CONTAINER_OF(link, warren_delivery, link);
+        if (delivery->stage != DELIVERY_RETIRED || delivery->held) {
+            continue;
+        }
+        if (ledger->unused_count < LEDGER_UNUSED_KEPT) {
+            delivery->next = ledger->unused;
+            ledger->unused = delivery;
+            ledger->unused_count++;
+        } else {
+            warren__list_remove(link);
+            ledger->delivery_count--;
+            warren__free(ledger->host, delivery);
+        }
+    }
 }
 
 /* Closes the gaps if they are half of the slots, so that one old delivery costs one slot. */
@@ -168,22 +185,24 @@ warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag)
     return NULL;
 }
 
-static void consumer_uncount_mail(const warren_delivery *delivery)
+static inline warren_delivery *consumer_pop_mail(warren_consumer *consumer)
 {
-    delivery->consumer->mail_count--;
-    delivery->consumer->mail_bytes -= delivery->entry.message->body_size;
+    warren_delivery *delivery = warren__chain_pop(&consumer->mail);
+    if (consumer->options.on_delivery) {
+        warren__list_remove(&delivery->mail_link);
+    }
+    consumer->mail_count--;
+    consumer->mail_bytes -= delivery->entry.message->body_size;
+    return delivery;
 }
 
-warren_delivery *warren__ledger_take_mail(struct ledger *ledger, struct chain *mail,
-                                          struct aftermath *after)
+warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct aftermath *after)
 {
-    if (!mail->first ||
-        (ledger->slots.size == ledger->slots.capacity && !warren__ledger_add_slots(ledger))) {
+    struct ledger *ledger = consumer->ledger;
+    if (ledger->slots.size == ledger->slots.capacity && !warren__ledger_add_slots(ledger)) {
         return NULL;
     }
-    warren_delivery *delivery = warren__chain_pop(mail);
-    warren_consumer *consumer = delivery->consumer;
-    consumer_uncount_mail(delivery);
+    warren_delivery *delivery = consumer_pop_mail(consumer);
     warren__delivery_hand_over(delivery);
     if (!consumer->mail_count) {
         consumer->needs_visit = consumer->options.push && !consumer->ended;
@@ -192,24 +211,10 @@ warren_delivery *warren__ledger_take_mail(struct ledger *ledger, struct chain *m
     return delivery;
 }
 
-void warren__ledger_recall_mail(struct ledger *ledger, warren_consumer *consumer,
-                                struct chain *claimed)
+void warren__consumer_recall_mail(warren_consumer *consumer, struct chain *claimed)
 {
-    struct chain *mail =
-        consumer && !consumer->options.on_delivery ? &consumer->mail : &ledger->mail;
-    warren_delivery *kept = NULL;
-    for (warren_delivery **place = &mail->first; *place && (!consumer || consumer->mail_count);) {
-        warren_delivery *delivery = *place;
-        if (consumer && delivery->consumer != consumer) {
-            kept = delivery;
-            place = &delivery->next;
-            continue;
-        }
-        *place = delivery->next;
-        if (mail->last == delivery) {
-            mail->last = kept;
-        }
-        consumer_uncount_mail(delivery);
+    while (consumer->mail.first) {
+        warren_delivery *delivery = consumer_pop_mail(consumer);
         delivery->stage = DELIVERY_CLAIMED;
         delivery->outcome = OUTCOME_UNSEEN;
         warren__chain_append(claimed, delivery);

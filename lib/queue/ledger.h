@@ -39,7 +39,6 @@ struct warren_delivery {
     /* Constant while the application holds it. */
     struct ledger *ledger;
     struct message *shown; /* The entry's message, or a copy with its delivery count. */
-    uint64_t tag;
     struct entry entry;
     uint8_t lane;
     bool auto_ack;
@@ -52,7 +51,13 @@ struct warren_delivery {
     uint32_t slot;
     struct warren_consumer *consumer; /* Until it is retired. */
     struct warren_delivery *next;
-    uint64_t due_ms;
+    union {
+        struct {
+            uint64_t tag; /* Constant too. */
+            uint64_t due_ms;
+        };
+        struct list mail_link; /* Until it is handed over, if its consumer has callbacks. */
+    };
     struct list link; /* Among all that the ledger has allocated. */
 };
 
@@ -102,6 +107,7 @@ struct warren_consumer {
     size_t reserved;  /* Places in the queue's heap of requeued messages. */
     struct list holder_link;
     struct list turn_link;
+    struct list siblings; /* A ring, of which all but one are parked. */
 
     /* Guarded by the ledger's lock. */
     struct loan loan;
@@ -109,12 +115,14 @@ struct warren_consumer {
     size_t in_flight;
     size_t mail_count;
     size_t mail_bytes;
-    struct chain mail; /* Unless it has callbacks, whose mail the ledger keeps. */
+    struct chain mail;
     struct tally tally;
     struct list work_link;
     struct list starved_link;
+    struct warren_consumer *next_overdue;
     warren_status ended; /* Why the queue will give it no more, or WARREN_OK. */
     bool end_told;
+    bool overdue;     /* It is being ended for holding a delivery too long. */
     bool waiting;     /* Blocked in warren_consumer_next. */
     bool starved;     /* The queue has passed it over, until it has room again. */
     bool alerted;     /* The queue has messages, which it was too busy to be given. */
@@ -162,7 +170,7 @@ struct ledger {
     size_t unused_count;
     size_t delivery_count; /* With the unused. */
     struct tally tally;
-    struct chain mail;
+    struct list mail; /* Of all consumers with callbacks, oldest first. */
     struct chain uncommitted;
     struct list dispatchable; /* Consumers with callbacks that have work besides mail. */
     struct list nextable;     /* Consumers without that have a result. */
@@ -264,7 +272,6 @@ static ALWAYS_INLINE warren_delivery *warren__delivery_make(warren_consumer *con
     delivery->owns_shown = false;
     delivery->stage = DELIVERY_MAILED;
     delivery->consumer = consumer;
-    delivery->due_ms = NEVER;
     return delivery;
 }
 
@@ -274,6 +281,7 @@ static ALWAYS_INLINE void warren__delivery_hand_over(warren_delivery *delivery)
     warren_consumer *consumer = delivery->consumer;
     struct ledger *ledger = delivery->ledger;
     delivery->tag = ++ledger->last_tag;
+    delivery->due_ms = NEVER;
     delivery->held = true;
     unsigned kind = (unsigned)consumer->is_getter * DELIVERED_BY_GET + delivery->auto_ack;
     consumer->tally.delivered[kind]++;
@@ -299,13 +307,11 @@ static ALWAYS_INLINE void warren__delivery_hand_over(warren_delivery *delivery)
     ledger->unsettled++;
 }
 
-/* Hands over the first delivery of a mailbox, or returns NULL if it is empty or memory is. */
-warren_delivery *warren__ledger_take_mail(struct ledger *ledger, struct chain *mail,
-                                          struct aftermath *after);
+/* Hands over the first of its mail, which must exist, or returns NULL if there is no memory. */
+warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct aftermath *after);
 
-/* Claims the mail of one consumer, or of all with callbacks if that is NULL, as unseen. */
-void warren__ledger_recall_mail(struct ledger *ledger, warren_consumer *consumer,
-                                struct chain *claimed);
+/* Claims its mail, as unseen. */
+void warren__consumer_recall_mail(warren_consumer *consumer, struct chain *claimed);
 
 /* The unsettled delivery with this tag, or NULL. */
 warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag);
@@ -344,23 +350,23 @@ static inline void warren__delivery_claim(warren_delivery *delivery)
     }
 }
 
-void warren__ledger_free_delivery(struct ledger *ledger, warren_delivery *delivery);
+/* Frees unused deliveries in the order of their allocation, which is the cheapest. */
+void warren__ledger_trim(struct ledger *ledger);
 
 enum {
-    LEDGER_UNUSED_MAX = 2048
+    LEDGER_UNUSED_KEPT = 2048
 };
 
 /* For one that is retired and not held. */
 static inline void warren__delivery_recycle(warren_delivery *delivery)
 {
     struct ledger *ledger = delivery->ledger;
-    if (UNLIKELY(ledger->unused_count >= LEDGER_UNUSED_MAX)) {
-        warren__ledger_free_delivery(ledger, delivery);
-        return;
-    }
     delivery->next = ledger->unused;
     ledger->unused = delivery;
-    ledger->unused_count++;
+    if (UNLIKELY(++ledger->unused_count > 2 * LEDGER_UNUSED_KEPT) &&
+        ledger->delivery_count - ledger->unused_count < ledger->unused_count / 8) {
+        warren__ledger_trim(ledger);
+    }
 }
 
 static inline void warren__delivery_retire(warren_delivery *delivery)

@@ -55,7 +55,8 @@ enum consumer_standing {
     CONSUMER_DETACHED,
     CONSUMER_ABSENT,    /* It will come to the queue when it wants a message. */
     CONSUMER_AVAILABLE, /* In `available`: it may have room. */
-    CONSUMER_ALERTED    /* In `alerted`: it has been told that there are messages. */
+    CONSUMER_ALERTED,   /* In `alerted`: it has been told that there are messages. */
+    CONSUMER_PARKED     /* One of its `siblings` is available or alerted in its place. */
 };
 
 struct queue {

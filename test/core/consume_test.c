@@ -525,6 +525,76 @@ static void a_callback_consumer_hears_of_its_ack_timeout(void **state)
     assert_drains("q", "a'");
 }
 
+static void count_and_hold(void *count, warren_delivery *delivery)
+{
+    ++*(int *)count;
+    warren_delivery_release(delivery);
+}
+
+static void every_callback_consumer_of_a_crowd_gets_its_turn_as_others_close(void **state)
+{
+    (void)state;
+    warren_consumer *crowd[12];
+    int counts[COUNT(crowd)] = {0};
+    QUEUE(.name = "q");
+    for (size_t i = 0; i < COUNT(crowd); i++) {
+        crowd[i] = CONSUMER(channel, .queue = "q", .prefetch = 2, .on_delivery = count_and_hold,
+                            .context = &counts[i]);
+    }
+    /* Closed after the first has been alerted on behalf of the rest. */
+    put("q", "abc");
+    for (size_t i = 0; i < COUNT(crowd); i += 3) {
+        warren_consumer_close(crowd[i]);
+    }
+    for (int left = 14; left; left--) {
+        dispatch_all();
+        assert_int_equal(queue_report("q").ready, 0);
+        put("q", "d");
+    }
+    dispatch_all();
+    assert_holds("q", "d");
+    for (size_t i = 0; i < COUNT(crowd); i++) {
+        assert_int_equal(counts[i], i % 3 ? 2 : 0);
+    }
+}
+
+static void closing_a_consumer_leaves_the_others_deliveries_in_order(void **state)
+{
+    (void)state;
+    static struct inbox inbox;
+    warren_consumer *consumers[3];
+    QUEUE(.name = "q");
+    for (size_t i = 0; i < COUNT(consumers); i++) {
+        consumers[i] = CONSUMER(channel, .queue = "q", .push = true, .prefetch = 1,
+                                .on_delivery = keep, .context = &inbox);
+    }
+    put("q", "abc");
+    warren_consumer_close(consumers[1]);
+    dispatch_all();
+    assert_string_equal(inbox.letters, "acb");
+}
+
+static void consumers_that_time_out_together_pass_nothing_to_each_other(void **state)
+{
+    (void)state;
+    QUEUE(.name = "q", .ack_timeout_ms = 100);
+    warren_consumer *slow[] = {CONSUMER(channel, .queue = "q", .push = true),
+                               CONSUMER(channel, .queue = "q", .push = true)};
+    put("q", "ab");
+    assert_receives(slow[0], "a");
+    assert_receives(slow[1], "b");
+    advance(60);
+    warren_consumer *later =
+        CONSUMER(channel, .queue = "q", .priority = 1, .push = true, .prefetch = 1);
+    put("q", "c");
+    assert_receives(later, "c");
+    advance(60);
+    assert_int_equal(queue_report("q").consumers, 1);
+    assert_drains("q", "a'b'");
+    advance(60);
+    assert_drains("q", "c'");
+}
+
 static void a_channel_at_its_prefetch_resumes_an_auto_ack_consumer(void **state)
 {
     (void)state;
@@ -608,6 +678,9 @@ int main(void)
         broker_test(the_descriptor_follows_a_channel_limit_and_a_hand_over),
         broker_test(a_busy_queue_does_not_starve_another_on_the_same_channel),
         broker_test(a_callback_consumer_hears_of_its_ack_timeout),
+        broker_test(every_callback_consumer_of_a_crowd_gets_its_turn_as_others_close),
+        broker_test(closing_a_consumer_leaves_the_others_deliveries_in_order),
+        broker_test(consumers_that_time_out_together_pass_nothing_to_each_other),
         broker_test(a_channel_at_its_prefetch_resumes_an_auto_ack_consumer),
         broker_test(a_paused_consumer_does_not_keep_freed_prefetch_from_another),
         broker_test(preferred_consumers_take_turns_ahead_of_a_crowd),
