@@ -101,12 +101,12 @@ uint32_t accounts_delivered(struct accounts *accounts, enum place place, warren_
     if (!intact) {
         give_up("message %u came damaged, with %zu bytes", number, body.size);
     }
-    unsigned before = mark(accounts, number, MARK_SEEN << place);
-    bool seen = before & MARK_SEEN << place;
+    unsigned before = mark(accounts, number, (unsigned)MARK_SEEN << place);
+    bool seen = before & (unsigned)MARK_SEEN << place;
     if (seen && !redelivered) {
         give_up("message %u came twice to place %d, not marked redelivered", number, place);
     }
-    if (before & MARK_GONE << (place == PLACE_AUDIT)) {
+    if (before & (unsigned)MARK_GONE << (place == PLACE_AUDIT)) {
         give_up("message %u came to place %d after it was acknowledged", number, place);
     }
     accounts->dead_letters += place == PLACE_DEAD && !seen;

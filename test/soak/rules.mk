@@ -7,6 +7,9 @@ $(SOAK): $(call objects,$(call helpers_of,test/soak/) test/amqp/peer.c) $(BUILD)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(TEST_LIBRARIES) $(LDLIBS) -o $@
 
+# A sanitizer holds on to freed memory.
+$(call objects,test/soak/soak.c): FLAGS += $(if $(SANITIZE),-DRESIDENT_SLACK_KIB=2000000)
+
 .PHONY: soak
 
 soak: $(SOAK)

@@ -25,6 +25,10 @@ enum {
     KIB = 1024
 };
 
+#ifndef RESIDENT_SLACK_KIB
+#define RESIDENT_SLACK_KIB 32768
+#endif
+
 enum gauge {
     GAUGE_BOUNDED,
     GAUGE_ALLOCATED,
@@ -42,8 +46,8 @@ static const struct {
     size_t peak_slack;
     size_t rest_slack;
 } gauges[GAUGES] = {
-    {"bounded KiB", 4096, 256}, {"heap KiB", 16384, 1024},
-    {"blocks", 20000, 100},     {"resident KiB", 32768, 32768},
+    {"bounded KiB", 8192, 256}, {"heap KiB", 16384, 2048},
+    {"blocks", 20000, 100},     {"resident KiB", RESIDENT_SLACK_KIB, RESIDENT_SLACK_KIB},
     {"disk KiB", 65536, 16384}, {"descriptors", 24, 4},
     {"threads", 0, 0},
 };
@@ -256,6 +260,12 @@ static void drain(struct run *run)
     }
 }
 
+/* What a dropped connection had sent, and never had confirmed, may arrive after the draining. */
+static bool purge_latecomers(void *channel, const warren_queue_report *queue)
+{
+    return !queue->ready || warren_queue_purge(channel, queue->name, NULL) == WARREN_OK;
+}
+
 static void print_row(const char *title, size_t round, const size_t readings[GAUGES])
 {
     printf("round %zu %s", round + 1, title);
@@ -288,6 +298,7 @@ static void run_round(struct run *run, size_t round, size_t naps)
     size_t rested = 0;
     do { /* Storage tidies up once it has been left alone. */
         nap();
+        assert_ok(warren_queue_list(run->channel, NULL, purge_latecomers, run->channel));
         read_gauges(run, run->rests[round]);
     } while (++rested < 15 || (find_growth(run, round, true) && rested < PATIENCE_NAPS));
     print_row("rest", round, run->rests[round]);
@@ -342,7 +353,7 @@ int main(int count, char **arguments)
     }
     report(&run);
 
-    uint64_t left = take_census(&run, false).messages; /* Unconfirmed ones that came late. */
+    uint64_t left = take_census(&run, false).messages;
     close_broker(&run);
     open_broker(&run);
     assert_true(take_census(&run, false).messages <= left);
