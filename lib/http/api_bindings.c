@@ -53,7 +53,7 @@ static bool is_wanted_binding(struct http_request *request, const warren_binding
     warren__http_cut(&wanted_hash, '~');
     warren__http_cut(&properties_key, '~');
     return warren__bytes_equal(wanted_hash, properties_key) &&
-           warren__bytes_equal(request->binding_key, warren__binding_key(&report->binding));
+           warren__bytes_equal(request->binding_key, warren__key_of_binding(&report->binding));
 }
 
 static bool list_binding_row(void *context, const warren_binding_report *report)
@@ -61,7 +61,7 @@ static bool list_binding_row(void *context, const warren_binding_report *report)
     struct http_request *request = context;
     const warren_binding *binding = &report->binding;
     struct buffer key =
-        properties_key_of(request, warren__binding_key(binding), binding->arguments);
+        properties_key_of(request, warren__key_of_binding(binding), binding->arguments);
     struct json_writer *json =
         is_wanted_binding(request, report, warren__buffer_bytes(&key))
             ? warren__listing_begin_guarded_row(request, report->vhost, binding->exchange)
@@ -140,7 +140,7 @@ static bool unbind_if_wanted(void *context, const warren_binding_report *report)
     struct http_request *request = context;
     const warren_binding *binding = &report->binding;
     struct buffer key =
-        properties_key_of(request, warren__binding_key(binding), binding->arguments);
+        properties_key_of(request, warren__key_of_binding(binding), binding->arguments);
     bool wanted = !key.failed && is_wanted_binding(request, report, warren__buffer_bytes(&key));
     warren__buffer_free(request->site->host, &key);
     if (wanted) {

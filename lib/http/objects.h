@@ -58,7 +58,7 @@ void warren__render_value(struct json_writer *json, const char *name, const warr
 void warren__render_table(struct json_writer *json, const char *name, warren_table table);
 void warren__render_tags(struct json_writer *json, const char *tags);
 
-static inline warren_bytes warren__binding_key(const warren_binding *binding)
+static inline warren_bytes warren__key_of_binding(const warren_binding *binding)
 {
     return binding->key_size ? (warren_bytes){binding->key, binding->key_size}
                              : warren_text(binding->key);

@@ -186,6 +186,6 @@ void warren__render_binding(struct json_writer *json, const warren_binding_repor
     warren__json_put_string(json, "source", report->binding.exchange);
     warren__json_put_string(json, "destination", report->binding.destination);
     warren__json_put_string(json, "destination_type", report->to_exchange ? "exchange" : "queue");
-    warren__json_put_bytes(json, "routing_key", warren__binding_key(&report->binding));
+    warren__json_put_bytes(json, "routing_key", warren__key_of_binding(&report->binding));
     warren__render_table(json, "arguments", report->binding.arguments);
 }
