@@ -432,14 +432,14 @@ void load_resume(struct load *load, uint64_t messages)
 void load_get(struct load *load, unsigned window)
 {
     uint8_t *requests = must_allocate(window, FRAME_OVERHEAD + 2 * PREFIX_BYTES);
-    uint8_t *end = requests;
+    size_t size = 0;
     for (unsigned i = 0; i < window; i++) {
-        end = frame_method(end, BASIC_GET, "2s1", 0, load_queue(load).text, 1);
+        uint8_t *request = requests + i * size;
+        size = (size_t)(frame_method(request, BASIC_GET, "2s1", 0, load_queue(load).text, 1) - request);
     }
     while (load->delivered < load->published) {
         uint64_t count = MIN(window, load->published - load->delivered);
-        socket_write_all(load->consumer.socket, requests,
-                         (size_t)(end - requests) / window * count);
+        socket_write_all(load->consumer.socket, requests, size * (size_t)count);
         for (uint64_t goal = load->delivered + count; load->delivered < goal;) {
             client_receive(&load->consumer);
             take_deliveries(load);

@@ -53,6 +53,7 @@ static const struct row {
     {"commit", "every message", measure_rate, {SMALL, .commit_every = 1}},
     {"commit-synced", "every message", measure_rate, {DURABLE(1024, 0), .commit_every = 1}},
     {"crowd", "`count` threads", measure_crowd, {SMALL}},
+    {"crowd-synced", "`count` threads", measure_crowd, {DURABLE(1024, 1)}},
     {"among-idle", "beside `count` idle consumers", measure_among_idle, {SMALL}},
     {"c-publisher", "needs no port", measure_in_c, {SMALL, .in_c = END_PUBLISHER}},
     {"c-consumer", "needs no port", measure_in_c, {SMALL, .in_c = END_CONSUMER}},
