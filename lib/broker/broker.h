@@ -135,6 +135,7 @@ struct warren_broker {
     atomic_bool relieving;
     uint64_t next_paging_ns;
     uint64_t last_paged_ns;
+    uint64_t paged_ticket; /* Of the latest whole slice. */
     uint64_t next_compaction_ns;
 
     atomic_bool rouse_is_set;

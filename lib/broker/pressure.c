@@ -10,7 +10,12 @@ enum {
     /* Room can become possible with nothing freed, as by a requeue, so waiters also poll. */
     PRESSURE_POLL_MS = 50,
     /* A search that found nothing is not repeated for this many times as long as it took. */
-    PRESSURE_REST_FACTOR = 20
+    PRESSURE_REST_FACTOR = 20,
+
+    /* On its way to storage a small message takes several times its size, outside the bound, so
+     * only a slice is on its way at a time. More queues take longer to search, and so get more. */
+    PRESSURE_SLICE_BYTES = 4 << 20,
+    PRESSURE_SLICE_BYTES_PER_QUEUE = 1024
 };
 
 static void pressure_on_timer(struct timer *timer)
@@ -53,20 +58,24 @@ static uint64_t pressure_page_down(struct queue *queue, uint64_t resident_bytes)
     return before;
 }
 
-/* Halves each queue that holds at least its share. Returns about how much that will free. */
-static uint64_t pressure_page(const struct buffer *queues)
+/*
+ * Halves queues that hold at least their share, until a slice and `size` are on their way. Returns
+ * about how much that will free.
+ */
+static uint64_t pressure_page(const struct buffer *queues, size_t size)
 {
     size_t count = queues->size / sizeof(struct node *);
+    uint64_t slice = PRESSURE_SLICE_BYTES + (uint64_t)count * PRESSURE_SLICE_BYTES_PER_QUEUE + size;
     uint64_t total = 0;
     for (size_t at = 0; at < count; at++) {
         total += pressure_page_down(pressure_queue_at(queues, at), NEVER);
     }
     uint64_t freed = 0;
-    for (size_t at = 0; total && at < count; at++) {
+    for (size_t at = 0; total && at < count && freed < slice; at++) {
         struct queue *queue = pressure_queue_at(queues, at);
         uint64_t resident = pressure_page_down(queue, NEVER);
         if (resident && resident >= total / count / 2) {
-            pressure_page_down(queue, resident / 2);
+            pressure_page_down(queue, MAX_OF(resident / 2, resident - MIN_OF(resident, slice)));
             freed += resident - MIN_OF(resident, pressure_page_down(queue, NEVER));
         }
     }
@@ -145,6 +154,11 @@ static bool pressure_relieve(const struct vhost *vhost, size_t size, bool last_c
     if (atomic_exchange(&broker->relieving, true)) {
         return can_page;
     }
+    if (can_page && !last_chance &&
+        warren__journal_outcome(broker->journal, broker->paged_ticket) == WARREN_PENDING) {
+        atomic_store(&broker->relieving, false);
+        return true;
+    }
     uint64_t now_ns = warren__real_ns();
     bool may_page = can_page && (last_chance || now_ns >= broker->next_paging_ns);
     bool may_compact = last_chance || now_ns >= broker->next_compaction_ns;
@@ -154,12 +168,16 @@ static bool pressure_relieve(const struct vhost *vhost, size_t size, bool last_c
         pressure_find_queues(vhost, size, &queues);
     }
     if (may_page) {
-        freed = pressure_page(&queues);
+        freed = pressure_page(&queues, size);
+        if (freed >= PRESSURE_SLICE_BYTES) {
+            warren__journal_begin(broker->journal);
+            broker->paged_ticket = warren__journal_commit(broker->journal, true);
+        }
         broker->next_paging_ns = freed ? 0 : pressure_rest_until(now_ns);
         broker->last_paged_ns = freed ? now_ns : broker->last_paged_ns;
     }
     size_t ample = atomic_load(&vhost->services.account->limit) / 16;
-    if (may_compact && freed < ample) {
+    if (may_compact && freed < MIN_OF(ample, PRESSURE_SLICE_BYTES)) {
         size_t used = atomic_load(&broker->memory.used);
         pressure_compact(&queues);
         pressure_compact_unsettled(broker);

@@ -186,6 +186,20 @@ static void an_idle_queue_forgets_ids_whose_window_is_over(void **state)
     }
 }
 
+static void paging_small_messages_takes_little_beyond_the_bound(void **state)
+{
+    struct site *site = *state;
+    site->memory_limit_bytes = 32 << 20;
+    site->body_size = 16;
+    site->transient = true;
+    site_restart(site);
+    site_declare(site, (warren_queue_options){.name = "jobs"});
+    site_publish(site, "jobs", 1, 520000);
+    disk_await_rest(site->disk);
+    assert_true(site_report(site, "jobs").paged > 0);
+    assert_in_range(site->allocator.peak_bytes, 0, 2 * site->memory_limit_bytes);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -199,6 +213,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(requeued_messages_page_while_an_older_one_is_held, start,
                                         finish),
         cmocka_unit_test_setup_teardown(an_idle_queue_forgets_ids_whose_window_is_over, start,
+                                        finish),
+        cmocka_unit_test_setup_teardown(paging_small_messages_takes_little_beyond_the_bound, start,
                                         finish),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
