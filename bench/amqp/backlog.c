@@ -1,4 +1,4 @@
-/* Measures what is done to messages that have piled up. The piling is not timed. */
+/* Measures what is done to messages that have piled up. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -129,7 +129,7 @@ void fill_backlog(const struct settings *settings)
     stopwatch_start(&watch, settings);
     struct load *load = pile_up(settings);
     stopwatch_stop(&watch, settings, settings->count);
-    load_abandon(load);
+    (settings->workload.lasting ? load_abandon : load_close)(load);
     stopwatch_print(&watch);
 }
 

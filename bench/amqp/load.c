@@ -435,7 +435,8 @@ void load_get(struct load *load, unsigned window)
     size_t size = 0;
     for (unsigned i = 0; i < window; i++) {
         uint8_t *request = requests + i * size;
-        size = (size_t)(frame_method(request, BASIC_GET, "2s1", 0, load_queue(load).text, 1) - request);
+        size = (size_t)(frame_method(request, BASIC_GET, "2s1", 0, load_queue(load).text, 1) -
+                        request);
     }
     while (load->delivered < load->published) {
         uint64_t count = MIN(window, load->published - load->delivered);

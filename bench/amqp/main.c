@@ -63,6 +63,7 @@ static const struct row {
     {"requeue", "`count` messages at once", measure_requeue, {HELD}},
     {"dead-letter", "`count` messages at once", measure_rejection, {HELD, OWN_DEAD_LETTERS}},
     {"expiry", "of `count` messages at once", measure_expiry, {HELD, EXPIRING}},
+    {"overflow", "pile up `count`, transient", fill_backlog, {SMALL, .unconfirmed = 20000}},
     {"paged", "drain `count` from a lazy queue", measure_draining, {DURABLE(16, 5000), LAZY}},
     {"fill", "leave `count` in one", fill_backlog, {DURABLE(16, 20000), LAZY, .lasting = true}},
     {"drain", "what fill left", drain_backlog, {DURABLE(16, 20000), LAZY, .lasting = true}},

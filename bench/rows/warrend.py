@@ -12,6 +12,7 @@ from servers import RabbitMQ, Server, Warrend
 TITLE = "warrend"
 ORDER = 4
 BACKLOG = 10_000_000
+OVERFLOW = 6_000_000  # Half as much again as the memory bound holds.
 CONNECTIONS = 5000
 
 Figures = dict[str, float]
@@ -51,6 +52,14 @@ def with_backlog(bench: Bench) -> Figures:
                 "peak": max(peak, warrend.memory("VmHWM"))}
 
 
+def with_overflow(bench: Bench) -> Figures:
+    with closing(Warrend(bench)) as warrend:
+        warrend.start()
+        filling = bench.run("amqp", "overflow", f"port={warrend.port}", f"count={OVERFLOW}")
+        time.sleep(2.5)  # It gives memory back after a quiet second.
+        return {"fill": filling["rate"], "peak": warrend.memory("VmHWM"), "after": warrend.memory()}
+
+
 def sharing(experiment: Callable[[], Figures]) -> Callable[[str], Side]:
     """Makes sides that take their figures from the same runs of an experiment."""
     runs: list[Figures] = []
@@ -88,3 +97,10 @@ def rows(bench: Bench) -> Iterator[Row]:
               backlog("delay"), limit=1)
     yield Row("lazy-drain", "Draining it, each acked", Unit.PER_SECOND, backlog("rate"))
     yield Row("lazy-peak", "Most resident during all of that", Unit.BYTES, backlog("peak"))
+
+    overflow = sharing(lambda: with_overflow(bench))
+    yield Row("overflow-fill", "Filling a plain queue past the bound: 6 million of 16 B",
+              Unit.PER_SECOND, overflow("fill"))
+    yield Row("overflow-peak", "Most resident then, under a bound of 268 MB", Unit.BYTES,
+              overflow("peak"))
+    yield Row("overflow-after", "Resident once it is drained", Unit.BYTES, overflow("after"))
