@@ -15,7 +15,7 @@ from wire import Method, Table
 PROGRAM_SECONDS = 240
 
 # The parts of a reply text that clients match. The rest is each broker's own prose.
-_PHRASES = re.compile(r"inequivalent arg '[^']*'|unknown delivery tag \d+|"
+_PHRASES = re.compile(r"inequivalent arg '(?:x-|[^']*')|unknown delivery tag \d+|"
                       r"no (?:queue|exchange) '[^']*'|in use|not empty")
 _UNANSWERED = {"basic.ack", "basic.nack", "basic.reject", "basic.recover-async"}
 

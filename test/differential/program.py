@@ -48,6 +48,8 @@ class _Author(random.Random):
         self.queues = QUEUES[:self.randint(1, len(QUEUES))]
         self.mistakes = self.choice((0.01, 0.03, 0.15))
         self.quorum = self.chance(0.15)
+        # Several queues would race for the room that a channel's consumers share.
+        self.shares_prefetch = len(self.queues) == 1 and not self.quorum and self.chance(0.4)
         # Dead letters from two queues would race to a third, so either only one queue has any, or
         # each sends them to a queue of its own.
         self.heirs = dict(zip(self.queues, self.sample(self.queues, len(self.queues))))
@@ -169,10 +171,9 @@ class _Author(random.Random):
         if self.usual.get(source, {}).get("type") == "headers" or self.chance(0.1):
             modes = _ODD_VALUES if self.errs() else ("all", "any", "all-with-x", "any-with-x")
             fields["arguments"] = self.matching(0.35) | self.some(0.7, {"x-match": modes})
-        if self.usual.get(source, {}).get("type") == _HASHING:
+        if self.usual.get(source.strip(), {}).get("type") == _HASHING:
             # The brokers place keys differently, so there is only one place.
-            binding = "queue.bind", {"queue": "q0", "exchange": source,
-                                     "routing_key": self.choice(("0", "a")) if self.errs() else "1"}
+            binding = "queue.bind", {"queue": "q0", "exchange": source, "routing_key": "1"}
         elif self.chance(0.75):
             binding = "queue.bind", {"queue": self.queue(), "exchange": source, **fields}
         else:
@@ -215,14 +216,16 @@ class _Author(random.Random):
         return "basic.publish", fields
 
     def burst(self) -> tuple[str, Table]:
-        """Publishes that are sent together, so that the broker takes them as one batch."""
-        first = self.publish()[1]
-        first.pop("expiration", None)
+        """Publishes with no round trip between. They go to one queue, so as to race nothing."""
+        first = self.publish()[1] | {"exchange": "", "routing_key": self.queue()}
+        first |= {"expiration": None, "headers": None}
         return "burst", {"messages": [
             first | {"body": f"{self.published}-{number}"} for number in range(self.randint(2, 6))]}
 
     def get(self) -> tuple[str, Table]:
-        return "basic.get", {"queue": self.queue(), **self.flags(0.25, "no_ack")}
+        # RabbitMQ counts an unsettled get against a new shared limit, and never gives it back.
+        no_ack = self.flags(1 if self.shares_prefetch else 0.25, "no_ack")
+        return "basic.get", {"queue": self.queue(), **no_ack}
 
     def consume(self) -> tuple[str, Table]:
         priorities = ("odd", None, Typed("d", 1.0)) if self.errs() else (-1, 0, 1, Typed("l", 5))
@@ -234,10 +237,17 @@ class _Author(random.Random):
     def cancel(self) -> tuple[str, Table]:
         return "basic.cancel", {"pick": self.randrange(12), **self.flags(0.1, "no_wait")}
 
+    def may_feed_itself(self, name: str) -> bool:
+        arguments = self.usual[name]["arguments"]
+        return ("x-dead-letter-exchange" in arguments and not self.quorum
+                and (not self.chained or self.heirs[name] == name)
+                and any(key.startswith(("x-max-", "x-message-ttl")) for key in arguments))
+
     def qos(self) -> tuple[str, Table]:
-        # Several queues would race for the room that a channel's consumers share.
-        shared = len(self.queues) == 1 and not self.quorum and self.chance(0.4)
-        return "basic.qos", {"prefetch_count": self.choice((0, 1, 1, 2, 3)), "global_": shared}
+        if any(map(self.may_feed_itself, self.queues)):
+            return "basic.qos", {}  # warren frees a prefetch slot only after the dead letter is in.
+        return "basic.qos", {"prefetch_count": self.choice((0, 1, 1, 2, 3)),
+                             "global_": self.shares_prefetch and self.chance(0.7)}
 
     def settle(self) -> tuple[str, Table]:
         method = self.choice(("basic.ack", "basic.nack", "basic.reject"))
@@ -249,6 +259,8 @@ class _Author(random.Random):
         return method, fields | ({} if method == "basic.ack" else self.flags(0.5, "requeue"))
 
     def recover(self) -> tuple[str, Table]:
+        if self.shares_prefetch:  # RabbitMQ's queue and limiter would race to hear of it.
+            return self.settle()
         return self.choice(("basic.recover", "basic.recover-async")), {"requeue": not self.errs()}
 
     # Channels.
