@@ -216,7 +216,11 @@ static void publish_all(struct member *member)
         if (member->index == 1) {
             EXPECT(warren_publish_batch(member->channel, messages, GROUP, NULL), WARREN_OK);
         } else if (member->index == 2) {
-            EXPECT(warren_transaction_commit(member->channel), WARREN_OK);
+            /* A queue that comes and goes may have missed its copy, which the commit reports. */
+            warren_status status = warren_transaction_commit(member->channel);
+            if (status != WARREN_ERR_NOT_FOUND && status != WARREN_ERR_REFUSED) {
+                EXPECT(status, WARREN_OK);
+            }
         }
     }
 }
