@@ -14,8 +14,7 @@
 
 enum {
     LARGE_BYTES = 8 * 1024,
-    LONGEST_WAIT_S = 60,
-    WORKING_BYTES = 2 << 20
+    LONGEST_WAIT_S = 60
 };
 
 enum heap_state {
@@ -68,11 +67,6 @@ static void heap_free(void *context, void *memory)
 
 warren_allocator trimming_allocator(void)
 {
-    /* glibc keeps twice the largest block that it has freed at the top of its heap (mallopt(3)).
-     * With less, a stream of large messages has the same pages taken and faulted in all the time.
-     */
-    void *volatile block = malloc(WORKING_BYTES);
-    free(block);
     return (warren_allocator){heap_allocate, heap_reallocate, heap_free, NULL};
 }
 

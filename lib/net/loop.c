@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <sched.h>
 
 enum {
     /* About what it costs to sleep and be woken, which is what a spin that succeeds saves. */
@@ -225,6 +224,7 @@ size_t warren_loop_waits(warren_loop *loop, warren_wait *out_waits, size_t capac
 /*
  * Looks for work without sleeping, as a peer that has just been answered often asks again at once.
  * Each failure doubles the number of waits that go without, so a trickle costs next to nothing.
+ * It does not yield: on a busy machine that gives away a whole time slice, where sleeping does not.
  */
 static bool loop_spin(warren_loop *loop)
 {
@@ -234,7 +234,6 @@ static bool loop_spin(warren_loop *loop)
     }
     uint64_t until_ns = warren__real_ns() + LOOP_SPIN_NS;
     while (!loop_turn(loop, 0)) {
-        sched_yield();
         if (warren__real_ns() > until_ns) {
             loop->spin_debt = MIN_OF(loop->spin_debt + LOOP_SPIN_FAILURE_DEBT, LOOP_SPIN_DEBT_MAX);
             loop->spins_to_skip = (1U << loop->spin_debt / LOOP_SPIN_FAILURE_DEBT) - 1;
