@@ -13,7 +13,7 @@ LIBRARIES_zmq.h = -lzmq
 headers_in = $(filter $(OPTIONAL_HEADERS),$(shell sed -n 's/^.include <\(.*\)>/\1/p' $(1) /dev/null))
 libraries_for = $(foreach header,$(sort $(call headers_in,$(1))),$(LIBRARIES_$(header)))
 # It links too, since a cross compiler sees the headers of this machine's own libraries.
-is_missing = $(shell $(COMPILE) $(LDFLAGS) -shared -w -include $(1) -x c /dev/null \
+is_missing = $(shell $(CC) $(CPPFLAGS) $(LDFLAGS) -shared -w -include $(1) -x c /dev/null \
                      $(LIBRARIES_$(1)) -o /dev/null > /dev/null 2>&1 || echo $(1))
 missing_for = $(strip $(foreach header,$(sort $(call headers_in,$(1))),$(call is_missing,$(header))))
 

@@ -29,7 +29,7 @@ $(TEST_SOURCES:%.c=$(BUILD)/%): $(BUILD)/%: \
 	@mkdir -p $(@D)
 	$(LINK) $(filter %.o,$^) $(BUILD)/libwarren.a $(TEST_LIBRARIES) $(LDLIBS) -o $@
 
-.PHONY: test test-programs check $(TEST_SOURCES:.c=) $(EXAMPLE_TESTS)
+.PHONY: test test-programs check exports $(TEST_SOURCES:.c=) $(EXAMPLE_TESTS)
 
 test: $(TESTS)
 	@$(if $(strip $(TESTS)),echo 'All $(words $(TESTS)) programs passed.', \
@@ -48,6 +48,10 @@ check: check/structure check/packaging
 
 check/%: all dist
 	+BUILD=$(BUILD) CC='$(CC)' CXX='$(CXX)' test/checks/$*
+
+# Accepts what the shared library now exports as the list that `make check` holds it to.
+exports: $(BUILD)/libwarren.so
+	nm --dynamic --defined-only --format=just-symbols $< | LC_ALL=C sort > test/checks/exports.txt
 
 # A folder's rules.mk adds what its programs need beyond all this.
 -include $(wildcard test/*/rules.mk examples/*/rules.mk bench/*/rules.mk)

@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-#define WARREN_VERSION "0.0.1"
+#define WARREN_VERSION "0.1.0"
 
 #if defined(__GNUC__)
 #define WARREN_API __attribute__((visibility("default")))
