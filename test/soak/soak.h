@@ -111,7 +111,7 @@ void worker_session(struct actor *actor, void *client);
 void auditor_session(struct actor *actor, void *client);
 void churner_session(struct actor *actor, void *client);
 
-/* A thread's start: runs one session after another, each on a new connection. */
-void *actor_run(void *actor);
+/* The thread of the actor `context`: one session after another, each on a new connection. */
+void *actor_run(void *context);
 
 #endif
