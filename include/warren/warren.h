@@ -142,8 +142,9 @@ typedef struct warren_broker_options {
  * Opens a broker, and recovers what its storage holds. A new broker has the vhost "/".
  *
  * Errors:
- *   WARREN_ERR_STORAGE  The storage cannot be read.
- *   WARREN_ERR_CORRUPT  The storage is in a newer format, and was left untouched.
+ *   WARREN_ERR_STORAGE      The storage cannot be read.
+ *   WARREN_ERR_CORRUPT      What it holds makes no sense, in a way that damage does not explain.
+ *   WARREN_ERR_UNSUPPORTED  It needs a newer version of warren, and has lost nothing.
  */
 WARREN_API warren_status warren_broker_open(const warren_broker_options *options,
                                             warren_broker **out_broker);

@@ -11,6 +11,7 @@
 /* The journal reports before it can be used, so what it says is kept until it is open. */
 struct recovery {
     warren_broker *broker;
+    warren_error *error;
     struct buffer definitions; /* Two sizes of four bytes, the key, the value, and again. */
     struct buffer runs;
     struct buffer parts;
@@ -21,10 +22,15 @@ struct recovery {
 static warren_status recovery_on_definition(void *context, warren_bytes key, warren_bytes value)
 {
     struct recovery *recovery = context;
-    uint8_t *at = warren__buffer_extend(&recovery->broker->host, &recovery->definitions,
-                                        8 + key.size + value.size);
+    const warren_host *host = &recovery->broker->host;
+    warren_status status =
+        warren__definition_check(host, key, warren__table_view(value), recovery->error);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    uint8_t *at = warren__buffer_extend(host, &recovery->definitions, 8 + key.size + value.size);
     if (!at) {
-        return WARREN_ERR_NO_MEMORY;
+        return FAIL_NO_MEMORY(recovery->error);
     }
     at = warren__store32(warren__store32(at, (uint32_t)key.size), (uint32_t)value.size);
     warren__store_bytes(warren__store_bytes(at, key), value);
@@ -34,9 +40,13 @@ static warren_status recovery_on_definition(void *context, warren_bytes key, war
 static warren_status recovery_on_run(void *context, const struct run *run)
 {
     struct recovery *recovery = context;
+    if (run->lane > LANE_SEEN_IDS) {
+        return FAIL(recovery->error, WARREN_ERR_UNSUPPORTED,
+                    "the storage has a lane %u that needs a newer version of warren", run->lane);
+    }
     return warren__buffer_append(&recovery->broker->host, &recovery->runs, run, sizeof *run)
                ? WARREN_OK
-               : WARREN_ERR_NO_MEMORY;
+               : FAIL_NO_MEMORY(recovery->error);
 }
 
 static struct payload recovery_payload(const void *context)
@@ -53,26 +63,19 @@ static void recovery_release(void *message)
 static warren_status recovery_read_key(struct recovery *recovery, warren_bytes encoded,
                                        struct definition_key *key, warren_error *error)
 {
-    const uint8_t *at = encoded.data;
-    const uint8_t *end = at + encoded.size;
     warren__buffer_clear(&recovery->parts);
     uint8_t *copy = warren__buffer_extend(&recovery->broker->host, &recovery->parts, encoded.size);
     if (!copy) {
         return FAIL_NO_MEMORY(error);
     }
-    *key = (struct definition_key){.kind = at < end ? (enum definition_kind)(*at++) : 0};
-    while (end - at >= 4 && key->count < DEFINITION_MAX_PARTS &&
-           warren__load32(at) <= (size_t)(end - at - 4)) {
-        warren_bytes part = {at + 4, warren__load32(at)};
-        key->parts[key->count++] = (warren_bytes){copy, part.size};
-        copy = warren__store_bytes(copy, part);
-        *copy++ = '\0';
-        at += 4 + part.size;
+    (void)warren__definition_key_read(encoded, key);
+    for (size_t at = 0; at < key->count; at++) {
+        uint8_t *end = warren__store_bytes(copy, key->parts[at]);
+        *end = '\0';
+        key->parts[at].data = copy;
+        copy = end + 1;
     }
-    size_t least = key->kind == DEFINITION_BINDING ? 6 : key->kind >= DEFINITION_PERMISSION ? 2 : 1;
-    return at == end && (key->count >= least || key->kind == DEFINITION_CLOCK)
-               ? WARREN_OK
-               : FAIL(error, WARREN_ERR_CORRUPT, "a stored definition has a malformed key");
+    return WARREN_OK;
 }
 
 static warren_status recovery_restore_node(warren_broker *broker, const struct definition_key *key,
@@ -114,12 +117,8 @@ static warren_status recovery_restore(struct recovery *recovery, const struct de
         return warren__policy_restore(broker, key, value, error);
     case DEFINITION_PARAMETER:
         return warren__parameter_restore(broker, key, value, error);
-    case DEFINITION_EXCHANGE:
-    case DEFINITION_QUEUE:
-    case DEFINITION_BINDING:
-        return recovery_restore_node(broker, key, value, error);
     default:
-        return FAIL(error, WARREN_ERR_CORRUPT, "a stored definition is of an unknown kind");
+        return recovery_restore_node(broker, key, value, error);
     }
 }
 
@@ -142,7 +141,9 @@ static warren_status recovery_restore_definitions(struct recovery *recovery, war
             status = WARREN_OK;
         }
     }
-    return status;
+    return status == WARREN_OK || status == WARREN_ERR_NO_MEMORY || status == WARREN_ERR_SYSTEM
+               ? status
+               : WARREN_ERR_CORRUPT;
 }
 
 static struct queue *recovery_queue_of(const void *element)
@@ -225,7 +226,7 @@ warren_status warren__recover(warren_broker *broker, const warren_storage *stora
     if (!storage) {
         return recovery_begin_anew(broker, error);
     }
-    struct recovery recovery = {.broker = broker, .is_new = true};
+    struct recovery recovery = {.broker = broker, .error = error, .is_new = true};
     struct journal_options options = {.host = &broker->host,
                                       .storage = *storage,
                                       .run_bytes = warren__run_bytes(broker),

@@ -62,6 +62,16 @@ uint64_t warren__store_ticket(warren_broker *broker);
 /* Records how broker time stands to the wall clock, if that has moved. The journal is open. */
 void warren__store_clock(warren_broker *broker, bool force);
 
+/* Splits a stored key into parts that point into it. False if it is malformed. */
+bool warren__definition_key_read(warren_bytes encoded, struct definition_key *out_key);
+
+/*
+ * Checks that a stored definition has the shape that its kind's reader relies on.
+ * Errors: WARREN_ERR_CORRUPT, _NO_MEMORY, or _UNSUPPORTED if its kind is from a newer version.
+ */
+warren_status warren__definition_check(const warren_host *host, warren_bytes key,
+                                       warren_table value, warren_error *error);
+
 /* Opens the journal and rebuilds the broker from it; a new one gets the vhost "/". */
 warren_status warren__recover(warren_broker *broker, const warren_storage *storage,
                               warren_error *error);

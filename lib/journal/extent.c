@@ -29,6 +29,11 @@ static bool extent_decode(const struct journal_extent *extent, warren_bytes dire
 warren_status warren__extent_read(const struct object_store *store,
                                   const struct journal_extent *extent, struct buffer *items)
 {
+    if (!warren__object_holds(extent->object, extent->directory_offset, extent->directory_size)) {
+        warren__object_report_damage(store, extent->object, extent->directory_offset,
+                                     extent->directory_size);
+        return WARREN_OK;
+    }
     size_t items_size = extent->total * sizeof(struct journal_item);
     if (!warren__array_reserve(store->host, items, items_size + extent->directory_size)) {
         return WARREN_ERR_NO_MEMORY;

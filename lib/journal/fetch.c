@@ -23,6 +23,28 @@ static bool fetch_is_shared(const struct journal_item *a, const struct journal_i
            warren__item_size(a) == warren__item_size(b);
 }
 
+/* A payload that a shortened object has lost gets no room, however large it is said to be. */
+static void fetch_drop_absent(const struct object_store *store, struct journal_item *items,
+                              size_t count)
+{
+    const struct stored_object *reported = NULL;
+    for (struct journal_item *item = items; item < items + count; item++) {
+        uint64_t size = warren__item_size(item);
+        if (item->object && !warren__object_holds(item->object, item->offset, size)) {
+            item->marks |= ITEM_GONE;
+            if (item->object != reported) {
+                warren__object_report_damage(store, item->object, item->offset, size);
+                reported = item->object;
+            }
+        }
+    }
+}
+
+static bool fetch_is_wanted(const struct journal_item *item)
+{
+    return item->object && !(item->marks & ITEM_GONE);
+}
+
 /* Lists the reads in order, and gives each payload its position. */
 static bool fetch_plan(const warren_host *host, struct journal_item *items, size_t count,
                        struct journal_fetch *fetch)
@@ -37,7 +59,7 @@ static bool fetch_plan(const warren_host *host, struct journal_item *items, size
     size_t stored = 0;
     for (size_t i = 0; i < count; i++) {
         positions[i] = i;
-        if (items[i].object) {
+        if (fetch_is_wanted(&items[i])) {
             reads[stored++].item = &items[i];
         }
     }
@@ -55,7 +77,7 @@ static bool fetch_plan(const warren_host *host, struct journal_item *items, size
     for (size_t i = 0; i < count; i++) {
         bool shared = positions[i] != i;
         positions[i] = shared ? positions[positions[i]] : (size_t)size;
-        size += shared || !items[i].object ? 0 : warren__item_size(&items[i]);
+        size += shared || !fetch_is_wanted(&items[i]) ? 0 : warren__item_size(&items[i]);
     }
     if (size > SIZE_MAX / 2 || !warren__array_reserve(host, &fetch->payloads, (size_t)size)) {
         return false;
@@ -133,6 +155,7 @@ warren_status warren__items_fetch(const struct object_store *store, struct journ
                                   size_t count, struct journal_fetch *fetch)
 {
     fetch->failed = NULL;
+    fetch_drop_absent(store, items, count);
     if (!fetch_plan(store->host, items, count, fetch)) {
         return WARREN_ERR_NO_MEMORY;
     }

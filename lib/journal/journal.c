@@ -84,7 +84,7 @@ static warren_status journal_restore(struct journal *journal, const struct journ
     if (status == WARREN_ERR_NO_MEMORY) {
         return FAIL_NO_MEMORY(options->error);
     }
-    if (status != WARREN_OK && status != WARREN_ERR_CORRUPT) {
+    if (status != WARREN_OK && status != WARREN_ERR_CORRUPT && status != WARREN_ERR_UNSUPPORTED) {
         return FAIL(options->error, WARREN_ERR_STORAGE, "the storage cannot be recovered: %s",
                     status == WARREN_ERR_FULL ? "it is full" : "a read or a sync failed");
     }

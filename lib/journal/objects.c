@@ -9,6 +9,10 @@
 
 #define STORED_PREFIX "warren"
 
+enum {
+    STORED_ID_DIGITS = 16
+};
+
 static const char stored_suffixes[][9] = {
     [STORED_LOG] = "log",         [STORED_PACK] = "pack",   [STORED_SNAPSHOT] = "snapshot",
     [STORED_RESERVE] = "reserve", [STORED_CLEAN] = "clean", [STORED_MISSING] = "missing",
@@ -63,24 +67,25 @@ static void object_forget(struct object_store *store, struct stored_object *obje
     warren__free(store->host, object);
 }
 
-/* A name that the journal would not have written is someone else's, and is left alone. */
+/*
+ * In every format, a name starts with the prefix, the format, '-' and the id. Any other name that
+ * the journal would not have written is someone else's, and is left alone.
+ */
 static void object_note_listed(void *context, const char *name, uint64_t size)
 {
     struct object_listing *listing = context;
     if (!warren__bytes_start_with(warren_text(name), STORED_PREFIX)) {
         return;
     }
-    char *rest;
-    unsigned long format = strtoul(name + strlen(STORED_PREFIX), &rest, 10);
-    if (*rest != '-') {
+    const char *digits = name + strlen(STORED_PREFIX);
+    const char *id = digits + strspn(digits, "0123456789");
+    if (*id++ != '-' || strspn(id, "0123456789abcdef") != STORED_ID_DIGITS) {
         return;
     }
-    struct listed_object listed = {.id = strtoull(rest + 1, &rest, 16), .size = size};
-    if (*rest != '-') {
-        return;
-    }
-    listed.salt = strtoull(rest + 1, &rest, 16);
-    listing->newest_format = MAX_OF(listing->newest_format, format);
+    char *salt;
+    struct listed_object listed = {.id = strtoull(id, &salt, 16), .size = size};
+    listed.salt = *salt ? strtoull(salt + 1, NULL, 16) : 0;
+    listing->newest_format = MAX_OF(listing->newest_format, strtoul(digits, NULL, 10));
     for (listed.kind = STORED_LOG; listed.kind < STORED_MISSING; listed.kind++) {
         struct stored_object described;
         warren__object_describe(&described, listed.kind, listed.id, listed.salt);
@@ -109,7 +114,7 @@ warren_status warren__objects_list(struct object_store *store, warren_error *err
     warren_status status =
         store->storage.list(store->storage.context, object_note_listed, &listing);
     if (status == WARREN_OK && listing.newest_format > JOURNAL_FORMAT) {
-        status = FAIL(error, WARREN_ERR_CORRUPT,
+        status = FAIL(error, WARREN_ERR_UNSUPPORTED,
                       "the storage is in format %lu, and this version of warren reads format %d",
                       listing.newest_format, JOURNAL_FORMAT);
     }

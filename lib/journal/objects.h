@@ -39,9 +39,9 @@ struct stored_object {
     /* Guarded by the store's lock. */
     struct map_node node;
     struct list link;
-    uint64_t size;
-    uint64_t live_bytes; /* A shared payload counts once for each place. */
-    size_t pins;         /* It is being read, and must not be removed. */
+    _Atomic uint64_t size; /* Anyone may read it. */
+    uint64_t live_bytes;   /* A shared payload counts once for each place. */
+    size_t pins;           /* It is being read, and must not be removed. */
 
     /* The writer's. */
     bool growing;    /* It is the log that is being appended to. */
@@ -76,7 +76,7 @@ struct object_store {
 void warren__objects_init(struct object_store *store, const warren_host *host,
                           const warren_storage *storage, uint64_t salt);
 
-/* Takes stock of the storage. Fails with WARREN_ERR_CORRUPT if any of it is in a newer format. */
+/* Takes stock of the storage. Errors: WARREN_ERR_UNSUPPORTED if any of it is in a newer format. */
 warren_status warren__objects_list(struct object_store *store, warren_error *error);
 
 /* Frees the account of the objects, and leaves the storage as it is. */
@@ -98,6 +98,13 @@ warren_status warren__object_create(struct object_store *store, enum stored_kind
 warren_status warren__object_append(struct object_store *store, struct stored_object *object,
                                     const warren_bytes *parts, size_t count);
 warren_status warren__object_sync(struct object_store *store, struct stored_object *object);
+
+static inline bool warren__object_holds(const struct stored_object *object, uint64_t offset,
+                                        uint64_t size)
+{
+    uint64_t limit = object->size;
+    return offset <= limit && size <= limit - offset;
+}
 
 /* What lies beyond the object's end reads as zeros, which no checksum accepts. */
 warren_status warren__object_read(const struct object_store *store,

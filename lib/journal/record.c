@@ -4,7 +4,6 @@
 #include "base/bytes.h"
 
 enum {
-    RECORD_FIXED_MAX = 160, /* No record is longer, its byte strings aside. */
     EXTENT_HAS_GONE = 1,
     EXTENT_HAS_MARKS = 2
 };
@@ -193,8 +192,8 @@ static void record_take_extent(struct record_reader *reader, struct journal_exte
     if (has & EXTENT_HAS_MARKS) {
         extent->marks = (uint8_t *)record_take_bytes(reader, warren__extent_marks_size(extent));
     }
-    reader->failed |=
-        extent->count == 0 || extent->count > extent->total || extent->last < extent->first;
+    reader->failed |= extent->count == 0 || extent->count > extent->total ||
+                      extent->last < extent->first || has > (EXTENT_HAS_GONE | EXTENT_HAS_MARKS);
 }
 
 static ALWAYS_INLINE void record_take_lane(struct record_reader *reader,
@@ -251,7 +250,8 @@ static ALWAYS_INLINE void record_take_fields(struct record_reader *reader,
         record->counters.doubted_below = record_take_number(reader);
         return;
     }
-    reader->failed = true;
+    (void)record_take_text(reader);
+    reader->failed |= (unsigned)record->kind < RECORD_FIRST_OPTIONAL;
 }
 
 /* Both readers work on a copy, which the compiler can keep in registers. */

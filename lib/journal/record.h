@@ -80,6 +80,13 @@ enum journal_record_kind {
     RECORD_COUNTERS = 9
 };
 
+enum {
+    RECORD_FIXED_MAX = 160, /* No record is longer, its byte strings aside. */
+
+    /* This kind and those above are for later versions: one string, which this one ignores. */
+    RECORD_FIRST_OPTIONAL = 128
+};
+
 /* Its bytes are borrowed, an extent's too, and `object_id` stands for any object. */
 struct journal_record {
     enum journal_record_kind kind;
@@ -130,7 +137,7 @@ void warren__record_write(const warren_host *host, struct buffer *out,
 void warren__directory_write(const warren_host *host, struct buffer *out,
                              const struct journal_item *item, uint64_t previous_sequence);
 
-/* False at the end, and at anything malformed, which also sets `failed`. */
+/* False at the end, and at anything malformed or unknown, which also sets `failed`. */
 bool warren__record_read(struct record_reader *reader, struct journal_record *record);
 bool warren__directory_read(struct record_reader *reader, struct journal_item *item,
                             uint64_t previous_sequence);

@@ -13,6 +13,7 @@
 struct recovery_stream {
     struct journal *journal;
     struct stored_object *first;
+    warren_error *error;
 
     /* What a first pass finds. */
     uint64_t synced;
@@ -89,6 +90,17 @@ static bool recovery_payloads_are_sound(struct batch_scan *scan, const struct jo
     return true;
 }
 
+/* The checksum held, so this is no damage to step over: going on would discard what it says. */
+static warren_status recovery_refuse(const struct recovery_stream *stream,
+                                     const struct batch_scan *scan, unsigned kind)
+{
+    bool is_newer = kind > RECORD_COUNTERS && kind < RECORD_FIRST_OPTIONAL;
+    return FAIL(stream->error, is_newer ? WARREN_ERR_UNSUPPORTED : WARREN_ERR_CORRUPT,
+                "the batch at byte %" PRIu64 " of %s has a record of kind %u that %s", scan->start,
+                scan->object->name, kind,
+                is_newer ? "needs a newer version of warren" : "is malformed");
+}
+
 static void recovery_apply(struct recovery_stream *stream, struct batch_scan *scan,
                            const struct journal_batch *batch, bool checks_payloads)
 {
@@ -110,8 +122,7 @@ static void recovery_apply(struct recovery_stream *stream, struct batch_scan *sc
         }
     }
     if (reader.failed) {
-        warren__object_report_damage(scan->store, scan->object, scan->start,
-                                     scan->end - scan->start);
+        scan->status = recovery_refuse(stream, scan, record.kind);
     }
 }
 
@@ -186,8 +197,9 @@ static warren_status recovery_report_tail(const struct recovery_stream *stream)
     return status;
 }
 
-static warren_status recovery_read(struct recovery_stream *stream)
+static warren_status recovery_read(struct recovery_stream *stream, warren_error *error)
 {
+    stream->error = error;
     stream->object = stream->first;
     warren_status status = recovery_walk(stream, recovery_replay);
     if (stream->blind &&
@@ -352,7 +364,8 @@ static warren_status recovery_secure(struct journal *journal, struct stored_obje
     return status == WARREN_OK ? warren__object_sync(&journal->store, snapshot) : status;
 }
 
-static warren_status recovery_replay_logs(struct journal *journal, struct stored_object *snapshot)
+static warren_status recovery_replay_logs(struct journal *journal, struct stored_object *snapshot,
+                                          warren_error *error)
 {
     struct recovery_stream stream = {
         .journal = journal, .first = recovery_next_log(journal, snapshot), .reports = true};
@@ -361,7 +374,7 @@ static warren_status recovery_replay_logs(struct journal *journal, struct stored
     }
     journal->log.snapshot_due = true;
     warren_status status = recovery_walk(&stream, recovery_survey);
-    return status == WARREN_OK ? recovery_read(&stream) : status;
+    return status == WARREN_OK ? recovery_read(&stream, error) : status;
 }
 
 warren_status warren__journal_recover(struct journal *journal, warren_error *error)
@@ -378,12 +391,12 @@ warren_status warren__journal_recover(struct journal *journal, warren_error *err
     }
     journal->log.snapshot_id = snapshot->id;
     journal->log.snapshot_estimate = snapshot->size;
-    status = recovery_read(&stream);
+    status = recovery_read(&stream, error);
     if (status != WARREN_OK) {
         return status;
     }
     recovery_sort_out(journal, stream.lost);
-    status = recovery_replay_logs(journal, snapshot);
+    status = recovery_replay_logs(journal, snapshot, error);
     if (status != WARREN_OK) {
         return status;
     }

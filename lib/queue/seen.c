@@ -161,7 +161,7 @@ static bool seen_on_message(struct journal_load *request, uint64_t sequence,
     }
     seen->stored = true;
     seen->sequence = sequence;
-    seen->until_ms = standing.deadline_wall_ms;
+    seen->until_ms = MIN_OF(standing.deadline_wall_ms, NO_DEADLINE);
     seen_link(load->queue, seen);
     return true;
 }

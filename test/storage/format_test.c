@@ -6,7 +6,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "broker/store.h"
 #include "broker_rig.h"
+#include "journal/batch.h"
+#include "journal/record.h"
 
 #define FIXTURE "test/storage/format-1"
 
@@ -32,8 +35,39 @@ static void send_numbered(struct site *site, warren_properties properties, uint6
     assert_ok(site_send(site, site->channel, message, number));
 }
 
+static void define_the_rest(struct site *site)
+{
+    warren_channel *channel = site->channel;
+    warren_table limit = WARREN_TABLE(warren_field_integer("max-length", 1));
+    assert_ok(warren_vhost_set(channel, &(warren_vhost_options){.name = "v", .description = "d"}));
+    assert_ok(warren_policy_set(
+        channel, &(warren_policy){.name = "short", .pattern = "^dead$", .definition = limit}));
+    assert_ok(warren_parameter_set(channel, &(warren_parameter){"v", "part", "name", limit}));
+    assert_ok(warren_exchange_declare(
+        channel, &(warren_exchange_options){.name = "later", .durable = true, .delayed = true}));
+    site_declare(site, (warren_queue_options){.name = "dead"});
+    assert_ok(warren_queue_bind(
+        channel, &(warren_binding){.exchange = "later", .key = "k", .destination = "dead"}));
+    site_declare(site, (warren_queue_options){.name = "doomed",
+                                              .dead_letter_exchange = "",
+                                              .dead_letter_routing_key = "dead"});
+}
+
+/* So that the snapshot has an object to keep. */
+static void damage_a_log(struct site *site)
+{
+    site_publish(site, "doomed", 70, 70);
+    site_close(site);
+    struct disk_entry hit = disk_search(site->disk, ".log", "#00000070");
+    disk_corrupt(site->disk, hit.name, hit.size, 1);
+    site_open(site);
+    assert_null(site_take(site, "doomed"));
+}
+
 static void make_history(struct site *site)
 {
+    define_the_rest(site);
+    damage_a_log(site);
     assert_ok(warren_user_set(site->channel, &(warren_user){.name = "ada", .password = "secret"}));
     assert_ok(warren_permission_set(
         site->channel, &(warren_permission){.vhost = "/", .user = "ada", .read = ".*"}));
@@ -45,8 +79,15 @@ static void make_history(struct site *site)
     site_publish(site, "jobs", 1, 60);
     disk_await_rest(site->disk);
     site_expect(site, "jobs", 1, 2);
-    assert_ok(warren_delivery_requeue(site_take(site, "jobs")));
     site_restart(site);
+    assert_ok(warren_delivery_requeue(site_take(site, "jobs")));
+
+    site_publish(site, "doomed", 71, 72);
+    assert_ok(warren_delivery_reject(site_take(site, "doomed")));
+    assert_ok(warren_queue_delete(site->channel, "doomed", 0, NULL));
+    warren_properties held = {.headers = WARREN_TABLE(warren_field_integer("x-delay", 1500))};
+    warren_message message = {.exchange = "later", .routing_key = "k", .properties = &held};
+    assert_ok(site_send(site, site->channel, message, 73));
 
     assert_ok(warren_queue_bind(
         site->channel,
@@ -101,6 +142,29 @@ static struct disk *read_fixture(void)
     return disk;
 }
 
+static bool note_parameter(void *found, const warren_parameter *parameter)
+{
+    return *(bool *)found = strcmp(parameter->vhost, "v") == 0;
+}
+
+static void check_the_rest(struct site *site)
+{
+    warren_queue_options doomed = {.name = "doomed", .passive = true};
+    assert_status(warren_queue_declare(site->channel, &doomed, NULL), WARREN_ERR_NOT_FOUND);
+    warren_delivery *letter = site_take(site, "dead");
+    warren_properties properties;
+    warren_value deaths;
+    assert_int_equal(number_in(warren_delivery_body(letter)), 71);
+    assert_ok(
+        warren_properties_decode(warren_delivery_content(letter).encoded_properties, &properties));
+    assert_true(warren_table_find(properties.headers, "x-death", &deaths));
+    assert_ok(warren_delivery_ack(letter));
+    bool found = false;
+    assert_ok(warren_parameter_list(site->channel, NULL, note_parameter, &found));
+    assert_true(found);
+    assert_ok(warren_policy_delete(site->channel, NULL, "short"));
+}
+
 static void format_1_opens(void **state)
 {
     (void)state;
@@ -114,11 +178,14 @@ static void format_1_opens(void **state)
         &connection));
     assert_int_equal(site_report(site, "jobs").ready, 60);
     send_numbered(site, (warren_properties){.message_id = WARREN_TEXT_INIT("once")}, 0, 99);
+    check_the_rest(site);
     site_advance(site, 1010);
     site_await_ready(site, "jobs", 59);
     site_advance(site, 1000);
     site_await_ready(site, "jobs", 60);
 
+    site_await_ready(site, "dead", 1);
+    site_expect(site, "dead", 73, 73);
     site_expect(site, "jobs", 0, 0);
     struct received requeued = site_receive(site, "jobs");
     assert_true(requeued.number == 3 && requeued.deliveries == 1);
@@ -129,12 +196,46 @@ static void format_1_opens(void **state)
     site_destroy(site);
 }
 
+static void the_fixture_has_every_kind_of_record_and_definition(void **state)
+{
+    (void)state;
+    struct disk *disk = read_fixture();
+    warren_storage storage = disk_storage(disk);
+    warren_host host = warren__host_with_defaults(NULL);
+    static struct object_store store;
+    warren__objects_init(&store, &host, &storage, 0);
+    assert_ok(warren__objects_list(&store, NULL));
+    unsigned records = 0;
+    unsigned definitions = 0;
+    LIST_EACH (link, &store.objects) {
+        struct batch_scan scan = {.store = &store,
+                                  .object = CONTAINER_OF(link, struct stored_object, link)};
+        for (struct journal_batch batch; warren__batch_next(&scan, &batch);) {
+            struct record_reader reader = {batch.records.data, batch.records.size, false};
+            for (struct journal_record record; warren__record_read(&reader, &record);) {
+                records |= 1U << (record.kind - RECORD_PUT);
+                if (record.kind == RECORD_DEFINE) {
+                    definitions |= 1U << (*(const uint8_t *)record.key.data - DEFINITION_CLOCK);
+                }
+            }
+        }
+        warren__batch_scan_free(&scan);
+    }
+    warren__objects_free(&store);
+    disk_destroy(disk);
+    assert_int_equal(records, (2U << (RECORD_COUNTERS - RECORD_PUT)) - 1);
+    assert_int_equal(definitions, (2U << (DEFINITION_BINDING - DEFINITION_CLOCK)) - 1);
+}
+
 int main(int count, char **arguments)
 {
     if (count == 2) {
         write_fixture(arguments[1]);
         return 0;
     }
-    const struct CMUnitTest tests[] = {cmocka_unit_test(format_1_opens)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(format_1_opens),
+        cmocka_unit_test(the_fixture_has_every_kind_of_record_and_definition),
+    };
     return cmocka_run_group_tests_name("storage format", tests, NULL, NULL);
 }

@@ -202,15 +202,17 @@ static void a_missing_object_is_reported(void **state)
 static void a_newer_format_is_refused_untouched_and_strangers_are_left_alone(void **state)
 {
     struct rig_state *given = *state;
-    const char *newer = "warren2-0000000000000009-0123456789abcdef.log";
+    const char *newer = "warren2-0000000000000009.other";
     warren_storage storage = disk_storage(given->disk);
     confirm_each(given->rig, 1, 1, 1, 10);
     rig_close(given->rig, true);
     assert_ok(storage.create(given->disk, "warren.conf", 0));
+    assert_ok(storage.create(given->disk, "warren-2027-01-02.tar", 0));
+    assert_ok(storage.create(given->disk, "warren2027-01-02.tar", 0));
     assert_ok(storage.create(given->disk, newer, 0));
     size_t writes = disk_count(given->disk, DISK_WRITES);
-    assert_status(rig_try_open(given->rig, storage), WARREN_ERR_CORRUPT);
-    assert_contains(given->rig->error.text, "format 2");
+    assert_status(rig_try_open(given->rig, storage), WARREN_ERR_UNSUPPORTED);
+    assert_contains(given->rig->error.text, "format 2,");
     assert_int_equal(disk_count(given->disk, DISK_WRITES), writes);
 
     assert_ok(storage.remove(given->disk, newer));
