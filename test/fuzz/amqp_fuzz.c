@@ -1,23 +1,24 @@
 /*
  * An AMQP connection. The first byte says what the rest is: '<', all that the client sends; '>',
  * what it sends after opening channel 1; or else frames for that point, each a type, a channel and
- * a payload, with '|' between them, so that a mutation need not mend a frame's size.
+ * a payload, with '|' between them, so that a mutation need not mend a frame's size. A
+ * single byte in a frame's place lets a second pass.
  */
 #include <warren/amqp.h>
 
+#include "base/os.h"
 #include "fuzz/fuzz.h"
 
 static void send_frames(struct stage *stage, warren_bytes rest)
 {
     while (rest.size > 0) {
         warren_bytes frame = warren__http_cut(&rest, '|');
-        const uint8_t *bytes = frame.data;
-        if (frame.size >= 2) {
-            uint8_t head[7] = {bytes[0], 0, bytes[1]};
-            warren__store32(head + 3, (uint32_t)frame.size - 2);
-            stage_send(stage, (warren_bytes){head, sizeof head});
-            stage_send(stage, (warren_bytes){bytes + 2, frame.size - 2});
-            stage_send(stage, LITERAL("\xce"));
+        if (frame.size == 1) {
+            time_pass_until(warren__deadline_after(1000));
+            warren_broker_run_timers(stage->broker);
+            stage_settle(stage, 0);
+        } else {
+            send_frame(stage_send, stage, frame);
         }
     }
 }
@@ -37,6 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size == 0) {
         return 0;
     }
+    time_begin();
     struct stage stage = stage_open();
     warren_amqp_options options = {.listener = {.no_socket = true, .loop = stage.loop}};
     warren_listener *listener = NULL;

@@ -1,11 +1,16 @@
 /*
  * The management listener. An input that starts with '<' is all that the client sends. Any other is
- * a method and a target, a line feed, and a body, which are sent as the administrator's request.
+ * the administrator's requests with '|' between them, each a method and a target, a line feed, and
+ * a body.
  */
 #include <stdio.h>
 #include <warren/http.h>
 
 #include "fuzz/fuzz.h"
+
+enum {
+    REQUESTS_MAX = 8
+};
 
 static void send_request(struct stage *stage, warren_bytes body)
 {
@@ -31,11 +36,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     warren_http_options options = {.listener = {.no_socket = true, .loop = stage.loop}};
     warren_listener *listener = NULL;
     require(warren_http_listen(stage.broker, &options, &listener) == WARREN_OK);
-    stage_connect(&stage, listener);
     if (size > 0 && data[0] == '<') {
+        stage_connect(&stage, listener);
         stage_send(&stage, (warren_bytes){data + 1, size - 1});
     } else {
-        send_request(&stage, (warren_bytes){data, size});
+        warren_bytes rest = {data, size};
+        for (int sent = 0; sent < REQUESTS_MAX && rest.size > 0; sent++) {
+            stage_connect(&stage, listener);
+            send_request(&stage, warren__http_cut(&rest, '|'));
+        }
     }
     stage_close(&stage);
     return 0;

@@ -1,25 +1,27 @@
-# test/fuzz/NAME_fuzz.c is one libFuzzer target. `make fuzz` runs each for FUZZ_SECONDS, adding to
-# its corpus; or, given FUZZ_RUNS, for that many inputs from its seeds alone and a fixed random seed.
+# test/fuzz/NAME_fuzz.c is one libFuzzer target. `make fuzz` runs each for FUZZ_SECONDS, guided by
+# coverage, and adds to its corpus.
+#
+# Given FUZZ_RUNS, it tries that many mutations of each seed instead, and the same ones every time.
+# Coverage varies with threads and hash salts, so that leaves it out, and uses the ASan build as is.
 
 FUZZ_SECONDS ?= 60
 FUZZ_TARGETS ?= $(patsubst test/fuzz/%_fuzz.c,%,$(sort $(wildcard test/fuzz/*_fuzz.c)))
-FUZZ_PROGRAMS = $(FUZZ_TARGETS:%=$(BUILD)/fuzz/%_fuzz)
-FUZZ_CORPUS = $(BUILD)/fuzz/$(if $(FUZZ_RUNS),fresh,corpus)
-
-# Compared values include addresses, which would steer each run differently.
-FUZZ_FIXED = -seed=1 -runs=$(FUZZ_RUNS) -use_cmp=0 -reload=0
-FUZZ_OPTIONS = $(if $(FUZZ_RUNS),$(FUZZ_FIXED),-max_total_time=$(FUZZ_SECONDS))
+FUZZ_BUILD = $(BUILD)/$(if $(FUZZ_RUNS),address,fuzz)
 
 .PHONY: fuzz
 
 fuzz:
-	+$(MAKE) CC=clang SANITIZE=address CFLAGS='-O1 -g -fsanitize=fuzzer-no-link' \
-	    BUILD=$(BUILD)/fuzz $(FUZZ_PROGRAMS)
-	@$(RM) -r $(BUILD)/fuzz/fresh
+	+$(MAKE) CC=clang SANITIZE=address BUILD=$(FUZZ_BUILD) \
+	    $(if $(FUZZ_RUNS),,CFLAGS='-O1 -g -fsanitize=fuzzer-no-link') \
+	    $(FUZZ_TARGETS:%=$(FUZZ_BUILD)/%_fuzz)
 	@for name in $(FUZZ_TARGETS); do \
-	    test/fuzz/run $(BUILD)/fuzz/$${name}_fuzz $(FUZZ_CORPUS)/$$name $(FUZZ_OPTIONS) || exit; \
+	    test/fuzz/run $(FUZZ_BUILD)/$${name}_fuzz \
+	        $(if $(FUZZ_RUNS),--fixed $(FUZZ_RUNS),-max_total_time=$(FUZZ_SECONDS)) || exit; \
 	done
 
-# Compiled in one step, since the suite's objects wait for cmocka, which these do not need.
-$(BUILD)/%_fuzz: test/fuzz/%_fuzz.c test/fuzz/stage.c test/fuzz/fuzz.h $(BUILD)/libwarren.a
-	$(COMPILE) $(LIBRARY_FLAGS) -Itest -fsanitize=fuzzer $(LDFLAGS) $(filter-out %.h,$^) -o $@
+$(patsubst %,$(BUILD)/%_fuzz,amqp etcd link): $(call objects,test/fuzz/virtual_time.c)
+
+$(BUILD)/%_fuzz: $(call objects,$(patsubst %,test/fuzz/%.c,%_fuzz checks inputs stage)) \
+        $(BUILD)/libwarren.a
+	$(LINK) -fsanitize=fuzzer $(filter %.o,$^) $(BUILD)/libwarren.a \
+	    $(call wraps_in,$(patsubst $(BUILD)/objects/%.o,%.c,$(filter %.o,$^))) -o $@

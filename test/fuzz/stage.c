@@ -1,27 +1,20 @@
-#include <stdlib.h>
 #include <warren/admin.h>
 
 #include "fuzz/fuzz.h"
 
-void require(bool condition)
-{
-    if (!condition) {
-        abort();
-    }
-}
-
 struct stage stage_open(void)
 {
     struct stage stage = {0};
-    warren_broker_options options = {.ephemeral = true, .manual_timers = true};
+    warren_broker_options options = {
+        .ephemeral = true, .manual_timers = true, .host.log = checked_log()};
     warren_user user = {.name = "guest", .password = "guest", .tags = "administrator"};
     warren_permission rights = {"guest", "/", ".*", ".*", ".*"};
-    warren_channel *host = NULL;
     require(warren_broker_open(&options, &stage.broker) == WARREN_OK);
-    require(warren_channel_open(stage.broker, NULL, &host) == WARREN_OK);
-    require(warren_user_set(host, &user) == WARREN_OK);
-    require(warren_permission_set(host, &rights) == WARREN_OK);
-    require(warren_queue_declare(host, &(warren_queue_options){.name = "q"}, NULL) == WARREN_OK);
+    require(warren_channel_open(stage.broker, NULL, &stage.channel) == WARREN_OK);
+    require(warren_user_set(stage.channel, &user) == WARREN_OK);
+    require(warren_permission_set(stage.channel, &rights) == WARREN_OK);
+    require(warren_queue_declare(stage.channel, &(warren_queue_options){.name = "q"}, NULL) ==
+            WARREN_OK);
     require(warren_loop_open(&(warren_loop_options){0}, &stage.loop) == WARREN_OK);
     return stage;
 }
@@ -29,6 +22,7 @@ struct stage stage_open(void)
 void stage_connect(struct stage *stage, warren_listener *listener)
 {
     warren_feed_options options = {.peer.loopback = true, .buffer_bytes = 16384};
+    warren_feed_close(stage->feed);
     require(warren_feed_open(listener, &options, &stage->feed) == WARREN_OK);
 }
 
@@ -55,10 +49,11 @@ bool stage_settle(struct stage *stage, int timeout_ms)
     return read != WARREN_ERR_CLOSED;
 }
 
-void stage_send(struct stage *stage, warren_bytes bytes)
+void stage_send(void *stage, warren_bytes bytes)
 {
+    warren_feed *feed = ((struct stage *)stage)->feed;
     size_t size = 0;
-    while (bytes.size > 0 && warren_feed_write(stage->feed, bytes, &size) == WARREN_OK) {
+    while (bytes.size > 0 && warren_feed_write(feed, bytes, &size) == WARREN_OK) {
         bytes = (warren_bytes){(const char *)bytes.data + size, bytes.size - size};
         stage_settle(stage, 0);
     }
