@@ -207,8 +207,14 @@ static warren_status policy_remove(struct vhost *vhost, const struct definition_
     return WARREN_OK;
 }
 
-/* Brings every queue and exchange into line with the policies. */
-static warren_status policies_apply(struct vhost *vhost, warren_error *error)
+static bool policy_may_concern(const struct admin_item *added, const struct node *node)
+{
+    return !added || warren__pattern_matches(added->patterns[0], node->name);
+}
+
+/* Brings queues and exchanges into line with the policies: all, or those that `added` matches. */
+static warren_status policies_apply(struct vhost *vhost, const struct admin_item *added,
+                                    warren_error *error)
 {
     struct work work;
     warren_status status = WARREN_OK;
@@ -216,11 +222,15 @@ static warren_status policies_apply(struct vhost *vhost, warren_error *error)
     pthread_mutex_lock(&vhost->topology);
     LIST_EACH (link, &vhost->exchanges) {
         struct exchange *exchange = warren__as_exchange(CONTAINER_OF(link, struct node, link));
-        status = status == WARREN_OK ? warren__exchange_apply_policy(exchange, error) : status;
+        if (status == WARREN_OK && policy_may_concern(added, &exchange->node)) {
+            status = warren__exchange_apply_policy(exchange, error);
+        }
     }
     LIST_EACH (link, &vhost->queues) {
         struct hosted_queue *queue = warren__as_queue(CONTAINER_OF(link, struct node, link));
-        status = status == WARREN_OK ? warren__hosted_apply_policy(&work, queue, error) : status;
+        if (status == WARREN_OK && policy_may_concern(added, &queue->node)) {
+            status = warren__hosted_apply_policy(&work, queue, error);
+        }
     }
     pthread_mutex_unlock(&vhost->topology);
     warren__work_finish(&work);
@@ -235,11 +245,14 @@ static warren_status policy_change(warren_channel *channel, struct definition_ke
     warren_error *error = warren__channel_sentence(channel);
     struct vhost *vhost;
     pthread_mutex_lock(&broker->admin);
+    struct admin_item *replaced = warren__item_find(broker, &key);
     warren_status status = warren__key_vhost(broker, &key, &vhost, error);
     if (status == WARREN_OK) {
         status = value ? policy_define(vhost, &key, *value, true, error)
                        : policy_remove(vhost, &key, error);
     }
+    struct admin_item *added = replaced ? NULL : warren__item_find(broker, &key);
+    warren__item_release(replaced);
     pthread_mutex_unlock(&broker->admin);
     if (!vhost) {
         return status;
@@ -248,7 +261,7 @@ static warren_status policy_change(warren_channel *channel, struct definition_ke
      * delete, so that repeating a call that ran out of memory here completes it. */
     if (status == WARREN_OK || status == WARREN_ERR_NOT_FOUND) {
         warren_error cause;
-        warren_status applied = policies_apply(vhost, &cause);
+        warren_status applied = policies_apply(vhost, added, &cause);
         if (applied != WARREN_OK) {
             status = FAIL(error, applied,
                           "the change to policy '%.*s' stands, but has not reached every queue and "
@@ -256,6 +269,7 @@ static warren_status policy_change(warren_channel *channel, struct definition_ke
                           BYTES_FORMAT(key.parts[1]), cause.text);
         }
     }
+    warren__item_release(added);
     warren__release(&vhost->counted);
     return warren__store_finish(channel, status);
 }
