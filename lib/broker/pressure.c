@@ -105,8 +105,8 @@ static void pressure_compact_ledger(warren_channel *channel, struct buffer *repl
     struct ledger *ledger = &channel->ledger;
     warren__lock(&ledger->lock);
     warren__refund_pay(&ledger->refund);
-    for (size_t at = ledger->first_slot; at < warren__ledger_slot_count(ledger); at++) {
-        warren_delivery *delivery = warren__ledger_slots(ledger)[at].delivery;
+    for (size_t at = ledger->first_slot; at < ledger->slot_count; at++) {
+        warren_delivery *delivery = ledger->slots[at].delivery;
         struct message *message = delivery && !delivery->held ? delivery->entry.message : NULL;
         if (!message || !warren__message_is_straggler(message) ||
             !warren__buffer_reserve(ledger->host, replaced, sizeof message)) {

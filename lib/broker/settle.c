@@ -8,9 +8,9 @@ enum {
 void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue_only,
                           warren_outcome outcome, struct chain *claimed)
 {
-    const struct ledger_slot *slots = warren__ledger_slots(ledger);
-    for (size_t at = ledger->first_slot;
-         at < warren__ledger_slot_count(ledger) && slots[at].tag <= last_tag; at++) {
+    const struct ledger_slot *slots = ledger->slots;
+    size_t at = MAX_OF(ledger->first_slot, ledger->swept_slots);
+    for (; at < ledger->slot_count && slots[at].tag <= last_tag; at++) {
         warren_delivery *delivery = slots[at].delivery;
         if (delivery && delivery->stage == DELIVERY_UNSETTLED &&
             (!overdue_only || delivery->consumer->overdue)) {
@@ -22,6 +22,9 @@ void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue
             }
             warren__chain_append(claimed ? claimed : &ledger->uncommitted, delivery);
         }
+    }
+    if (!claimed) {
+        ledger->swept_slots = at;
     }
 }
 
@@ -330,9 +333,9 @@ static warren_consumer *ledger_mark_overdue(struct ledger *ledger)
     warren_consumer *first = NULL;
     warren_consumer **end = &first;
     warren__lock(&ledger->lock);
-    size_t count = warren__ledger_slot_count(ledger);
+    size_t count = ledger->slot_count;
     for (size_t at = ledger->first_slot; at < count; at++) {
-        const warren_delivery *delivery = warren__ledger_slots(ledger)[at].delivery;
+        const warren_delivery *delivery = ledger->slots[at].delivery;
         if (!delivery || delivery->stage != DELIVERY_UNSETTLED || delivery->consumer->overdue) {
             continue;
         }

@@ -104,6 +104,7 @@ void warren__transaction_discard(warren_channel *channel)
     transaction_release_publishes(channel);
     warren__lock(&ledger->lock);
     ledger->transactional &= !channel->closed; /* Nothing would commit a late settlement. */
+    ledger->swept_slots = 0;
     for (warren_delivery *delivery; (delivery = warren__chain_pop(&ledger->uncommitted));) {
         delivery->stage = DELIVERY_UNSETTLED;
         warren__ledger_watch(ledger, delivery->due_ms);
@@ -202,6 +203,7 @@ static struct chain transaction_claim(struct work *work, struct ledger *ledger)
     warren__lock(&ledger->lock);
     struct chain claimed = ledger->uncommitted;
     ledger->uncommitted = (struct chain){0};
+    ledger->swept_slots = 0;
     for (warren_delivery *delivery = claimed.first; delivery; delivery = delivery->next) {
         warren__delivery_claim(delivery);
         work->needs_sync |= delivery->entry.state & ENTRY_STORED;

@@ -44,7 +44,7 @@ void warren__ledger_destroy(struct ledger *ledger)
         warren__free(ledger->host, delivery);
     }
     warren__refund_pay(&ledger->refund);
-    warren__buffer_free(ledger->host, &ledger->slots);
+    warren__free(ledger->host, ledger->slots);
     warren__doorbell_destroy(&ledger->bell);
 }
 
@@ -143,13 +143,18 @@ void warren__ledger_trim(struct ledger *ledger)
 /* Closes the gaps if they are half of the slots, so that one old delivery costs one slot. */
 bool warren__ledger_add_slots(struct ledger *ledger)
 {
-    size_t count = warren__ledger_slot_count(ledger);
+    size_t count = ledger->slot_count;
     if (2 * ledger->unsettled >= count) {
-        bool grown = warren__buffer_grow(ledger->host, &ledger->slots, sizeof(struct ledger_slot));
-        ledger->slots.failed = false;
+        size_t capacity = MAX_OF(2 * count, 4);
+        struct ledger_slot *grown =
+            warren__reallocate(ledger->host, ledger->slots, capacity * sizeof *grown);
+        if (grown) {
+            ledger->slots = grown;
+            ledger->slot_capacity = capacity;
+        }
         return grown;
     }
-    struct ledger_slot *slots = warren__ledger_slots(ledger);
+    struct ledger_slot *slots = ledger->slots;
     uint32_t kept = 0;
     for (size_t at = ledger->first_slot; at < count; at++) {
         if (slots[at].delivery) {
@@ -157,16 +162,16 @@ bool warren__ledger_add_slots(struct ledger *ledger)
             slots[kept++] = slots[at];
         }
     }
-    ledger->first_slot = 0;
-    ledger->slots.size = kept * sizeof *slots;
+    ledger->first_slot = ledger->swept_slots = 0;
+    ledger->slot_count = kept;
     return true;
 }
 
 warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag)
 {
-    const struct ledger_slot *slots = warren__ledger_slots(ledger);
+    const struct ledger_slot *slots = ledger->slots;
     size_t low = ledger->first_slot;
-    size_t high = warren__ledger_slot_count(ledger);
+    size_t high = ledger->slot_count;
     /* Tags are mostly consecutive, so the first probe counts from the oldest. */
     size_t probe = low < high && tag - slots[low].tag < high - low
                        ? low + (size_t)(tag - slots[low].tag)
@@ -199,7 +204,7 @@ static inline warren_delivery *consumer_pop_mail(warren_consumer *consumer)
 warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct aftermath *after)
 {
     struct ledger *ledger = consumer->ledger;
-    if (ledger->slots.size == ledger->slots.capacity && !warren__ledger_add_slots(ledger)) {
+    if (ledger->slot_count == ledger->slot_capacity && !warren__ledger_add_slots(ledger)) {
         return NULL;
     }
     warren_delivery *delivery = consumer_pop_mail(consumer);

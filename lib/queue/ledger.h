@@ -164,8 +164,11 @@ struct ledger {
     bool backlogged; /* Its last take left more behind, so another will come to pay `refund`. */
     struct refund refund;
     uint64_t last_tag;
-    struct buffer slots; /* `struct ledger_slot` in tag order, with gaps. */
+    struct ledger_slot *slots; /* In tag order, with gaps. */
+    size_t slot_count;
+    size_t slot_capacity;
     size_t first_slot;
+    size_t swept_slots; /* The transaction has settled all of these. */
     warren_delivery *unused;
     size_t unused_count;
     size_t delivery_count; /* With the unused. */
@@ -238,14 +241,14 @@ bool warren__ledger_add_slots(struct ledger *ledger);
 
 static inline bool warren__ledger_is_prepared(const struct ledger *ledger)
 {
-    return ledger->unused && ledger->slots.size < ledger->slots.capacity;
+    return ledger->unused && ledger->slot_count < ledger->slot_capacity;
 }
 
 /* Makes sure that one delivery can be made, and one handed over. */
 static inline bool warren__ledger_prepare(struct ledger *ledger)
 {
     return (ledger->unused || warren__ledger_add_delivery(ledger)) &&
-           (ledger->slots.size < ledger->slots.capacity || warren__ledger_add_slots(ledger));
+           (ledger->slot_count < ledger->slot_capacity || warren__ledger_add_slots(ledger));
 }
 
 static inline bool warren__ledger_can_pass_on(const struct ledger *ledger, struct entry entry)
@@ -300,10 +303,8 @@ static ALWAYS_INLINE void warren__delivery_hand_over(warren_delivery *delivery)
         return;
     }
     delivery->stage = DELIVERY_UNSETTLED;
-    delivery->slot = (uint32_t)(ledger->slots.size / sizeof(struct ledger_slot));
-    *(struct ledger_slot *)(void *)(ledger->slots.data + ledger->slots.size) =
-        (struct ledger_slot){delivery->tag, delivery};
-    ledger->slots.size += sizeof(struct ledger_slot);
+    delivery->slot = (uint32_t)ledger->slot_count;
+    ledger->slots[ledger->slot_count++] = (struct ledger_slot){delivery->tag, delivery};
     ledger->unsettled++;
 }
 
@@ -316,25 +317,15 @@ void warren__consumer_recall_mail(warren_consumer *consumer, struct chain *claim
 /* The unsettled delivery with this tag, or NULL. */
 warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag);
 
-static inline struct ledger_slot *warren__ledger_slots(const struct ledger *ledger)
-{
-    return (void *)ledger->slots.data;
-}
-
-static inline size_t warren__ledger_slot_count(const struct ledger *ledger)
-{
-    return ledger->slots.size / sizeof(struct ledger_slot);
-}
-
 /* The caller now has to act on the outcome, and then retire it. */
 static inline void warren__delivery_claim(warren_delivery *delivery)
 {
     struct ledger *ledger = delivery->ledger;
-    struct ledger_slot *slots = warren__ledger_slots(ledger);
+    struct ledger_slot *slots = ledger->slots;
     slots[delivery->slot].delivery = NULL;
     delivery->stage = DELIVERY_CLAIMED;
     if (--ledger->unsettled == 0) {
-        ledger->slots.size = ledger->first_slot = 0;
+        ledger->slot_count = ledger->first_slot = 0;
     } else {
         while (!slots[ledger->first_slot].delivery) {
             ledger->first_slot++;

@@ -165,6 +165,25 @@ static void a_delay_that_ends_early_still_waits_for_the_commit(void **state)
     assert_drains("q", "a");
 }
 
+static void ranges_are_settled_again_after_a_rollback_and_a_commit(void **state)
+{
+    (void)state;
+    QUEUE(.name = "ranges");
+    put("ranges", "abcde");
+    assert_receives(CONSUMER(channel, .queue = "ranges"), "abcde");
+    assert_done(warren_transaction_select(channel));
+    assert_done(warren_channel_settle_up_to(channel, 3, WARREN_ACK));
+    assert_done(warren_transaction_rollback(channel));
+    assert_done(warren_channel_settle_up_to(channel, 1, WARREN_REQUEUE));
+    assert_done(warren_channel_settle_up_to(channel, 3, WARREN_ACK));
+    assert_done(warren_channel_settle_up_to(channel, 0, WARREN_REQUEUE));
+    assert_done(warren_transaction_commit(channel));
+    assert_receives(CONSUMER(channel, .queue = "ranges"), "a'd'e'");
+    assert_done(warren_channel_settle_up_to(channel, 0, WARREN_ACK));
+    assert_done(warren_transaction_commit(channel));
+    assert_int_equal(queue_report("ranges").unacknowledged, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -179,6 +198,7 @@ int main(void)
         broker_test(a_return_comes_with_the_commit_and_never_after_a_rollback),
         broker_test(a_refusal_is_reported_and_the_rest_commits),
         broker_test(a_rolled_back_id_is_no_duplicate),
+        broker_test(ranges_are_settled_again_after_a_rollback_and_a_commit),
         broker_test(a_delay_that_ends_early_still_waits_for_the_commit),
     };
     return cmocka_run_group_tests_name("transaction", tests, NULL, NULL);
