@@ -4,7 +4,6 @@
 #include "broker/channel.h"
 #include "broker/send.h"
 #include "message/death.h"
-#include "queue/contents.h"
 
 enum {
     BROWSE_PAUSE_MAX_MS = 32

@@ -1,6 +1,4 @@
 /* Counting, peeking at and emptying a queue. */
-#include "queue/contents.h"
-
 #include "queue/consumer.h"
 #include "queue/paging.h"
 #include "queue/seen.h"

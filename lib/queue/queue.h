@@ -342,6 +342,9 @@ bool warren__queue_is_abandoned(const struct queue *queue);
 void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue_report *report,
                            struct aftermath *after);
 
+/* Unlike a report, this also sees messages that are on their way in, out or round again. */
+bool warren__queue_holds_nothing(struct queue *queue);
+
 /* What a purge or a deletion took out, to be discarded once the lock is released. */
 struct remains {
     struct list blocks;
