@@ -558,6 +558,61 @@ static void every_callback_consumer_of_a_crowd_gets_its_turn_as_others_close(voi
     }
 }
 
+struct worker {
+    warren_consumer *consumer;
+    warren_delivery *held;
+};
+
+static void hold_one(void *context, warren_delivery *delivery)
+{
+    struct worker *worker = context;
+    assert_null(worker->held);
+    worker->held = delivery;
+}
+
+static void disturb(struct worker *worker, warren_channel *on, struct generator *generator)
+{
+    if (worker->held) {
+        assert_ok((generator_below(generator, 4) ? warren_delivery_ack
+                                                 : warren_delivery_requeue)(worker->held));
+        worker->held = NULL;
+    } else if (!worker->consumer) {
+        worker->consumer =
+            CONSUMER(on, .queue = "q", .prefetch = 1, .on_delivery = hold_one,
+                     .priority = generator_below(generator, 8) == 0, .context = worker);
+    } else {
+        warren_consumer_close(worker->consumer);
+        worker->consumer = NULL;
+    }
+}
+
+static void no_message_waits_while_one_of_a_changing_crowd_has_room(void **state)
+{
+    (void)state;
+    struct generator generator = generator_seeded(1);
+    struct worker workers[24] = {0};
+    warren_channel *channels[] = {channel, CHANNEL(0), CHANNEL(0)};
+    QUEUE(.name = "q");
+    descriptor_of(channels[2]);
+    for (int round = 0; round < 5000; round++) {
+        warren_channel *paused = channels[generator_below(&generator, COUNT(channels))];
+        warren_channel_pause(paused, generator_below(&generator, 4) == 0);
+        for (int step = 0; step < 6; step++) {
+            size_t at = generator_below(&generator, COUNT(workers));
+            disturb(&workers[at], channels[at % COUNT(channels)], &generator);
+            put("q", generator_below(&generator, 4) || queue_report("q").ready > 3 ? "" : "a");
+        }
+        warren_channel_pause(paused, false);
+        for (size_t idle = 0, turn = 0; idle < COUNT(channels); turn++) {
+            idle = dispatch_works(channels[turn % COUNT(channels)], 0) ? 0 : idle + 1;
+        }
+        bool has_ready = queue_report("q").ready;
+        for (size_t at = 0; at < COUNT(workers); at++) {
+            assert_false(has_ready && workers[at].consumer && !workers[at].held);
+        }
+    }
+}
+
 static void closing_a_consumer_leaves_the_others_deliveries_in_order(void **state)
 {
     (void)state;
@@ -679,6 +734,7 @@ int main(void)
         broker_test(a_busy_queue_does_not_starve_another_on_the_same_channel),
         broker_test(a_callback_consumer_hears_of_its_ack_timeout),
         broker_test(every_callback_consumer_of_a_crowd_gets_its_turn_as_others_close),
+        broker_test(no_message_waits_while_one_of_a_changing_crowd_has_room),
         broker_test(closing_a_consumer_leaves_the_others_deliveries_in_order),
         broker_test(consumers_that_time_out_together_pass_nothing_to_each_other),
         broker_test(a_channel_at_its_prefetch_resumes_an_auto_ack_consumer),
