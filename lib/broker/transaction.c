@@ -238,11 +238,15 @@ warren_status warren_transaction_commit(warren_channel *channel)
             warren__publish_unroutable(channel, &content, held->mandatory);
         }
     }
-    if (first.queue) {
+    /* What took effect is synced even so, unless that would be reported after the failure. */
+    if (ticket && (!first.queue || warren__channel_waits(channel))) {
+        status = warren__channel_complete(channel, ticket);
+    }
+    if (first.queue && status == WARREN_OK) {
         status = FAIL(&channel->error, first.status, "partial tx completion: queue '%s' %s",
                       warren__node_name(&first.queue->node),
                       first.status == WARREN_ERR_REFUSED ? "refused a message" : "was deleted");
     }
     transaction_release_publishes(channel);
-    return status == WARREN_OK && ticket ? warren__channel_complete(channel, ticket) : status;
+    return status;
 }

@@ -102,6 +102,20 @@ static void a_failed_sync_is_never_confirmed_and_service_resumes(void **state)
     assert_null(site_take(site, "jobs"));
 }
 
+static void a_commit_that_falls_short_still_waits_for_its_sync(void **state)
+{
+    struct site *site = *state;
+    assert_ok(warren_queue_declare(site->channel, &(warren_queue_options){.name = "gone"}, NULL));
+    assert_ok(warren_transaction_select(site->channel));
+    assert_ok(warren_publish(site->channel, &(warren_message){.routing_key = "gone"}));
+    assert_ok(send_job(site, 1));
+    assert_ok(warren_queue_delete(site->channel, "gone", 0, NULL));
+    disk_await_rest(site->disk);
+    disk_fail(site->disk, DISK_SYNC, 1, true);
+    assert_status(warren_transaction_commit(site->channel), WARREN_ERR_UNKNOWN);
+    disk_fail(site->disk, 0, 0, false);
+}
+
 static void a_corrupt_message_is_counted_and_never_delivered(void **state)
 {
     struct site *site = *state;
@@ -291,6 +305,7 @@ int main(void)
         with_a_queue(a_full_disk_refuses_publishes_until_consumers_free_it),
         with_a_queue(a_broker_opens_on_a_full_disk_and_a_deletion_frees_it),
         with_a_queue(a_failed_sync_is_never_confirmed_and_service_resumes),
+        with_a_queue(a_commit_that_falls_short_still_waits_for_its_sync),
         with_a_queue(a_corrupt_message_is_counted_and_never_delivered),
         with_a_queue(a_read_that_fails_is_tried_again),
         cmocka_unit_test(transactions_and_dead_letters_are_whole_wherever_a_crash_falls),
