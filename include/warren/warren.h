@@ -281,7 +281,10 @@ WARREN_API warren_status warren_channel_descriptor(warren_channel *channel, int 
  */
 WARREN_API warren_status warren_channel_sync(warren_channel *channel);
 
-/** Limits the unsettled deliveries of all the channel's consumers together. 0: no limit. */
+/**
+ * Limits the unsettled deliveries of all the channel's consumers together. 0: no limit. At the
+ * limit, consumers with auto_ack wait too.
+ */
 WARREN_API warren_status warren_channel_set_prefetch(warren_channel *channel, uint32_t prefetch);
 
 /**

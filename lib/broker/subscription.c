@@ -101,6 +101,7 @@ static warren_status consumer_start(warren_channel *channel, struct hosted_queue
     if (!consumer) {
         return FAIL_NO_MEMORY(&channel->error);
     }
+    consumer->heeds_channel = queue->role != ROLE_REPLY;
     /* Once it is listed, a revocation will find it; this catches one that came just before. */
     consumer_set_listed(consumer, true);
     if (queue->role == ROLE_ORDINARY) {

@@ -104,7 +104,7 @@ static void consumer_pass_over(warren_consumer *consumer)
     if (!consumer_is_within_limits(consumer)) {
         consumer->starved = true;
         if (!warren__consumer_is_full(consumer) && warren__list_is_empty(&consumer->starved_link)) {
-            warren__list_append(consumer->is_limited ? &ledger->starved : &ledger->suspended,
+            warren__list_append(consumer->heeds_channel ? &ledger->starved : &ledger->suspended,
                                 &consumer->starved_link);
         }
     } else if (!consumer->options.push &&

@@ -98,9 +98,9 @@ void warren__consumer_refresh(warren_consumer *consumer, struct aftermath *after
 void warren__ledger_resume(struct ledger *ledger)
 {
     LIST_EACH (link, &ledger->suspended) {
-        bool is_limited = CONTAINER_OF(link, warren_consumer, starved_link)->is_limited;
+        bool heeds = CONTAINER_OF(link, warren_consumer, starved_link)->heeds_channel;
         warren__list_remove(link);
-        warren__list_insert_after(is_limited ? ledger->starved.previous : &ledger->starved, link);
+        warren__list_insert_after(heeds ? ledger->starved.previous : &ledger->starved, link);
     }
 }
 

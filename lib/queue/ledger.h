@@ -99,7 +99,8 @@ struct warren_consumer {
     struct queue *queue;             /* Retained. */
     warren_consumer_options options; /* With its own copy of the tag and arguments. */
     bool is_getter;                  /* It stands for a channel's gets from this queue. */
-    bool is_limited;                 /* Prefetch limits apply to it. */
+    bool is_limited;                 /* Its deliveries count against prefetch limits. */
+    bool heeds_channel; /* It waits while the channel is at its limit, even with auto_ack. */
 
     /* Guarded by the queue's head lock. */
     uint8_t standing; /* A consumer_standing. */
@@ -225,7 +226,7 @@ static inline bool warren__ledger_holds_back(const struct ledger *ledger,
                                              const warren_consumer *consumer)
 {
     return (ledger->paused && consumer->options.on_delivery) ||
-           (ledger->prefetch && ledger->in_flight >= ledger->prefetch && consumer->is_limited);
+           (ledger->prefetch && ledger->in_flight >= ledger->prefetch && consumer->heeds_channel);
 }
 
 /* Readies the consumers that a pause held back for warren__ledger_revive. */

@@ -650,7 +650,7 @@ static void consumers_that_time_out_together_pass_nothing_to_each_other(void **s
     assert_drains("q", "c'");
 }
 
-static void a_channel_at_its_prefetch_resumes_an_auto_ack_consumer(void **state)
+static void an_auto_ack_consumer_waits_while_its_channel_is_at_its_prefetch(void **state)
 {
     (void)state;
     struct inbox inbox = {0};
@@ -663,6 +663,9 @@ static void a_channel_at_its_prefetch_resumes_an_auto_ack_consumer(void **state)
     warren_channel_pause(channel, true);
     put("free", "c");
     warren_channel_pause(channel, false);
+    dispatch_all();
+    assert_string_equal(inbox.letters, "");
+    assert_done(warren_channel_set_prefetch(channel, 3));
     dispatch_all();
     assert_string_equal(inbox.letters, "c");
 }
@@ -737,7 +740,7 @@ int main(void)
         broker_test(no_message_waits_while_one_of_a_changing_crowd_has_room),
         broker_test(closing_a_consumer_leaves_the_others_deliveries_in_order),
         broker_test(consumers_that_time_out_together_pass_nothing_to_each_other),
-        broker_test(a_channel_at_its_prefetch_resumes_an_auto_ack_consumer),
+        broker_test(an_auto_ack_consumer_waits_while_its_channel_is_at_its_prefetch),
         broker_test(a_paused_consumer_does_not_keep_freed_prefetch_from_another),
         broker_test(preferred_consumers_take_turns_ahead_of_a_crowd),
     };

@@ -103,8 +103,8 @@ bool model_may_receive(struct model *model, unsigned number)
             on_consumer += message->consumer == channel->consumer;
         }
     }
-    return channel->options.auto_ack || (on_channel < setting(channel->prefetch) &&
-                                         on_consumer < setting(channel->options.prefetch));
+    return on_channel < setting(channel->prefetch) &&
+           (channel->options.auto_ack || on_consumer < setting(channel->options.prefetch));
 }
 
 static bool push_to_a_consumer(struct turn *turn, struct model_message *message)
