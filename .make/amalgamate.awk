@@ -1,4 +1,5 @@
 # Joins the library's sources into one file, with each private header where it is first included.
+# The sources that `cold` names are compiled for size, as they are in the library.
 
 function exists(path,    line, found) {
     found = (getline line < path) >= 0
@@ -6,13 +7,18 @@ function exists(path,    line, found) {
     return found
 }
 
-function emit(path,    line, parts, header) {
+function emit(path,    line, parts, header, pending) {
     if (path in emitted) {
         return
     }
     emitted[path] = 1
     print "\n/* ==== " (path ~ /^lib\// ? path : "generated") " ==== */"
+    pending = index(" " cold " ", " " path " ")
     while ((getline line < path) > 0) {
+        if (pending && line ~ /^[a-z]/) {
+            print "WARREN_COLD_BEGIN"
+            pending = 0
+        }
         if (line !~ /^#include "/) {
             print line
             continue
@@ -28,6 +34,9 @@ function emit(path,    line, parts, header) {
         }
         emit(header)
     }
+    if (!pending && index(" " cold " ", " " path " ")) {
+        print "WARREN_COLD_END"
+    }
     close(path)
 }
 
@@ -39,6 +48,15 @@ BEGIN {
     print "#ifndef _GNU_SOURCE\n#define _GNU_SOURCE\n#endif"
     print "#ifndef _FILE_OFFSET_BITS\n#define _FILE_OFFSET_BITS 64\n#endif"
     print "#ifndef _TIME_BITS\n#define _TIME_BITS 64\n#endif"
+    print "#define WARREN_ONE_FILE"
+    print "#if defined(__OPTIMIZE__) && defined(__clang__)"
+    print "#define WARREN_COLD_BEGIN \\"
+    print "    _Pragma(\"clang attribute push(__attribute__((minsize)), apply_to = function)\")"
+    print "#define WARREN_COLD_END _Pragma(\"clang attribute pop\")"
+    print "#elif defined(__OPTIMIZE__) && defined(__GNUC__)"
+    print "#define WARREN_COLD_BEGIN _Pragma(\"GCC push_options\") _Pragma(\"GCC optimize(\\\"Os\\\")\")"
+    print "#define WARREN_COLD_END _Pragma(\"GCC pop_options\")"
+    print "#else\n#define WARREN_COLD_BEGIN\n#define WARREN_COLD_END\n#endif"
     for (i = 1; i < ARGC; i++) {
         emit(ARGV[i])
     }

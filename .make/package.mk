@@ -41,8 +41,8 @@ dist: $(BUILD)/generated/console_files.h
 	$(RM) -r $(DIST)
 	mkdir -p $(DIST)/warren $(DIST)/warren-$(VERSION)
 	cp $(PUBLIC_HEADERS) $(DIST)/warren
-	awk -v version=$(VERSION) -v generated=$(BUILD)/generated -f .make/amalgamate.awk \
-	    $(LIBRARY_SOURCES) > $(DIST)/warren.c
+	awk -v version=$(VERSION) -v generated=$(BUILD)/generated -v cold='$(COLD_SOURCES)' \
+	    -f .make/amalgamate.awk $(LIBRARY_SOURCES) > $(DIST)/warren.c
 	cp -R $(DISTRIBUTED) $(DIST)/warren-$(VERSION)
 	cd $(DIST) && tar --exclude=__pycache__ --exclude=node_modules --owner=0 --group=0 \
 	    -czf warren-$(VERSION).tar.gz warren-$(VERSION)

@@ -224,7 +224,8 @@ warren_status sqlite_storage_open(const char *path, warren_storage *out_storage)
         close_database(database);
         return code == SQLITE_BUSY ? WARREN_ERR_LOCKED : status_of(code);
     }
-    *out_storage = (warren_storage){.list = list_objects,
+    *out_storage = (warren_storage){.engine = warren_journal_engine(),
+                                    .list = list_objects,
                                     .create = create_object,
                                     .append = append_to_object,
                                     .sync = sync_object,

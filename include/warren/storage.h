@@ -14,6 +14,13 @@ extern "C" {
 #endif
 
 /**
+ * What turns a broker's state into objects and back. There is one. Each backend names it, so that
+ * a program without storage does not link it.
+ */
+typedef struct warren_storage_engine warren_storage_engine;
+WARREN_API const warren_storage_engine *warren_journal_engine(void);
+
+/**
  * The broker copies this table, and calls it with no lock held. Hooks may block, but must not
  * call the broker. One thread at a time creates, appends, syncs and removes; reads may come from
  * other threads beside those, for bytes whose append has returned. Only a few objects at a time
@@ -24,6 +31,8 @@ extern "C" {
  * failed append or sync, the object is only ever read or removed.
  */
 typedef struct warren_storage {
+    const warren_storage_engine *engine; /* Required: warren_journal_engine(). */
+
     /* Calls `found` for each object, with a size that is at least what was synced. */
     warren_status (*list)(void *context, void (*found)(void *, const char *name, uint64_t size),
                           void *found_context);

@@ -35,8 +35,4 @@ bool warren__access_may_impersonate(const warren_connection *connection);
 /* Deletes the permissions in a vhost that is being deleted. The admin mutex is held. */
 void warren__access_forget_vhost(warren_broker *broker, const char *vhost);
 
-/* Rebuilds a user or a permission from storage. */
-warren_status warren__access_restore(warren_broker *broker, const struct definition_key *key,
-                                     warren_table value, warren_error *error);
-
 #endif

@@ -56,6 +56,10 @@ static warren_status broker_resolve_options(warren_broker_options *options)
                      storage->read && storage->remove)) {
         return FAIL(options->error, WARREN_ERR_INVALID, "the storage lacks a hook");
     }
+    if (storage && !storage->engine) {
+        return FAIL(options->error, WARREN_ERR_INVALID,
+                    "the storage has no engine; set it to warren_journal_engine()");
+    }
     if (!options->memory_limit_bytes) {
         options->memory_limit_bytes = DEFAULT_MEMORY_LIMIT_BYTES;
     }
@@ -124,7 +128,9 @@ warren_status warren_broker_open(const warren_broker_options *options, warren_br
         status = FAIL_NO_MEMORY(given.error);
     }
     if (status == WARREN_OK) {
-        status = warren__recover(broker, given.storage, given.error);
+        status = given.storage
+                     ? given.storage->engine->recover(broker, given.storage, given.error)
+                     : warren__vhost_put(broker, "/", (warren_table){0}, false, given.error);
     } else if (given.storage && given.storage->close) {
         given.storage->close(given.storage->context);
     }
@@ -252,22 +258,4 @@ void warren_broker_unmount(warren_broker *broker, void *module)
         }
     }
     pthread_mutex_unlock(&broker->registry);
-}
-
-warren_status warren_broker_backup(warren_channel *channel,
-                                   const struct warren_storage *destination)
-{
-    warren_status status = warren__admin_enter(channel);
-    if (status == WARREN_OK && !destination) {
-        status = FAIL(&channel->error, WARREN_ERR_INVALID, "a backup needs a destination");
-    } else if (status == WARREN_OK) {
-        status =
-            channel->broker->journal
-                ? warren__journal_backup(channel->broker->journal, destination, &channel->error)
-                : FAIL(&channel->error, WARREN_ERR_STORAGE, "the broker has no storage");
-    }
-    if (destination && destination->close) {
-        destination->close(destination->context);
-    }
-    return status;
 }

@@ -9,6 +9,7 @@
 
 #include <warren/admin.h>
 
+#include "journal/optional.h"
 #include "queue/queue.h"
 
 enum {
@@ -174,9 +175,6 @@ struct vhost *warren__vhost_find_locked(warren_broker *broker, const char *name)
  */
 bool warren__vhosts_snapshot(warren_broker *broker, const char *name, struct buffer *vhosts);
 void warren__vhosts_release(warren_broker *broker, struct buffer *vhosts);
-
-#define warren__vhost_restore(broker, name, table, error)                                          \
-    warren__vhost_put(broker, name, table, false, error)
 
 /* Creates or changes a vhost from its settings table, and perhaps stores it. Hold admin. */
 warren_status warren__vhost_put(warren_broker *broker, const char *name, warren_table table,

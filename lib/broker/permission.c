@@ -1,5 +1,4 @@
 /* Setting, deleting and listing permissions. They are checked in access.c. */
-#include "broker/access.h"
 #include "broker/user.h"
 
 /* In the order of warren_right. */
@@ -112,12 +111,4 @@ warren_status warren_permission_list(warren_channel *channel, const warren_filte
     return warren__items_visit(channel, DEFINITION_PERMISSION, filter,
                                visit ? permission_visit : NULL,
                                &(struct permission_listing){visit, context});
-}
-
-warren_status warren__access_restore(warren_broker *broker, const struct definition_key *key,
-                                     warren_table value, warren_error *error)
-{
-    return key->kind == DEFINITION_USER
-               ? warren__user_define(broker, key, value, false, error)
-               : warren__permission_define(broker, key, value, false, error);
 }

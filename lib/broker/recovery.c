@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "base/sort.h"
-#include "broker/access.h"
 #include "broker/parameter.h"
 #include "broker/policy.h"
+#include "broker/user.h"
 #include "broker/work.h"
 #include "queue/seen.h"
 
@@ -109,10 +109,11 @@ static warren_status recovery_restore(struct recovery *recovery, const struct de
         warren__broker_set_time(broker);
         return WARREN_OK;
     case DEFINITION_VHOST:
-        return warren__vhost_restore(broker, key->parts[0].data, value, error);
+        return warren__vhost_put(broker, key->parts[0].data, value, false, error);
     case DEFINITION_USER:
+        return warren__user_define(broker, key, value, false, error);
     case DEFINITION_PERMISSION:
-        return warren__access_restore(broker, key, value, error);
+        return warren__permission_define(broker, key, value, false, error);
     case DEFINITION_POLICY:
         return warren__policy_restore(broker, key, value, error);
     case DEFINITION_PARAMETER:
@@ -200,19 +201,15 @@ static warren_status recovery_restore_runs(struct recovery *recovery, warren_err
 
 static warren_status recovery_begin_anew(warren_broker *broker, warren_error *error)
 {
-    struct definition_key key = {DEFINITION_VHOST, 1, {WARREN_TEXT_INIT("/")}};
     struct vhost *existing = warren__vhost_find(broker, "/");
     warren_status status = WARREN_OK;
     if (existing) {
         warren__release(&existing->counted);
     } else {
-        status = warren__vhost_restore(broker, "/", (warren_table){0}, error);
-        if (status == WARREN_OK) {
-            status = warren__store(broker, &key, (warren_table){0}, error);
-        }
+        status = warren__vhost_put(broker, "/", (warren_table){0}, true, error);
     }
     /* The clock comes last, as its presence says that the rest has been done. */
-    if (status == WARREN_OK && broker->journal) {
+    if (status == WARREN_OK) {
         warren__journal_begin(broker->journal);
         warren__store_clock(broker, true);
         warren__journal_commit(broker->journal, false);
@@ -220,12 +217,9 @@ static warren_status recovery_begin_anew(warren_broker *broker, warren_error *er
     return status;
 }
 
-warren_status warren__recover(warren_broker *broker, const warren_storage *storage,
-                              warren_error *error)
+static warren_status recovery_run(warren_broker *broker, const warren_storage *storage,
+                                  warren_error *error)
 {
-    if (!storage) {
-        return recovery_begin_anew(broker, error);
-    }
     struct recovery recovery = {.broker = broker, .error = error, .is_new = true};
     struct journal_options options = {.host = &broker->host,
                                       .storage = *storage,
@@ -266,4 +260,10 @@ warren_status warren__recover(warren_broker *broker, const warren_storage *stora
     warren__buffer_free(&broker->host, &recovery.runs);
     warren__buffer_free(&broker->host, &recovery.parts);
     return status;
+}
+
+const warren_storage_engine *warren_journal_engine(void)
+{
+    static const warren_storage_engine engine = {.recover = recovery_run};
+    return &engine;
 }

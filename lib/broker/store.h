@@ -72,8 +72,11 @@ bool warren__definition_key_read(warren_bytes encoded, struct definition_key *ou
 warren_status warren__definition_check(const warren_host *host, warren_bytes key,
                                        warren_table value, warren_error *error);
 
-/* Opens the journal and rebuilds the broker from it; a new one gets the vhost "/". */
-warren_status warren__recover(warren_broker *broker, const warren_storage *storage,
-                              warren_error *error);
+/* The only way to the journal, so that a program that has no storage does not link it. */
+struct warren_storage_engine {
+    /* Opens the journal and rebuilds the broker from it; a new one gets the vhost "/". */
+    warren_status (*recover)(warren_broker *broker, const warren_storage *storage,
+                             warren_error *error);
+};
 
 #endif

@@ -530,7 +530,8 @@ warren_status warren__etcd_storage_open(struct term *term, warren_storage *out_s
     pthread_mutex_lock(&node->lock);
     term->references++;
     pthread_mutex_unlock(&node->lock);
-    *out_storage = (warren_storage){.list = etcd_hook_list,
+    *out_storage = (warren_storage){.engine = warren_journal_engine(),
+                                    .list = etcd_hook_list,
                                     .create = etcd_hook_create,
                                     .append = etcd_hook_append,
                                     .sync = etcd_hook_sync,

@@ -662,7 +662,8 @@ warren_status warren_file_storage_open(const warren_file_storage_options *option
                0) {
         directory->spares++;
     }
-    *out_storage = (warren_storage){.list = files_list,
+    *out_storage = (warren_storage){.engine = warren_journal_engine(),
+                                    .list = files_list,
                                     .create = files_create,
                                     .append = files_append,
                                     .sync = files_sync,

@@ -189,7 +189,8 @@ warren_status warren_memory_storage_open(warren_memory_store *store, warren_stor
     if (memory_store_set_open(store, true)) {
         return WARREN_ERR_LOCKED;
     }
-    *out_storage = (warren_storage){.list = memory_store_list,
+    *out_storage = (warren_storage){.engine = warren_journal_engine(),
+                                    .list = memory_store_list,
                                     .create = memory_store_create,
                                     .append = memory_store_append,
                                     .sync = memory_store_sync,

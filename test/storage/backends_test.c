@@ -304,6 +304,26 @@ static void a_limit_on_file_size_is_survived(void **state)
 
 #define in_a_directory(test) cmocka_unit_test_setup_teardown(test, make_directory, remove_directory)
 
+static void storage_without_an_engine_is_refused_and_closed(void **state)
+{
+    (void)state;
+    warren_memory_store *store;
+    warren_storage storage;
+    warren_broker *broker;
+    warren_error error;
+    assert_ok(warren_memory_store_create(NULL, &store));
+    assert_ok(warren_memory_storage_open(store, &storage));
+    storage.engine = NULL;
+    warren_broker_options options = {.storage = &storage, .error = &error};
+    assert_status(warren_broker_open(&options, &broker), WARREN_ERR_INVALID);
+    assert_contains(error.text, "warren_journal_engine()");
+
+    assert_ok(warren_memory_storage_open(store, &storage));
+    assert_ok(warren_broker_open(&options, &broker));
+    warren_broker_close(broker);
+    warren_memory_store_destroy(store);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -316,6 +336,7 @@ int main(void)
         in_a_directory(a_file_that_is_linked_elsewhere_is_not_reused),
         in_a_directory(space_is_really_released),
         in_a_directory(a_limit_on_file_size_is_survived),
+        cmocka_unit_test(storage_without_an_engine_is_refused_and_closed),
     };
     return cmocka_run_group_tests_name("storage backends", tests, NULL, NULL);
 }

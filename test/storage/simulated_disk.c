@@ -303,7 +303,8 @@ static void on_close(void *context)
 
 warren_storage disk_storage(struct disk *disk)
 {
-    return (warren_storage){.list = on_list,
+    return (warren_storage){.engine = warren_journal_engine(),
+                            .list = on_list,
                             .create = on_create,
                             .append = on_append,
                             .sync = on_sync,
