@@ -43,9 +43,12 @@ static void publish(struct journey *journey, const warren_properties *properties
 
 static bool die(struct journey *journey, const char *queue, const char *reason)
 {
-    struct death death = {warren_text(queue),    reason,
-                          WARREN_TEXT_INIT("x"), WARREN_TEXT_INIT("key"),
-                          ++journey->time_s,     journey->from_client};
+    struct death death = {.queue = warren_text(queue),
+                          .reason = reason,
+                          .exchange = WARREN_TEXT_INIT("x"),
+                          .routing_key = WARREN_TEXT_INIT("key"),
+                          .time_s = ++journey->time_s,
+                          .from_client = journey->from_client};
     struct buffer next = {0};
     if (!warren__death_record(&journey->host, &next, warren__buffer_bytes(&journey->encoded),
                               &death)) {
