@@ -327,10 +327,7 @@ typedef struct warren_policy {
     warren_table definition; /* Argument names without their "x-", such as "max-length". */
 } warren_policy;
 
-/**
- * Both take effect at once, which may drop messages and so cannot be undone. If memory or threads
- * run out part-way, the change stands and the error's sentence says so; repeat the call to finish.
- */
+/** Both take effect at once, which may drop messages and so cannot be undone. */
 WARREN_API warren_status warren_policy_set(warren_channel *channel, const warren_policy *policy);
 WARREN_API warren_status warren_policy_delete(warren_channel *channel, const char *vhost,
                                               const char *name);

@@ -60,7 +60,8 @@ const warren_policy *warren__exchange_policy(const struct exchange *exchange)
                            : NULL;
 }
 
-warren_status warren__exchange_apply_policy(struct exchange *exchange, warren_error *error)
+warren_status warren__exchange_prepare_policy(const struct exchange *exchange, char **out_alternate,
+                                              warren_error *error)
 {
     const warren_host *host = exchange->node.vhost->services.host;
     const warren_policy *policy = warren__exchange_policy(exchange);
@@ -68,24 +69,26 @@ warren_status warren__exchange_apply_policy(struct exchange *exchange, warren_er
     if (!name.type && policy) {
         name = warren__stored_value(policy->definition, "alternate-exchange");
     }
-    char *alternate = NULL;
+    *out_alternate = NULL;
     /* As in RabbitMQ, the default exchange is no alternate: an empty name means none. */
     if (name.type == WARREN_TYPE_STRING && name.bytes.size && name.bytes.size <= WARREN_NAME_MAX) {
-        alternate = warren__copy_bytes(host, name.bytes);
-        if (!alternate) {
-            return FAIL_NO_MEMORY(error);
-        }
+        *out_alternate = warren__copy_bytes(host, name.bytes);
+        return *out_alternate ? WARREN_OK : FAIL_NO_MEMORY(error);
     }
+    return WARREN_OK;
+}
+
+void warren__exchange_apply_policy(struct exchange *exchange, char *alternate)
+{
     char *previous = exchange->alternate;
     if (alternate || previous) {
         struct wide_lock *lock = &warren__node_stripe(&exchange->node)->lock;
         warren__write_lock(lock);
         exchange->alternate = alternate;
         warren__write_unlock(lock);
-        warren__free(host, previous);
+        warren__free(exchange->node.vhost->services.host, previous);
         warren__vhost_changed(exchange->node.vhost);
     }
-    return WARREN_OK;
 }
 
 warren_status warren__exchange_create(const struct exchange_model *model, bool store,
@@ -101,7 +104,7 @@ warren_status warren__exchange_create(const struct exchange_model *model, bool s
     exchange->internal = model->internal;
     warren__list_init(&exchange->outbound);
     warren__list_init(&exchange->uses);
-    warren_status status = warren__exchange_apply_policy(exchange, error);
+    warren_status status = warren__exchange_prepare_policy(exchange, &exchange->alternate, error);
     if (status == WARREN_OK && node->name.size) {
         status = warren__router_create(node->vhost->services.host, model->type, node->arguments,
                                        &exchange->router, error);

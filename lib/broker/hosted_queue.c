@@ -9,22 +9,25 @@ static void hosted_destroy(struct counted *counted)
     warren__node_free(node);
 }
 
-static warren_status hosted_read_settings(const struct hosted_queue *queue,
-                                          struct settings *settings, warren_error *error)
+warren_status warren__hosted_prepare_policy(const struct hosted_queue *queue,
+                                            const struct settings **out_settings,
+                                            warren_error *error)
 {
     const struct node *node = &queue->node;
     warren_broker *broker = node->vhost->broker;
     const warren_policy *policy = warren__hosted_policy(queue);
+    struct settings settings;
     struct traits traits;
     warren__settings_read(node->arguments, policy ? policy->definition : (warren_table){0},
-                          settings, &traits);
-    bool is_timed = (settings->message_ttl_ms & settings->expires_ms & settings->retry_delay_ms &
-                     settings->ack_timeout_ms & node->vhost->services.ack_timeout_ms) != NEVER;
+                          &settings, &traits);
+    bool is_timed = (settings.message_ttl_ms & settings.expires_ms & settings.retry_delay_ms &
+                     settings.ack_timeout_ms & node->vhost->services.ack_timeout_ms) != NEVER;
     if (is_timed && !warren__timers_start(&broker->timers)) {
         return FAIL(error, WARREN_ERR_SYSTEM, "cannot start the timer thread for queue '%s'",
                     warren__node_name(node));
     }
-    return WARREN_OK;
+    *out_settings = warren__queue_keep_settings(&queue->queue, settings);
+    return *out_settings ? WARREN_OK : FAIL_NO_MEMORY(error);
 }
 
 const warren_policy *warren__hosted_policy(const struct hosted_queue *queue)
@@ -38,17 +41,11 @@ const warren_policy *warren__hosted_policy(const struct hosted_queue *queue)
                               warren__node_name(&queue->node));
 }
 
-warren_status warren__hosted_apply_policy(struct work *work, struct hosted_queue *queue,
-                                          warren_error *error)
+void warren__hosted_apply_policy(struct work *work, struct hosted_queue *queue,
+                                 const struct settings *settings)
 {
     const warren_broker *broker = work->vhost->broker;
-    bool wanted_replication = queue->queue.settings->wants_replication;
-    struct settings settings;
-    warren_status status = hosted_read_settings(queue, &settings, error);
-    if (status == WARREN_OK && !warren__queue_configure(&queue->queue, &settings, &work->after)) {
-        status = FAIL_NO_MEMORY(error);
-    }
-    if (status == WARREN_OK && settings.wants_replication && !wanted_replication &&
+    if (settings->wants_replication && !queue->queue.settings->wants_replication &&
         !(broker->replicated && queue->node.stored)) {
         warren__log(&broker->host, WARREN_LOG_WARNING,
                     "queue '%s' in vhost '%s' asks for replication, but %s",
@@ -56,7 +53,7 @@ warren_status warren__hosted_apply_policy(struct work *work, struct hosted_queue
                     broker->replicated ? "is not durable"
                                        : "the broker's storage is not replicated");
     }
-    return status;
+    warren__queue_configure(&queue->queue, settings, &work->after);
 }
 
 void warren__hosted_abandon(struct hosted_queue *queue)
@@ -92,7 +89,11 @@ warren_status warren__hosted_create(const struct node *model, enum queue_role ro
     struct work work;
     warren__work_init(&work, model->vhost);
     queue->queue.tending = true;
-    warren_status status = warren__hosted_apply_policy(&work, queue, error);
+    const struct settings *settings = NULL;
+    warren_status status = warren__hosted_prepare_policy(queue, &settings, error);
+    if (status == WARREN_OK) {
+        warren__hosted_apply_policy(&work, queue, settings);
+    }
     warren__queue_lock(&queue->queue);
     queue->queue.tending = false;
     if (status == WARREN_OK && warren__queue_is_abandoned(&queue->queue)) {

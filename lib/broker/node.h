@@ -197,7 +197,12 @@ warren_status warren__binding_restore(struct vhost *vhost, const struct definiti
 warren_status warren__exchanges_predeclare(struct vhost *vhost, warren_error *error);
 warren_status warren__exchange_restore(struct vhost *vhost, const struct definition_key *key,
                                        warren_table value, warren_error *error);
-warren_status warren__exchange_apply_policy(struct exchange *exchange, warren_error *error);
+
+/* Preparing makes what the present policies call for. Applying takes that over, and cannot fail. */
+warren_status warren__exchange_prepare_policy(const struct exchange *exchange, char **out_alternate,
+                                              warren_error *error);
+void warren__exchange_apply_policy(struct exchange *exchange, char *alternate);
+
 const char *warren__exchange_type_name(const struct exchange *exchange);
 
 /* Makes a queue that is not yet linked. An `id` of 0 picks a new one. */
@@ -212,8 +217,11 @@ const warren_policy *warren__exchange_policy(const struct exchange *exchange);
 
 warren_status warren__hosted_restore(struct vhost *vhost, const struct definition_key *key,
                                      warren_table value, warren_error *error);
-warren_status warren__hosted_apply_policy(struct work *work, struct hosted_queue *queue,
-                                          warren_error *error);
+warren_status warren__hosted_prepare_policy(const struct hosted_queue *queue,
+                                            const struct settings **out_settings,
+                                            warren_error *error);
+void warren__hosted_apply_policy(struct work *work, struct hosted_queue *queue,
+                                 const struct settings *settings);
 
 /* Empties and ends a queue; deleting then removes it. Both return the failed condition, or 0. */
 unsigned warren__hosted_retire(struct work *work, struct hosted_queue *queue, unsigned conditions,

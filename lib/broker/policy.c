@@ -144,134 +144,165 @@ static bool policy_outranks(const warren_policy *a, const warren_policy *b)
     return a->priority != b->priority ? a->priority > b->priority : strcmp(a->name, b->name) > 0;
 }
 
-static void policy_publish(struct vhost *vhost, struct broker_policy *policy)
+/* Takes one policy out of the list and puts another in. Either may be NULL. */
+static void policies_exchange_locked(struct vhost *vhost, struct admin_item *out,
+                                     struct admin_item *in)
 {
-    pthread_mutex_lock(&vhost->topology);
+    if (out) {
+        warren__list_remove(&out->link);
+    }
+    if (!in) {
+        return;
+    }
+    const struct broker_policy *policy = (const struct broker_policy *)in;
     struct list *place = &vhost->policies;
     while (place->next != &vhost->policies &&
            policy_outranks(&warren__policy_of(place->next)->report, &policy->report)) {
         place = place->next;
     }
-    warren__list_insert_after(place, &policy->item.link);
-    warren__item_publish(&policy->item);
-    pthread_mutex_unlock(&vhost->topology);
+    warren__list_insert_after(place, &in->link);
 }
 
 /* ---- Changes ------------------------------------------------------------------------------- */
 
-static warren_status policy_define(struct vhost *vhost, const struct definition_key *key,
-                                   warren_table value, bool store, warren_error *error)
+/* Applying a policy may drop messages, so all that can fail is done before any of that. */
+struct policy_plan {
+    struct vhost *vhost;
+    struct admin_item *replaced; /* Either may be NULL. */
+    struct admin_item *added;
+    struct buffer effects; /* struct policy_effect */
+};
+
+struct policy_effect {
+    struct node *node;
+    const struct settings *settings; /* For a queue. */
+    char *alternate;                 /* For an exchange. */
+};
+
+static bool policy_may_concern(const struct admin_item *policy, const struct node *node)
 {
-    warren_broker *broker = vhost->broker;
-    struct admin_item *item;
-    warren_status status = warren__item_create(broker, &policy_shape, key, value, &item, error);
-    struct broker_policy *policy = (struct broker_policy *)item;
+    return policy && warren__pattern_matches(policy->patterns[0], node->name);
+}
+
+static warren_status policy_prepare_locked(struct policy_plan *plan, struct list *nodes,
+                                           warren_error *error)
+{
+    const warren_host *host = plan->vhost->services.host;
+    LIST_EACH (link, nodes) {
+        struct policy_effect effect = {.node = CONTAINER_OF(link, struct node, link)};
+        if (!policy_may_concern(plan->added, effect.node) &&
+            !policy_may_concern(plan->replaced, effect.node)) {
+            continue;
+        }
+        if (!warren__buffer_reserve(host, &plan->effects, sizeof effect)) {
+            return FAIL_NO_MEMORY(error);
+        }
+        warren_status status =
+            effect.node->is_queue ? warren__hosted_prepare_policy(warren__as_queue(effect.node),
+                                                                  &effect.settings, error)
+                                  : warren__exchange_prepare_policy(
+                                        warren__as_exchange(effect.node), &effect.alternate, error);
+        if (status != WARREN_OK) {
+            return status;
+        }
+        warren__buffer_append(host, &plan->effects, &effect, sizeof effect);
+    }
+    return WARREN_OK;
+}
+
+/* Applies the effects or, with no `work`, discards them. */
+static void policy_conclude_locked(struct policy_plan *plan, struct work *work)
+{
+    const warren_host *host = plan->vhost->services.host;
+    const struct policy_effect *effects = (void *)plan->effects.data;
+    for (size_t at = 0; at < plan->effects.size / sizeof *effects; at++) {
+        struct policy_effect effect = effects[at];
+        if (!work) {
+            warren__queue_free_settings(host, effect.settings);
+            warren__free(host, effect.alternate);
+        } else if (effect.node->is_queue) {
+            warren__hosted_apply_policy(work, warren__as_queue(effect.node), effect.settings);
+        } else {
+            warren__exchange_apply_policy(warren__as_exchange(effect.node), effect.alternate);
+        }
+    }
+    warren__buffer_free(host, &plan->effects);
+}
+
+static warren_status policy_carry_out(struct policy_plan *plan, bool store, struct work *work,
+                                      warren_error *error)
+{
+    struct vhost *vhost = plan->vhost;
+    struct admin_item *added = plan->added;
+    pthread_mutex_lock(&vhost->topology);
+    policies_exchange_locked(vhost, plan->replaced, added);
+    warren_status status = policy_prepare_locked(plan, &vhost->exchanges, error);
     if (status == WARREN_OK) {
-        status = policy_read(policy, error);
+        status = policy_prepare_locked(plan, &vhost->queues, error);
     }
-    if (status == WARREN_OK && store) {
-        status = warren__store(broker, key, item->value, error);
+    if (status == WARREN_OK && added && store) {
+        status = warren__store(vhost->broker, &added->key, added->value, error);
+    }
+    if (status != WARREN_OK) {
+        policies_exchange_locked(vhost, added, plan->replaced);
+    } else if (added) {
+        warren__item_publish(added);
+        policy_log_ignored_keys(vhost->services.host, &((struct broker_policy *)added)->report);
+    } else {
+        warren__item_withdraw(plan->replaced, true);
+    }
+    policy_conclude_locked(plan, status == WARREN_OK ? work : NULL);
+    pthread_mutex_unlock(&vhost->topology);
+    return status;
+}
+
+/* Sets the policy to `value`, or deletes it if that is NULL. */
+static warren_status policy_put(warren_broker *broker, const struct definition_key *key,
+                                const warren_table *value, bool store, warren_error *error)
+{
+    struct policy_plan plan = {0};
+    pthread_mutex_lock(&broker->admin);
+    warren_status status = warren__key_vhost(broker, key, &plan.vhost, error);
+    if (status != WARREN_OK) {
+        pthread_mutex_unlock(&broker->admin);
+        return status;
+    }
+    struct work work;
+    warren__work_init(&work, plan.vhost);
+    plan.replaced = warren__item_find(broker, key);
+    if (value) {
+        status = warren__item_create(broker, &policy_shape, key, *value, &plan.added, error);
+    } else if (!plan.replaced) {
+        status = FAIL(error, WARREN_ERR_NOT_FOUND, "no policy '%.*s' in vhost '%s'",
+                      BYTES_FORMAT(key->parts[1]), plan.vhost->name);
+    }
+    if (plan.added) {
+        status = policy_read((struct broker_policy *)plan.added, error);
     }
     if (status == WARREN_OK) {
-        policy_publish(vhost, policy);
-        policy_log_ignored_keys(&broker->host, &policy->report);
+        status = policy_carry_out(&plan, store, &work, error);
     }
-    warren__item_release(item);
+    warren__item_release(plan.added);
+    warren__item_release(plan.replaced);
+    pthread_mutex_unlock(&broker->admin);
+
+    /* Under no lock, as trimming a queue runs the event callback. */
+    warren__work_finish(&work);
+    warren__release(&plan.vhost->counted);
     return status;
 }
 
 warren_status warren__policy_restore(warren_broker *broker, const struct definition_key *key,
                                      warren_table value, warren_error *error)
 {
-    struct vhost *vhost;
-    warren_status status = warren__key_vhost(broker, key, &vhost, error);
-    if (status == WARREN_OK) {
-        status = policy_define(vhost, key, value, false, error);
-        warren__release(&vhost->counted);
-    }
-    return status;
+    return policy_put(broker, key, &value, false, error);
 }
 
-static warren_status policy_remove(struct vhost *vhost, const struct definition_key *key,
-                                   warren_error *error)
-{
-    struct admin_item *item = warren__item_find(vhost->broker, key);
-    if (!item) {
-        return FAIL(error, WARREN_ERR_NOT_FOUND, "no policy '%.*s' in vhost '%s'",
-                    BYTES_FORMAT(key->parts[1]), vhost->name);
-    }
-    pthread_mutex_lock(&vhost->topology);
-    warren__item_withdraw(item, true);
-    pthread_mutex_unlock(&vhost->topology);
-    warren__item_release(item);
-    return WARREN_OK;
-}
-
-static bool policy_may_concern(const struct admin_item *added, const struct node *node)
-{
-    return !added || warren__pattern_matches(added->patterns[0], node->name);
-}
-
-/* Brings queues and exchanges into line with the policies: all, or those that `added` matches. */
-static warren_status policies_apply(struct vhost *vhost, const struct admin_item *added,
-                                    warren_error *error)
-{
-    struct work work;
-    warren_status status = WARREN_OK;
-    warren__work_init(&work, vhost);
-    pthread_mutex_lock(&vhost->topology);
-    LIST_EACH (link, &vhost->exchanges) {
-        struct exchange *exchange = warren__as_exchange(CONTAINER_OF(link, struct node, link));
-        if (status == WARREN_OK && policy_may_concern(added, &exchange->node)) {
-            status = warren__exchange_apply_policy(exchange, error);
-        }
-    }
-    LIST_EACH (link, &vhost->queues) {
-        struct hosted_queue *queue = warren__as_queue(CONTAINER_OF(link, struct node, link));
-        if (status == WARREN_OK && policy_may_concern(added, &queue->node)) {
-            status = warren__hosted_apply_policy(&work, queue, error);
-        }
-    }
-    pthread_mutex_unlock(&vhost->topology);
-    warren__work_finish(&work);
-    return status;
-}
-
-/* Sets the policy to `value`, or deletes it if that is NULL. */
 static warren_status policy_change(warren_channel *channel, struct definition_key key,
                                    const warren_table *value)
 {
-    warren_broker *broker = warren__channel_broker(channel);
-    warren_error *error = warren__channel_sentence(channel);
-    struct vhost *vhost;
-    pthread_mutex_lock(&broker->admin);
-    struct admin_item *replaced = warren__item_find(broker, &key);
-    warren_status status = warren__key_vhost(broker, &key, &vhost, error);
-    if (status == WARREN_OK) {
-        status = value ? policy_define(vhost, &key, *value, true, error)
-                       : policy_remove(vhost, &key, error);
-    }
-    struct admin_item *added = replaced ? NULL : warren__item_find(broker, &key);
-    warren__item_release(replaced);
-    pthread_mutex_unlock(&broker->admin);
-    if (!vhost) {
-        return status;
-    }
-    /* Under no lock, as trimming a queue runs the event callback. Also when there was nothing to
-     * delete, so that repeating a call that ran out of memory here completes it. */
-    if (status == WARREN_OK || status == WARREN_ERR_NOT_FOUND) {
-        warren_error cause;
-        warren_status applied = policies_apply(vhost, added, &cause);
-        if (applied != WARREN_OK) {
-            status = FAIL(error, applied,
-                          "the change to policy '%.*s' stands, but has not reached every queue and "
-                          "exchange; repeat the call: %s",
-                          BYTES_FORMAT(key.parts[1]), cause.text);
-        }
-    }
-    warren__item_release(added);
-    warren__release(&vhost->counted);
-    return warren__store_finish(channel, status);
+    return warren__store_finish(channel, policy_put(warren__channel_broker(channel), &key, value,
+                                                    true, warren__channel_sentence(channel)));
 }
 
 warren_status warren_policy_set(warren_channel *channel, const warren_policy *policy)

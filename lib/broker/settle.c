@@ -28,15 +28,26 @@ void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue
     }
 }
 
-static struct loose_entry settle_loose(const struct queue *queue, struct entry entry,
-                                       warren_reason reason)
+static void settle_lose_with_queue(struct work *work, struct queue *queue, struct message *message)
 {
-    return (struct loose_entry){entry, (uint16_t)warren__queue_lane_of(queue, entry.message),
-                                (uint8_t)reason};
+    warren__work_lose(work, (struct happening){WARREN_EVENT_DROPPED, WARREN_REASON_QUEUE_DELETED,
+                                               warren__host_of(queue), message, 1});
+    warren__message_release(message);
 }
 
-/* A message that cannot go elsewhere for want of memory goes back to its place, which cannot fail.
- */
+/* For want of memory it waits in the room that was kept for a requeue, which cannot fail. */
+static void settle_dead_letter(struct work *work, warren_consumer *consumer, struct entry entry,
+                               warren_reason reason)
+{
+    struct queue *queue = consumer->queue;
+    struct loose_entry loose = {entry, (uint16_t)warren__queue_lane_of(queue, entry.message),
+                                (uint8_t)reason};
+    if (!warren__dead_letter(work, queue, loose) && !warren__consumer_condemn(consumer, loose)) {
+        settle_lose_with_queue(work, queue, entry.message);
+    }
+}
+
+/* For want of memory, a retry goes without its delay. */
 static void settle_requeue(struct work *work, warren_consumer *consumer, struct entry entry,
                            unsigned outcome)
 {
@@ -55,17 +66,13 @@ static void settle_requeue(struct work *work, warren_consumer *consumer, struct 
     uint64_t delay_ms = 0;
     enum requeue_verdict verdict =
         warren__consumer_requeue(consumer, entry, outcome == WARREN_REQUEUE ? &delay_ms : NULL);
-    if ((verdict == REQUEUE_LATER && !warren__retry_later(work, queue, &entry, delay_ms)) ||
-        (verdict == REQUEUE_OVER_LIMIT &&
-         !warren__dead_letter(work, queue,
-                              settle_loose(queue, entry, WARREN_REASON_DELIVERY_LIMIT)))) {
+    if (verdict == REQUEUE_LATER && !warren__retry_later(work, queue, &entry, delay_ms)) {
         verdict = warren__consumer_requeue(consumer, entry, NULL);
     }
-    if (verdict == REQUEUE_GONE) {
-        warren__work_lose(work,
-                          (struct happening){WARREN_EVENT_DROPPED, WARREN_REASON_QUEUE_DELETED,
-                                             hosted, entry.message, 1});
-        warren__message_release(entry.message);
+    if (verdict == REQUEUE_OVER_LIMIT) {
+        settle_dead_letter(work, consumer, entry, WARREN_REASON_DELIVERY_LIMIT);
+    } else if (verdict == REQUEUE_GONE) {
+        settle_lose_with_queue(work, queue, entry.message);
     } else if (verdict == REQUEUED && journal &&
                !warren__journal_amend(journal, place, deliveries)) {
         atomic_store(&work->vhost->broker->lost_track, true);
@@ -80,9 +87,9 @@ static void settle_act(struct work *work, const warren_delivery *delivery)
         warren__work_note(work, WARREN_EVENT_ACKNOWLEDGED, warren__host_of(queue), entry.message);
         warren__work_unstore(work, queue, &entry, warren__queue_lane_of(queue, entry.message));
         warren__message_release(entry.message);
-    } else if (delivery->outcome != WARREN_REJECT ||
-               !warren__dead_letter(work, queue,
-                                    settle_loose(queue, entry, WARREN_REASON_REJECTED))) {
+    } else if (delivery->outcome == WARREN_REJECT) {
+        settle_dead_letter(work, delivery->consumer, entry, WARREN_REASON_REJECTED);
+    } else {
         settle_requeue(work, delivery->consumer, entry, delivery->outcome);
     }
 }

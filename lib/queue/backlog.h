@@ -196,7 +196,7 @@ bool warren__returned_reserve(struct backlog *backlog, size_t count);
 void warren__returned_unreserve(struct backlog *backlog, size_t count);
 
 /* Uses up one reserved place. */
-void warren__returned_push(struct backlog *backlog, struct entry entry, unsigned lane);
+void warren__returned_push(struct backlog *backlog, struct loose_entry loose);
 
 /* Sorts them into delivery order, which is also a heap's. */
 void warren__returned_sort(struct backlog *backlog);

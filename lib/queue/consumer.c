@@ -313,8 +313,24 @@ enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct 
         verdict = REQUEUE_LATER;
     } else {
         consumer->reserved--;
-        warren__returned_push(&queue->backlog, entry, warren__queue_lane_of(queue, entry.message));
+        uint16_t lane = (uint16_t)warren__queue_lane_of(queue, entry.message);
+        warren__returned_push(&queue->backlog, (struct loose_entry){.entry = entry, .lane = lane});
     }
     warren__queue_unlock(queue);
     return verdict;
+}
+
+/* As overdue, it is given to nobody, and the queue keeps trying to send it on. */
+bool warren__consumer_condemn(warren_consumer *consumer, struct loose_entry loose)
+{
+    struct queue *queue = consumer->queue;
+    loose.entry.state &= ~(NO_DEADLINE << ENTRY_DEADLINE_SHIFT);
+    warren__queue_lock(queue);
+    bool taken = !queue->deleted;
+    if (taken) {
+        consumer->reserved--;
+        warren__returned_push(&queue->backlog, loose);
+    }
+    warren__queue_unlock(queue);
+    return taken;
 }

@@ -63,6 +63,9 @@ enum requeue_verdict {
 enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct entry entry,
                                               uint64_t *out_delay_ms);
 
+/* The same for one that is to leave, for its `reason`. False if the queue has been deleted. */
+bool warren__consumer_condemn(warren_consumer *consumer, struct loose_entry loose);
+
 /* ---- Within the queue layer, with head.lock held ------------------------------------------- */
 
 void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_standing standing);

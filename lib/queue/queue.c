@@ -16,9 +16,11 @@ static const struct settings queue_plain_settings = {.message_ttl_ms = NEVER,
                                                      .ack_timeout_ms = NEVER,
                                                      .overflow = WARREN_OVERFLOW_DROP_HEAD};
 
-/* NULL if there is no memory. */
-static const struct settings *queue_keep_settings(const warren_host *host, struct settings settings)
+const struct settings *warren__queue_keep_settings(const struct queue *queue,
+                                                   struct settings settings)
 {
+    const warren_host *host = queue->services->host;
+    settings.lazy = settings.lazy && queue->services->journal;
     if (memcmp(&settings, &queue_plain_settings, offsetof(struct settings, lazy)) == 0 &&
         !settings.lazy && !settings.wants_replication && !settings.dead_letter_exchange.data) {
         return &queue_plain_settings;
@@ -35,7 +37,7 @@ static const struct settings *queue_keep_settings(const warren_host *host, struc
     return copy;
 }
 
-static void queue_free_settings(const warren_host *host, const struct settings *settings)
+void warren__queue_free_settings(const warren_host *host, const struct settings *settings)
 {
     if (settings != &queue_plain_settings) {
         warren__free(host, (void *)settings);
@@ -77,39 +79,31 @@ void warren__queue_destroy(struct queue *queue)
     warren__queue_free_inbox(queue);
     warren__backlog_destroy(&queue->backlog);
     warren__seen_destroy(queue);
-    queue_free_settings(host, queue->settings);
+    warren__queue_free_settings(host, queue->settings);
     warren__free(host, queue->counters);
 }
 
-bool warren__queue_configure(struct queue *queue, const struct settings *settings,
+void warren__queue_configure(struct queue *queue, const struct settings *kept,
                              struct aftermath *after)
 {
     const struct queue_services *services = queue->services;
-    struct settings own = *settings;
-    own.lazy = own.lazy && services->journal;
-    const struct settings *kept = queue_keep_settings(services->host, own);
-    if (!kept) {
-        return false;
-    }
-
     warren__queue_lock(queue);
     if (queue->gate_open) {
         warren__queue_collect(queue, true);
     }
-    if (own.expires_ms != queue->settings->expires_ms) {
+    if (kept->expires_ms != queue->settings->expires_ms) {
         queue->last_used_ms = warren__start_ms(services->timers);
     }
     const struct settings *previous = queue->settings;
     queue->settings = kept;
-    atomic_store(&queue->lazy, own.lazy);
-    atomic_store(&queue->counts_deliveries, queue->traits.quorum || own.delivery_limit != NEVER ||
-                                                own.retry_delay_ms != NEVER);
+    atomic_store(&queue->lazy, kept->lazy);
+    atomic_store(&queue->counts_deliveries, queue->traits.quorum || kept->delivery_limit != NEVER ||
+                                                kept->retry_delay_ms != NEVER);
     atomic_store(&queue->ack_timeout_ms,
-                 own.ack_timeout_ms != NEVER ? own.ack_timeout_ms : services->ack_timeout_ms);
+                 kept->ack_timeout_ms != NEVER ? kept->ack_timeout_ms : services->ack_timeout_ms);
     warren__queue_advance(queue, after);
     warren__queue_unlock(queue);
-    queue_free_settings(services->host, previous);
-    return true;
+    warren__queue_free_settings(services->host, previous);
 }
 
 void warren__queue_needs_tending(struct queue *queue, struct aftermath *after)
@@ -140,7 +134,10 @@ bool warren__queue_depart(struct queue *queue, struct loose_entry loose, struct 
 static bool queue_drop_front(struct queue *queue, struct front front, warren_reason reason,
                              struct aftermath *after)
 {
-    struct loose_entry loose = {*front.entry, (uint16_t)front.lane, (uint8_t)reason};
+    uint8_t earlier =
+        front.block ? 0 : CONTAINER_OF(front.entry, struct loose_entry, entry)->reason;
+    struct loose_entry loose = {*front.entry, (uint16_t)front.lane,
+                                earlier ? earlier : (uint8_t)reason};
     if (!warren__queue_depart(queue, loose, after)) {
         return false;
     }

@@ -155,8 +155,13 @@ void warren__queue_init(struct queue *queue, uint64_t first_sequence);
 /* It must have been retired, unless it never held a message or set its timer. */
 void warren__queue_destroy(struct queue *queue);
 
-/* Applies settings, which it copies, to what it holds and what comes later. */
-bool warren__queue_configure(struct queue *queue, const struct settings *settings,
+/* A copy of settings as the queue would have them, or NULL if there is no memory. */
+const struct settings *warren__queue_keep_settings(const struct queue *queue,
+                                                   struct settings settings);
+void warren__queue_free_settings(const warren_host *host, const struct settings *settings);
+
+/* Takes over such a copy, and applies it to what the queue holds and what comes later. */
+void warren__queue_configure(struct queue *queue, const struct settings *kept,
                              struct aftermath *after);
 
 /* ---- Arriving ------------------------------------------------------------------------------ */

@@ -126,15 +126,15 @@ void warren__returned_unreserve(struct backlog *backlog, size_t count)
     }
 }
 
-void warren__returned_push(struct backlog *backlog, struct entry entry, unsigned lane)
+void warren__returned_push(struct backlog *backlog, struct loose_entry loose)
 {
     backlog->returned.size += sizeof(struct loose_entry);
     backlog->returned_reserved--;
     size_t last = warren__loose_count(&backlog->returned) - 1;
     backlog->returned_deadlines[last] = NO_DEADLINE;
-    returned_place(backlog, last, (struct loose_entry){.entry = entry, .lane = (uint16_t)lane});
+    returned_place(backlog, last, loose);
     backlog->ready++;
-    backlog->ready_bytes += entry.message->body_size;
+    backlog->ready_bytes += loose.entry.message->body_size;
 }
 
 void warren__returned_pop(struct backlog *backlog)
@@ -175,7 +175,7 @@ void warren__returned_take_due(struct backlog *backlog, uint64_t now_ms, struct 
     while (backlog->returned_earliest_ms <= now_ms) {
         size_t at = returned_find_earliest(backlog);
         struct loose_entry loose = returned_entries(backlog)[at];
-        loose.reason = WARREN_REASON_EXPIRED;
+        loose.reason = loose.reason ? loose.reason : WARREN_REASON_EXPIRED;
         if (!warren__buffer_append(backlog->account->memory->host, leaving, &loose, sizeof loose)) {
             break;
         }
@@ -219,7 +219,7 @@ void warren__returned_rejoin(struct backlog *backlog, const uint64_t *floors)
         unsigned lane = sorted[end - 1].lane;
         size_t start = end;
         while (start && end - start < BLOCK_MAX_ENTRIES && sorted[start - 1].lane == lane &&
-               sorted[start - 1].entry.sequence >= floors[lane]) {
+               sorted[start - 1].entry.sequence >= floors[lane] && !sorted[start - 1].reason) {
             start--;
         }
         if (start == end) {

@@ -104,17 +104,17 @@ static void take_all(const char *queue, const char *letters, int line)
 /* Settling frees the handle whatever happens, so it has to work without memory. */
 #define SETTLE(call) (CHECK((call) == WARREN_OK), recover())
 
-/* Without the memory to send a message elsewhere, the broker puts it back rather than lose it. */
-static void settle_until_gone(char letter, warren_outcome outcome)
+/* Without the memory to send a message on, the broker does that later, and for the same reason. */
+static void check_death(char letter, const char *reason)
 {
-    warren_queue_info info = {0};
-    do {
-        warren_delivery *delivery = TAKE("q", letter);
-        DO(warren_channel_settle(channel, warren_delivery_tag(delivery), outcome));
-        warren_delivery_release(delivery);
-        DO(warren_queue_declare(channel, &(warren_queue_options){.name = "q", .passive = true},
-                                &info));
-    } while (info.ready > 0);
+    warren_delivery *delivery = TAKE("dead", letter);
+    warren_properties properties;
+    warren_value first;
+    CHECK(warren_properties_decode(warren_delivery_content(delivery).encoded_properties,
+                                   &properties) == WARREN_OK);
+    CHECK(warren_table_find(properties.headers, "x-first-death-reason", &first));
+    assert_text(first.bytes, reason);
+    SETTLE(warren_delivery_ack(delivery));
 }
 
 static void send_letters(const char *queue, const char *letters)
@@ -299,9 +299,17 @@ static void dead_letters_and_redrive(void)
 {
     declare_with_dead((warren_queue_options){.name = "q", .delivery_limit = 1});
     send_letters("q", "a");
-    settle_until_gone('a', WARREN_REJECT);
+    SETTLE(warren_delivery_reject(TAKE("q", 'a')));
+    TAKE_ALL("q", "");
+    check_death('a', "rejected");
     send_letters("q", "b");
-    settle_until_gone('b', WARREN_REQUEUE);
+    SETTLE(warren_delivery_requeue(TAKE("q", 'b')));
+    SETTLE(warren_delivery_requeue(TAKE("q", 'b')));
+    TAKE_ALL("q", "");
+    check_death('b', "delivery_limit");
+    send_letters("q", "ab");
+    SETTLE(warren_delivery_reject(TAKE("q", 'a')));
+    SETTLE(warren_delivery_reject(TAKE("q", 'b')));
     DO(warren_queue_redrive(channel, "dead", 0, NULL));
     TAKE_ALL("q", "ab");
     TAKE_ALL("dead", "");

@@ -346,22 +346,41 @@ static bool note_policy(void *found, const warren_policy *policy)
     return false;
 }
 
-static void a_policy_that_is_set_but_not_everywhere_applied_says_so(void **state)
+static size_t count_limited(void)
+{
+    return (size_t)(queue_report("q1").ready == 1) + (queue_report("q2").ready == 1);
+}
+
+static void a_policy_change_that_fails_changes_nothing(void **state)
 {
     (void)state;
-    bool found = false;
-    QUEUE(.name = "q");
-    for (size_t nth = 1; !found; nth++) {
-        counting_allocator_fail(&scene_allocator, nth, true);
-        warren_status status =
-            TRY_POLICY(.name = "p", .pattern = "^q",
-                       DEFINES(warren_field_string("dead-letter-exchange", "x")));
-        counting_allocator_fail(&scene_allocator, 0, false);
-        assert_status(status, WARREN_ERR_NO_MEMORY);
-        bool admitted = strstr(warren_channel_error(channel), "policy 'p' stands") != NULL;
-        assert_done(warren_policy_list(channel, NULL, note_policy, &found));
-        assert_int_equal(admitted, found);
+    QUEUE(.name = "q1");
+    QUEUE(.name = "q2");
+    for (int round = 0; round < 2; round++) {
+        assert_done(TRY_PUBLISH(.routing_key = "q1"));
+        assert_done(TRY_PUBLISH(.routing_key = "q2"));
     }
+    warren_status status = WARREN_ERR_NO_MEMORY;
+    for (size_t nth = 1; status == WARREN_ERR_NO_MEMORY; nth++) {
+        bool found = false;
+        assert_done(warren_policy_list(channel, NULL, note_policy, &found));
+        assert_false(found);
+        assert_int_equal(count_limited(), 0);
+        counting_allocator_fail(&scene_allocator, nth, true);
+        status = TRY_POLICY(.name = "p", .pattern = ".",
+                            DEFINES(warren_field_integer("max-length", 1),
+                                    warren_field_string("alternate-exchange", "x")));
+        counting_allocator_fail(&scene_allocator, 0, false);
+    }
+    assert_done(status);
+    assert_int_equal(count_limited(), 2);
+
+    counting_allocator_fail(&scene_allocator, 1, true);
+    assert_status(warren_policy_delete(channel, NULL, "p"), WARREN_ERR_NO_MEMORY);
+    counting_allocator_fail(&scene_allocator, 0, false);
+    assert_done(TRY_PUBLISH(.routing_key = "q1"));
+    assert_int_equal(count_limited(), 2);
+    assert_done(warren_policy_delete(channel, NULL, "p"));
 }
 
 int main(void)
@@ -379,7 +398,7 @@ int main(void)
         broker_test(a_component_checks_and_hears_of_its_own_parameters),
         broker_test(parameters_go_with_their_vhost),
         broker_test(users_permissions_policies_and_parameters_survive_a_restart_until_deleted),
-        broker_test(a_policy_that_is_set_but_not_everywhere_applied_says_so),
+        broker_test(a_policy_change_that_fails_changes_nothing),
         broker_test(a_call_that_ran_out_of_memory_can_be_repeated),
     };
     return cmocka_run_group_tests_name("policy", tests, NULL, NULL);
