@@ -81,16 +81,17 @@ static void callbacks(struct scene *scene)
 }
 
 /* One message at a time, among `count` consumers: of one queue, or each of its own. */
-static void trickle_among(struct scene *scene, size_t queues)
+static void trickle_among(struct scene *scene, bool own_queues)
 {
     for (size_t i = 0; i < scene->count; i++) {
-        struct name queue = numbered("queue.", i % queues, "");
+        struct name queue = numbered("queue.", own_queues ? i : 0, "");
         declare(scene, (warren_queue_options){.name = queue.text});
         consume(scene, (warren_consumer_options){.queue = queue.text, .on_delivery = take});
     }
     while (going(scene)) {
         for (size_t i = 0; i < 10; i++) {
-            struct name queue = numbered("queue.", scene->sent * 7919 % queues, "");
+            struct name queue =
+                numbered("queue.", own_queues ? scene->sent * 7919 % scene->count : 0, "");
             scene->message.routing_key = queue.text;
             send_some(scene, 1);
             dispatch_all(scene);
@@ -100,12 +101,23 @@ static void trickle_among(struct scene *scene, size_t queues)
 
 static void trickle(struct scene *scene)
 {
-    trickle_among(scene, 1);
+    trickle_among(scene, false);
 }
 
 static void idle(struct scene *scene)
 {
-    trickle_among(scene, scene->count);
+    trickle_among(scene, true);
+}
+
+/* Returns the tag of the delivery, which stays unsettled. */
+static uint64_t send_and_hold(struct scene *scene, warren_consumer *consumer)
+{
+    send_some(scene, 1);
+    warren_delivery *delivery = next(consumer);
+    uint64_t tag = warren_delivery_tag(delivery);
+    count_delivery(scene, delivery);
+    warren_delivery_release(delivery);
+    return tag;
 }
 
 /* With `count` outstanding, each ack is of one picked at random, and goes by tag. */
@@ -113,18 +125,16 @@ static void scattered_acks(struct scene *scene)
 {
     warren_consumer *consumer = consume_work(scene);
     uint64_t *tags = must_allocate(scene->count, sizeof *tags);
-    uint64_t random = 1;
-    for (size_t i = 0; i < scene->count || (i - scene->count) % BURST || going(scene); i++) {
-        random = random * UINT64_C(6364136223846793005) + 1;
-        uint64_t *tag = &tags[i < scene->count ? i : (size_t)(random >> 33) % scene->count];
-        if (*tag) {
+    for (size_t i = 0; i < scene->count; i++) {
+        tags[i] = send_and_hold(scene, consumer);
+    }
+    for (uint64_t random = 1; going(scene);) {
+        for (size_t i = 0; i < BURST; i++) {
+            random = random * UINT64_C(6364136223846793005) + 1;
+            uint64_t *tag = &tags[(size_t)(random >> 33) % scene->count];
             MUST(warren_channel_settle(scene->channel, *tag, WARREN_ACK));
+            *tag = send_and_hold(scene, consumer);
         }
-        send_some(scene, 1);
-        warren_delivery *delivery = next(consumer);
-        count_delivery(scene, delivery);
-        *tag = warren_delivery_tag(delivery);
-        warren_delivery_release(delivery);
     }
     free(tags);
 }

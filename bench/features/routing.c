@@ -53,6 +53,14 @@ static void properties(struct scene *scene)
     free(names);
 }
 
+/* Bindings that want all of their conditions have some in common. */
+static void set_conditions(warren_field *fields, uint64_t number, bool any)
+{
+    fields[0].value.integer = (int64_t)(any ? number : number % 10);
+    fields[1].value.integer = (int64_t)(any ? number : number % 100);
+    fields[2].value.integer = (int64_t)number;
+}
+
 /* `count` bindings of three conditions, of which a message satisfies one binding's. */
 static void match_headers(struct scene *scene, const char *mode)
 {
@@ -63,19 +71,18 @@ static void match_headers(struct scene *scene, const char *mode)
     bool any = strcmp(mode, "any") == 0;
     scene->message.exchange = "amq.headers";
     scene->message.properties = &(warren_properties){.headers = table};
-    for (size_t i = 0; i < scene->count || (i - scene->count) % BURST || going(scene); i++) {
-        int64_t number = (int64_t)(i * 7919 % scene->count);
-        fields[0].value.integer = any ? number : number % 10;
-        fields[1].value.integer = any ? number : number % 100;
-        fields[2].value.integer = number;
-        if (i < scene->count) {
-            MUST(warren_queue_bind(scene->channel, &(warren_binding){.exchange = "amq.headers",
-                                                                     .destination = "work",
-                                                                     .arguments = table}));
-        } else {
+    for (size_t i = 0; i < scene->count; i++) {
+        set_conditions(fields, i, any);
+        MUST(warren_queue_bind(scene->channel, &(warren_binding){.exchange = "amq.headers",
+                                                                 .destination = "work",
+                                                                 .arguments = table}));
+    }
+    while (going(scene)) {
+        for (size_t i = 0; i < BURST; i++) {
+            set_conditions(fields, scene->sent * 7919 % scene->count, any);
             send_some(scene, 1);
-            take_all(scene, consumer);
         }
+        take_all(scene, consumer);
     }
 }
 

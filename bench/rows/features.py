@@ -43,6 +43,9 @@ CASES = [
     ("replies", "Direct reply-to, {} in flight, round trips", [1, 100]),
 ]
 
+# These are too unlike a small message to be compared with one.
+PEERLESS = {"plain", "queue-churn", "connection-churn"}
+
 # Between threads: the row, its title, and the arguments of the program for each side.
 THREADED = [
     ("ttl", "Two threads, a time to live of a minute", ["ttl"], ["direct"]),
@@ -65,9 +68,9 @@ def rows(bench: Bench) -> Iterator[Row]:
 
     for case, title, counts in CASES:
         for count in counts:
+            small = bench.side("features", "plain", 16, seconds, shared=True)
             yield Row(f"{case}-{count}", title.format(f"{count:,}"), Unit.PER_SECOND,
-                      partial(measure, case, count),
-                      bench.side("features", "plain", 16, seconds, shared=True), "plain")
+                      partial(measure, case, count), None if case in PEERLESS else small, "plain")
 
     for name, title, feature, plain in THREADED:
         duration = f"seconds={bench.seconds}"

@@ -568,6 +568,7 @@ static void hold_one(void *context, warren_delivery *delivery)
     struct worker *worker = context;
     assert_null(worker->held);
     worker->held = delivery;
+    put("q", warren_delivery_tag(delivery) % 4 ? "" : "b");
 }
 
 static void disturb(struct worker *worker, warren_channel *on, struct generator *generator)
@@ -600,7 +601,7 @@ static void no_message_waits_while_one_of_a_changing_crowd_has_room(void **state
         for (int step = 0; step < 6; step++) {
             size_t at = generator_below(&generator, COUNT(workers));
             disturb(&workers[at], channels[at % COUNT(channels)], &generator);
-            put("q", generator_below(&generator, 4) || queue_report("q").ready > 3 ? "" : "a");
+            put("q", generator_below(&generator, 8) || queue_report("q").ready > 3 ? "" : "a");
         }
         warren_channel_pause(paused, false);
         for (size_t idle = 0, turn = 0; idle < COUNT(channels); turn++) {
@@ -611,6 +612,25 @@ static void no_message_waits_while_one_of_a_changing_crowd_has_room(void **state
             assert_false(has_ready && workers[at].consumer && !workers[at].held);
         }
     }
+}
+
+static void fill_up_and_recruit(void *count, warren_delivery *delivery)
+{
+    warren_delivery_release(delivery);
+    CONSUMER(channel, .queue = "q", .on_delivery = count_and_hold, .context = count);
+    put("q", "b");
+}
+
+static void a_full_consumer_does_not_hold_up_another_on_its_channel(void **state)
+{
+    (void)state;
+    int count = 0;
+    QUEUE(.name = "q");
+    CONSUMER(channel, .queue = "q", .prefetch = 1, .on_delivery = fill_up_and_recruit,
+             .context = &count);
+    put("q", "a");
+    dispatch_all();
+    assert_int_equal(count, 1);
 }
 
 static void closing_a_consumer_leaves_the_others_deliveries_in_order(void **state)
@@ -738,6 +758,7 @@ int main(void)
         broker_test(a_callback_consumer_hears_of_its_ack_timeout),
         broker_test(every_callback_consumer_of_a_crowd_gets_its_turn_as_others_close),
         broker_test(no_message_waits_while_one_of_a_changing_crowd_has_room),
+        broker_test(a_full_consumer_does_not_hold_up_another_on_its_channel),
         broker_test(closing_a_consumer_leaves_the_others_deliveries_in_order),
         broker_test(consumers_that_time_out_together_pass_nothing_to_each_other),
         broker_test(an_auto_ack_consumer_waits_while_its_channel_is_at_its_prefetch),
