@@ -80,13 +80,18 @@ class _Author(random.Random):
 
     # Declarations.
 
+    def usual_values(self, argument: str) -> set[Any]:
+        return {self.usual[name]["arguments"].get(argument) for name in self.queues} - {None}
+
     def dead_lettering(self, name: str) -> Table:
         if self.quorum:  # RabbitMQ's delivery count would follow a dead letter back.
             onward = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q1"}
             return onward if name == "q0" else {}
+        if self.shares_prefetch:
+            return {}
         if self.chained and self.chance(0.8):
             return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": self.heirs[name]}
-        if not self.chained and name == "q0" and self.chance(0.8):
+        if not self.chained and name == "q0" and self.chance(0.5):
             return {"x-dead-letter-exchange": self.choice(("", *EXCHANGES)),
                     **self.some(0.4, {"x-dead-letter-routing-key": _KEYS})}
         return {}
@@ -192,7 +197,7 @@ class _Author(random.Random):
     def publish(self) -> tuple[str, Table]:
         self.published += 1
         fields = {"body": str(self.published) + "." * self.choice((0, 0, 3, 9))}
-        if self.chance(0.03):
+        if self.chance(0.03) and not self.usual_values("x-max-length-bytes"):
             fields["body"] = self.choice(("", fields["body"] + "." * 140_000))
         if self.chance(0.5):
             fields |= {"exchange": "", "routing_key": self.queue()}
@@ -204,10 +209,12 @@ class _Author(random.Random):
             fields |= self.some(0.4, {"priority": (0, 1, 2, 3, 255)})
             fields |= {"priority": 255} if fields.get("expiration") == "0" else {}
         if self.chance(0.5):
-            # RabbitMQ shuffles the keys in x-death if a blind one is also an open one.
+            # RabbitMQ drops a key from x-death if it is also a blind one.
             keys = self.sample([k for k in ("a", "b", *QUEUES) if k != fields["routing_key"]], 4)
+            later = self.usual_values("x-dead-letter-routing-key")
+            blind = [key for key in keys[2:] if key not in later]
             fields["headers"] = self.matching(0.4) | self.some(0.2, {
-                "CC": ([], keys[:1], [keys[0], 1, keys[1]]), "BCC": ([], keys[2:])})
+                "CC": ([], keys[:1], [keys[0], 1, keys[1]]), "BCC": ([], blind)})
         if self.errs() and self.chance(0.5):
             fields |= self.choice((
                 {"expiration": self.choice(("", "-1", "soon", "1.5", " 5", "9" * 20))},
@@ -238,10 +245,8 @@ class _Author(random.Random):
         return "basic.cancel", {"pick": self.randrange(12), **self.flags(0.1, "no_wait")}
 
     def may_feed_itself(self, name: str) -> bool:
-        arguments = self.usual[name]["arguments"]
-        return ("x-dead-letter-exchange" in arguments and not self.quorum
-                and (not self.chained or self.heirs[name] == name)
-                and any(key.startswith(("x-max-", "x-message-ttl")) for key in arguments))
+        return ("x-dead-letter-exchange" in self.usual[name]["arguments"] and not self.quorum
+                and (not self.chained or self.heirs[name] == name))
 
     def qos(self) -> tuple[str, Table]:
         if any(map(self.may_feed_itself, self.queues)):
