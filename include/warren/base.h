@@ -53,7 +53,7 @@ typedef enum warren_status {
     WARREN_ERR_NO_MEMORY = 22,   /* An allocation failed; the call may be repeated. */
     WARREN_ERR_SYSTEM = 23,      /* The system refused a thread, a descriptor or a socket. */
     WARREN_ERR_STORAGE = 24,     /* There is no storage, or it is failing. */
-    WARREN_ERR_CORRUPT = 25,     /* Stored data is damaged, or in a newer format. */
+    WARREN_ERR_CORRUPT = 25,     /* Stored data is damaged. */
     WARREN_ERR_UNSUPPORTED = 26  /* Valid, but not something warren does. */
 } warren_status;
 

@@ -193,11 +193,13 @@ void warren_broker_close(warren_broker *broker)
     warren__timers_stop(&broker->timers);
     atomic_store(&broker->stopping, true);
     if (broker->journal) {
+        (void)warren__store_catch_up(broker);
         warren__journal_begin(broker->journal);
         warren__store_clock(broker, false);
         warren__journal_commit(broker->journal, false);
         warren__journal_close(broker->journal, !atomic_load(&broker->lost_track));
     }
+    warren__buffer_free(&broker->host, &broker->removals);
     MAP_EACH (node, &broker->vhosts) {
         warren__vhost_close(CONTAINER_OF(node, struct vhost, name_node));
     }

@@ -127,10 +127,12 @@ struct warren_broker {
     atomic_bool stopping;
     _Atomic uint64_t next_queue_id;
     _Atomic uint64_t definition_ticket;
+    atomic_bool removals_behind; /* `removals` may have some. */
     atomic_bool lost_track; /* The journal missed a change, so closing cannot be called clean. */
 
-    /* Guarded by the journal's lock: the wall clock less broker time, as last stored. */
-    int64_t clock_skew_ms;
+    /* Guarded by the journal's lock. */
+    int64_t clock_skew_ms;  /* The wall clock less broker time, as last stored. */
+    struct buffer removals; /* Keys that the journal has yet to take, each followed by its size. */
 
     /* For whoever holds `relieving`. */
     atomic_bool relieving;

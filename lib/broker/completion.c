@@ -99,9 +99,18 @@ warren_status warren__channel_complete(warren_channel *channel, uint64_t ticket)
                : sync_report_later(channel, (struct awaited){ticket, 0});
 }
 
+static warren_status sync_check_removals(warren_channel *channel)
+{
+    return warren__store_catch_up(channel->broker)
+               ? WARREN_OK
+               : FAIL(&channel->error, WARREN_ERR_UNKNOWN,
+                      "a deletion took effect, but there is no memory to store it yet");
+}
+
 warren_status warren__store_finish(warren_channel *channel, warren_status status)
 {
     warren_broker *broker = channel->broker;
+    status = status == WARREN_OK ? sync_check_removals(channel) : status;
     return status == WARREN_OK && broker->journal
                ? warren__channel_complete(channel, atomic_load(&broker->definition_ticket))
                : status;
@@ -112,8 +121,10 @@ warren_status warren_channel_sync(warren_channel *channel)
     if (!channel) {
         return WARREN_ERR_INVALID;
     }
-    return channel->broker->journal ? sync_wait(channel, warren__store_ticket(channel->broker))
-                                    : WARREN_OK;
+    warren_status status = sync_check_removals(channel);
+    return status == WARREN_OK && channel->broker->journal
+               ? sync_wait(channel, warren__store_ticket(channel->broker))
+               : status;
 }
 
 bool warren__completions_dispatch(warren_channel *channel)

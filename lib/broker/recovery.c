@@ -233,6 +233,9 @@ static warren_status recovery_run(warren_broker *broker, const warren_storage *s
     warren_status status = warren__journal_open(&options, &broker->journal);
     /* Nothing may expire into a broker that is only half there. */
     broker->timers.manual = true;
+    if (status == WARREN_OK && !warren__store_open(broker)) {
+        status = FAIL_NO_MEMORY(error);
+    }
     if (status == WARREN_OK) {
         broker->first_sequence = warren__journal_next_sequence(broker->journal);
         atomic_store(&broker->next_queue_id,

@@ -1,7 +1,8 @@
 #include "broker/store.h"
 
 enum {
-    CLOCK_DRIFT_MAX_MS = 1000
+    CLOCK_DRIFT_MAX_MS = 1000,
+    REMOVALS_RESERVED_BYTES = 16 * 1024
 };
 
 warren_value warren__stored_value(warren_table value, const char *name)
@@ -35,6 +36,39 @@ static void store_commit(warren_broker *broker)
     }
 }
 
+bool warren__store_open(warren_broker *broker)
+{
+    return warren__buffer_reserve(&broker->host, &broker->removals, REMOVALS_RESERVED_BYTES);
+}
+
+/* The journal is open. False if some still have to wait for memory. */
+static bool store_hand_in_removals(warren_broker *broker)
+{
+    struct buffer *removals = &broker->removals;
+    while (removals->size) {
+        size_t size = warren__load32(removals->data + removals->size - 4);
+        size_t start = removals->size - 4 - size;
+        if (!warren__journal_undefine(broker->journal,
+                                      (warren_bytes){removals->data + start, size})) {
+            return false;
+        }
+        removals->size = start;
+    }
+    return true;
+}
+
+bool warren__store_catch_up(warren_broker *broker)
+{
+    if (!atomic_load(&broker->removals_behind)) {
+        return true;
+    }
+    warren__journal_begin(broker->journal);
+    bool handed_in = store_hand_in_removals(broker);
+    atomic_store(&broker->removals_behind, !handed_in);
+    store_commit(broker);
+    return handed_in;
+}
+
 warren_status warren__store_check(warren_broker *broker, warren_error *error)
 {
     warren_status health = warren__journal_health(broker->journal);
@@ -58,7 +92,8 @@ warren_status warren__store(warren_broker *broker, const struct definition_key *
     }
     if (status == WARREN_OK) {
         warren__journal_begin(broker->journal);
-        if (!warren__journal_define(
+        if (!store_hand_in_removals(broker) ||
+            !warren__journal_define(
                 broker->journal, (warren_bytes){record.data, key_size},
                 (warren_bytes){record.data + key_size, record.size - key_size})) {
             status = FAIL_NO_MEMORY(error);
@@ -74,14 +109,23 @@ void warren__unstore(warren_broker *broker, const struct definition_key *key)
     if (!broker->journal) {
         return;
     }
-    struct buffer encoded = {0};
-    store_encode_key(&broker->host, key, &encoded);
+    struct buffer *removals = &broker->removals;
     warren__journal_begin(broker->journal);
-    bool removed = !encoded.failed &&
-                   warren__journal_undefine(broker->journal, warren__buffer_bytes(&encoded));
+    size_t start = removals->size;
+    store_encode_key(&broker->host, key, removals);
+    uint8_t *size = warren__buffer_extend(&broker->host, removals, 4);
+    bool noted = !removals->failed;
+    if (noted) {
+        warren__store32(size, (uint32_t)(removals->size - 4 - start));
+    } else {
+        removals->size = start;
+        removals->failed = false;
+    }
+    if (!store_hand_in_removals(broker)) {
+        atomic_store(&broker->removals_behind, true);
+    }
     store_commit(broker);
-    warren__buffer_free(&broker->host, &encoded);
-    if (!removed) {
+    if (!noted) {
         warren__log(&broker->host, WARREN_LOG_ERROR,
                     "out of memory: the deleted '%.*s' will be back after a restart",
                     BYTES_FORMAT(key->parts[key->count > 1]));

@@ -44,7 +44,13 @@ warren_status warren__store_check(warren_broker *broker, warren_error *error);
 /* A field of a stored value; all zero if it is absent. */
 warren_value warren__stored_value(warren_table value, const char *name);
 
-/* Removes a definition. This works on a full disk too. */
+/* Sets aside the room in which removals wait if memory fails. */
+bool warren__store_open(warren_broker *broker);
+
+/* Gives the journal any removals that are waiting there. False if there is still no memory. */
+bool warren__store_catch_up(warren_broker *broker);
+
+/* Removes a definition. This works on a full disk too, and without memory. */
 void warren__unstore(warren_broker *broker, const struct definition_key *key);
 
 /* Removes all of a queue's messages. */

@@ -81,6 +81,10 @@ static bool journal_start(struct journal *journal)
 static warren_status journal_restore(struct journal *journal, const struct journal_options *options)
 {
     warren_status status = warren__journal_recover(journal, options->error);
+    if (status == WARREN_OK) {
+        journal->recovered = journal->index.counters;
+        status = warren__journal_hand_over(journal, options);
+    }
     if (status == WARREN_ERR_NO_MEMORY) {
         return FAIL_NO_MEMORY(options->error);
     }
@@ -88,8 +92,7 @@ static warren_status journal_restore(struct journal *journal, const struct journ
         return FAIL(options->error, WARREN_ERR_STORAGE, "the storage cannot be recovered: %s",
                     status == WARREN_ERR_FULL ? "it is full" : "a read or a sync failed");
     }
-    journal->recovered = journal->index.counters;
-    return status == WARREN_OK ? warren__journal_hand_over(journal, options) : status;
+    return status;
 }
 
 warren_status warren__journal_open(const struct journal_options *options,
