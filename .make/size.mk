@@ -5,7 +5,7 @@ SMALL ?= $(if $(SANITIZE),,1)
 # Code that no message passes through on an ordinary day, which is compiled for size.
 COLD_SOURCES := $(wildcard \
     $(patsubst %,lib/base/%.c,base64 digest pattern pattern_parser status) \
-    $(patsubst %,lib/queue/%.c,contents settings) \
+    $(patsubst %,lib/queue/%.c,contents loading paging settings) lib/route/topic.c \
     $(patsubst %,lib/journal/%.c,backup handover journal objects salvage snapshot) \
     $(patsubst %,lib/broker/%*.c,access admin backup binding broker browse channel component \
         connection deletion exchange hosted_queue node parameter permission policy pressure \
@@ -31,8 +31,9 @@ endif
 # Any level but the usual one is taken as it is meant. The group of flags is for GCC, which then
 # still inlines whatever is tiny, marked inline or called once; other compilers refuse it.
 ifeq ($(lastword $(filter -O%,$(CFLAGS))),-O2)
-HOT_FLAGS := $(call if_accepted,-fno-inline-functions -fno-align-jumps -fno-align-functions)
-COLD_FLAGS = -Os
+HOT_FLAGS := $(call if_accepted,-fno-inline-functions -fno-align-jumps -fno-align-functions \
+                              -fno-align-loops)
+COLD_FLAGS := $(or $(call if_accepted,-Oz),-Os)
 endif
 endif
 

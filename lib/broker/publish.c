@@ -222,6 +222,14 @@ static ALWAYS_INLINE warren_status publish_route(warren_channel *channel,
     return status;
 }
 
+static NO_INLINE warren_status publish_route_any(warren_channel *channel,
+                                                 const warren_message *message, warren_bytes body,
+                                                 struct outgoing *outgoing,
+                                                 struct found_route *out_route)
+{
+    return publish_route(channel, message, body, false, outgoing, out_route);
+}
+
 static NO_INLINE void publish_report(const warren_channel *channel, warren_event_kind kind,
                                      warren_reason reason, const warren_content *content)
 {
@@ -357,7 +365,8 @@ static ALWAYS_INLINE warren_status publish_steps(warren_channel *channel,
 {
     struct outgoing outgoing;
     struct found_route route = {0};
-    warren_status status = publish_route(channel, message, body, is_bare, &outgoing, &route);
+    warren_status status = is_bare ? publish_route(channel, message, body, true, &outgoing, &route)
+                                   : publish_route_any(channel, message, body, &outgoing, &route);
     bool is_sent = status == WARREN_OK && (route.to.count || channel->transactional);
     if (LIKELY(is_sent)) {
         status = publish_await_turn(channel, message, &outgoing, route.to);
@@ -500,9 +509,9 @@ warren_status warren_publish_batch(warren_channel *channel, const warren_message
     return first;
 }
 
-warren_status warren_route_trace(warren_channel *channel, const warren_message *message,
-                                 void (*visit)(void *, const char *name, bool is_queue),
-                                 void *context)
+COLD warren_status warren_route_trace(warren_channel *channel, const warren_message *message,
+                                      void (*visit)(void *, const char *name, bool is_queue),
+                                      void *context)
 {
     warren_status status = warren__channel_enter(channel);
     if (status != WARREN_OK) {
@@ -515,7 +524,7 @@ warren_status warren_route_trace(warren_channel *channel, const warren_message *
     struct outgoing outgoing;
     struct found_route route;
     warren__route_cache_free(host, &channel->routes); /* A remembered route has no path. */
-    status = publish_route(channel, message, (warren_bytes){0}, false, &outgoing, &route);
+    status = publish_route_any(channel, message, (warren_bytes){0}, &outgoing, &route);
     struct route_cache traced = channel->routes;
     channel->routes = (struct route_cache){0};
     if (status == WARREN_OK) {

@@ -1,116 +1,5 @@
-/* Transactions: routed publishes wait here, and settlements in the ledger, until the commit. */
-#include "broker/channel.h"
-#include "broker/send.h"
-
-/* Followed by its `struct hosted_queue *`, retained, and then its id, padded to 8 bytes. */
-struct held_publish {
-    struct message *message;
-    uint64_t delay_ms;
-    uint64_t header_delay_ms;
-    size_t count;
-    size_t id_size;
-    bool mandatory;
-    bool routed; /* Set by the commit. */
-};
-
-static size_t held_size(size_t count, size_t id_size)
-{
-    return (sizeof(struct held_publish) + count * sizeof(struct hosted_queue *) + id_size + 7) &
-           ~(size_t)7;
-}
-
-static struct destinations held_destinations(struct held_publish *held)
-{
-    return (struct destinations){(void *)(held + 1), held->count, held->header_delay_ms};
-}
-
-/* The publish after `held`, or the first if that is NULL. */
-static struct held_publish *held_after(const struct buffer *all, const struct held_publish *held)
-{
-    size_t offset =
-        held ? (size_t)((const uint8_t *)held - all->data) + held_size(held->count, held->id_size)
-             : 0;
-    return offset < all->size ? (void *)(all->data + offset) : NULL;
-}
-
-/* Sizes wrap, so a negated one takes away. */
-static void transaction_count(warren_channel *channel, size_t size)
-{
-    channel->uncommitted_bytes += size;
-    atomic_fetch_add(&channel->broker->held.transaction_bytes, size);
-    atomic_fetch_add(&channel->vhost->account->held.transaction_bytes, size);
-}
-
-warren_status warren__transaction_admit(warren_channel *channel, size_t size)
-{
-    const warren_broker *broker = channel->broker;
-    const struct vhost_account *own = channel->vhost->account;
-    size_t limit = atomic_load(&own->account.limit) / 2;
-    if (atomic_load(&own->held.transaction_bytes) + size > limit ||
-        atomic_load(&broker->held.transaction_bytes) + size > broker->memory.limit / 2) {
-        return FAIL(&channel->error, WARREN_ERR_TOO_LARGE,
-                    "open transactions may hold %zu bytes, half of the memory bound", limit);
-    }
-    return WARREN_OK;
-}
-
-warren_status warren__transaction_hold(warren_channel *channel, struct destinations to,
-                                       const struct arrival *arrival, bool mandatory)
-{
-    size_t size = held_size(to.count, arrival->id.size);
-    struct held_publish *held =
-        warren__buffer_extend(&channel->broker->host, &channel->uncommitted, size);
-    if (!held) {
-        channel->uncommitted.failed = false;
-        warren__message_release(arrival->message);
-        return FAIL_NO_MEMORY(&channel->error);
-    }
-    *held = (struct held_publish){.message = arrival->message,
-                                  .delay_ms = arrival->delay_ms,
-                                  .header_delay_ms = to.header_delay_ms,
-                                  .count = to.count,
-                                  .id_size = arrival->id.size,
-                                  .mandatory = mandatory};
-    struct hosted_queue **queues = held_destinations(held).queues;
-    for (size_t at = 0; at < to.count; at++) {
-        queues[at] = to.queues[at];
-        warren__retain(&queues[at]->node.counted);
-    }
-    warren__store_bytes((uint8_t *)(queues + to.count), arrival->id);
-    transaction_count(channel, size + warren__message_weight(arrival->message));
-    return to.count
-               ? WARREN_OK
-               : FAIL(&channel->error, WARREN_ERR_UNROUTABLE, "the message will reach no queue");
-}
-
-static void transaction_release_publishes(warren_channel *channel)
-{
-    struct buffer *all = &channel->uncommitted;
-    for (struct held_publish *held = NULL; (held = held_after(all, held));) {
-        for (size_t at = 0; at < held->count; at++) {
-            warren__release(&held_destinations(held).queues[at]->node.counted);
-        }
-        warren__message_release(held->message);
-    }
-    if (channel->uncommitted_bytes) {
-        transaction_count(channel, 0 - channel->uncommitted_bytes);
-    }
-    warren__buffer_free(&channel->broker->host, all);
-}
-
-void warren__transaction_discard(warren_channel *channel)
-{
-    struct ledger *ledger = &channel->ledger;
-    transaction_release_publishes(channel);
-    warren__lock(&ledger->lock);
-    ledger->transactional &= !channel->closed; /* Nothing would commit a late settlement. */
-    ledger->swept_slots = 0;
-    for (warren_delivery *delivery; (delivery = warren__chain_pop(&ledger->uncommitted));) {
-        delivery->stage = DELIVERY_UNSETTLED;
-        warren__ledger_watch(ledger, delivery->due_ms);
-    }
-    warren__unlock(&ledger->lock);
-}
+/* Starting, committing and rolling back. Until then, settlements wait in the ledger. */
+#include "broker/uncommitted.h"
 
 static warren_status transaction_enter(warren_channel *channel)
 {
@@ -143,9 +32,10 @@ warren_status warren_transaction_rollback(warren_channel *channel)
 static warren_status transaction_await_storage(warren_channel *channel)
 {
     warren_status status = WARREN_OK;
-    for (struct held_publish *held = NULL; channel->broker->journal && status == WARREN_OK &&
-                                           (held = held_after(&channel->uncommitted, held));) {
-        status = warren__publish_await_storage(channel, held_destinations(held),
+    for (struct held_publish *held = NULL;
+         channel->broker->journal && status == WARREN_OK &&
+         (held = warren__held_after(&channel->uncommitted, held));) {
+        status = warren__publish_await_storage(channel, warren__held_destinations(held),
                                                warren__message_is_persistent(held->message));
     }
     return status;
@@ -179,7 +69,7 @@ static struct shortfall transaction_find_deleted(const warren_channel *channel,
 static struct shortfall transaction_send(const warren_channel *channel, struct work *work,
                                          struct held_publish *held)
 {
-    struct destinations to = held_destinations(held);
+    struct destinations to = warren__held_destinations(held);
     struct arrival arrival = {.message = held->message,
                               .ttl_ms = warren__message_parts(held->message).ttl_ms,
                               .delay_ms = held->delay_ms,
@@ -225,14 +115,14 @@ warren_status warren_transaction_commit(warren_channel *channel)
     warren__work_init(&work, channel->vhost);
     const struct buffer *all = &channel->uncommitted;
     struct shortfall first = {0};
-    for (struct held_publish *held = NULL; (held = held_after(all, held));) {
+    for (struct held_publish *held = NULL; (held = warren__held_after(all, held));) {
         struct shortfall shortfall = transaction_send(channel, &work, held);
         first = first.queue ? first : shortfall;
     }
     warren__settle_claimed(&work, transaction_claim(&work, &channel->ledger));
     uint64_t ticket = warren__work_finish(&work);
 
-    for (struct held_publish *held = NULL; (held = held_after(all, held));) {
+    for (struct held_publish *held = NULL; (held = warren__held_after(all, held));) {
         if (!held->routed) {
             warren_content content = warren__message_content(held->message);
             warren__publish_unroutable(channel, &content, held->mandatory);
@@ -247,6 +137,6 @@ warren_status warren_transaction_commit(warren_channel *channel)
                       warren__node_name(&first.queue->node),
                       first.status == WARREN_ERR_REFUSED ? "refused a message" : "was deleted");
     }
-    transaction_release_publishes(channel);
+    warren__held_release(channel);
     return status;
 }

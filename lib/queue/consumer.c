@@ -1,8 +1,9 @@
 /* A consumer's life in its queue, from attaching to being freed. */
 #include "queue/consumer.h"
 
-warren_consumer *warren__consumer_create(struct ledger *ledger, struct queue *queue,
-                                         const warren_consumer_options *options, bool is_getter)
+COLD warren_consumer *warren__consumer_create(struct ledger *ledger, struct queue *queue,
+                                              const warren_consumer_options *options,
+                                              bool is_getter)
 {
     warren_bytes tag = warren_text(options->tag);
     warren_bytes arguments = options->arguments.encoded;
@@ -144,7 +145,7 @@ static warren_status consumer_check_attach(const warren_consumer *consumer)
                : WARREN_OK;
 }
 
-warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after)
+COLD warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after)
 {
     struct queue *queue = consumer->queue;
     warren__queue_lock(queue);
@@ -180,8 +181,8 @@ static void queue_choose_active(struct queue *queue, struct aftermath *after)
     }
 }
 
-void warren__consumer_detach_locked(warren_consumer *consumer, warren_status cause,
-                                    struct aftermath *after)
+COLD void warren__consumer_detach_locked(warren_consumer *consumer, warren_status cause,
+                                         struct aftermath *after)
 {
     struct queue *queue = consumer->queue;
     if (consumer->standing == CONSUMER_DETACHED) {
@@ -243,7 +244,7 @@ void warren__consumer_let_go(warren_consumer *consumer)
     warren__release(ledger->owner);
 }
 
-void warren__consumer_visit(warren_consumer *consumer, bool advance, struct aftermath *after)
+COLD void warren__consumer_visit(warren_consumer *consumer, bool advance, struct aftermath *after)
 {
     struct queue *queue = consumer->queue;
     warren__queue_lock(queue);

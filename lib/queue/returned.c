@@ -142,7 +142,7 @@ void warren__returned_pop(struct backlog *backlog)
     returned_remove(backlog, 0);
 }
 
-void warren__returned_sort(struct backlog *backlog)
+COLD void warren__returned_sort(struct backlog *backlog)
 {
     warren__sort(backlog->returned.data, warren__loose_count(&backlog->returned),
                  sizeof(struct loose_entry), returned_is_before);
@@ -208,7 +208,7 @@ static bool returned_make_block(struct backlog *backlog, const struct loose_entr
     return true;
 }
 
-void warren__returned_rejoin(struct backlog *backlog, const uint64_t *floors)
+COLD void warren__returned_rejoin(struct backlog *backlog, const uint64_t *floors)
 {
     warren__returned_sort(backlog);
     struct loose_entry *sorted = returned_entries(backlog);
