@@ -391,7 +391,7 @@ typedef struct warren_queue_options {
     /* x-consumer-timeout: a consumer that holds a delivery this long is cancelled. */
     uint64_t ack_timeout_ms;
 
-    bool single_active_consumer; /* x-single-active-consumer: only the oldest one is served. */
+    bool single_active_consumer; /* x-single-active-consumer: one at a time is served. */
     bool lazy;                   /* x-queue-mode=lazy: keep the backlog in storage. */
     bool quorum;                 /* x-queue-type=quorum: durable, and counts deliveries. */
     const char *master_locator;  /* x-queue-master-locator: checked and kept. */

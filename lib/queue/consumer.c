@@ -145,13 +145,32 @@ static warren_status consumer_check_attach(const warren_consumer *consumer)
                : WARREN_OK;
 }
 
-COLD warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after)
+COLD /* Those who stand by for a single active consumer are kept in order of priority, then of age.
+      */
+    static void
+    consumer_join_holders(warren_consumer *consumer)
+{
+    struct queue *queue = consumer->queue;
+    struct list *place = queue->holders.previous;
+    while (queue->traits.single_active_consumer && !consumer->is_getter &&
+           place != &queue->holders) {
+        const warren_consumer *other = CONTAINER_OF(place, warren_consumer, holder_link);
+        if (other->standing != CONSUMER_DETACHED &&
+            other->options.priority >= consumer->options.priority) {
+            break;
+        }
+        place = place->previous;
+    }
+    warren__list_insert_after(place, &consumer->holder_link);
+}
+
+warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after)
 {
     struct queue *queue = consumer->queue;
     warren__queue_lock(queue);
     warren_status status = consumer_check_attach(consumer);
     if (status == WARREN_OK) {
-        warren__list_append(&queue->holders, &consumer->holder_link);
+        consumer_join_holders(consumer);
     }
     if (status == WARREN_OK && !consumer->is_getter) {
         warren__queue_advance(queue, after); /* What came earlier is not for it. */

@@ -123,12 +123,12 @@ bool warren__queue_purge(struct queue *queue, struct remains *remains, struct af
 
 static unsigned queue_failed_condition(const struct queue *queue, unsigned conditions)
 {
-    if ((conditions & WARREN_IF_UNUSED) && queue->consumer_count) {
-        return WARREN_IF_UNUSED;
-    }
     if ((conditions & WARREN_IF_EMPTY) &&
         (queue->backlog.ready || queue->backlog.waiting || queue->stalled)) {
         return WARREN_IF_EMPTY;
+    }
+    if ((conditions & WARREN_IF_UNUSED) && queue->consumer_count) {
+        return WARREN_IF_UNUSED;
     }
     return (conditions & QUEUE_IF_ABANDONED) && !warren__queue_is_abandoned(queue)
                ? QUEUE_IF_ABANDONED

@@ -299,6 +299,12 @@ static void delete_conditions_look_at_ready_messages_and_consumers(void **state)
     assert_receives(consumer, "a");
     warren_consumer_close(consumer);
     assert_done(warren_queue_delete(channel, "q", WARREN_IF_EMPTY | WARREN_IF_UNUSED, NULL));
+
+    QUEUE(.name = "both");
+    CONSUMER(channel, .queue = "both");
+    put("both", "a");
+    assert_fails(warren_queue_delete(channel, "both", WARREN_IF_EMPTY | WARREN_IF_UNUSED, NULL),
+                 WARREN_ERR_IN_USE, "not empty");
 }
 
 static void a_delivery_outlives_its_queue_and_never_joins_a_namesake(void **state)

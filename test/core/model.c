@@ -324,6 +324,7 @@ static void act(struct turn *turn, const struct model_step *step)
         recover(turn, step->channel);
         break;
     case MODEL_CONSUME:
+        model->queues[step->queue].incumbent = model_active_consumer(model, step->queue);
         channel->consumer = ++model->order;
         channel->queue = step->queue;
         channel->options = step->consumer;

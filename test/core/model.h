@@ -76,6 +76,7 @@ struct model_message {
 struct model_queue {
     warren_queue_options options; /* Any dead-letter exchange leads to its partner. */
     uint64_t discarded;           /* Dead-lettered or dropped, other than by a purge. */
+    uint64_t incumbent;           /* The active consumer when the latest one opened. */
     struct model_seen {
         uint64_t order; /* 0 if not seen. */
         uint64_t until_ms;

@@ -84,15 +84,32 @@ void model_deliver(struct turn *turn, struct model_message *message, unsigned ch
     model_show(turn, message);
 }
 
+uint64_t model_active_consumer(const struct model *model, unsigned queue)
+{
+    const struct model_channel *best = NULL;
+    for (const struct model_channel *other = model->channels;
+         other < model->channels + MODEL_CHANNELS; other++) {
+        if (!other->consumer || other->queue != queue) {
+            continue;
+        }
+        if (other->consumer == model->queues[queue].incumbent) {
+            return other->consumer;
+        }
+        if (!best || other->options.priority > best->options.priority ||
+            (other->options.priority == best->options.priority &&
+             other->consumer < best->consumer)) {
+            best = other;
+        }
+    }
+    return best ? best->consumer : 0;
+}
+
 bool model_may_receive(struct model *model, unsigned number)
 {
     const struct model_channel *channel = &model->channels[number];
-    for (const struct model_channel *other = model->channels;
-         other < model->channels + MODEL_CHANNELS; other++) {
-        if (model->queues[channel->queue].options.single_active_consumer && other->consumer &&
-            other->queue == channel->queue && other->consumer < channel->consumer) {
-            return false;
-        }
+    if (model->queues[channel->queue].options.single_active_consumer &&
+        model_active_consumer(model, channel->queue) != channel->consumer) {
+        return false;
     }
     uint64_t on_channel = 0;
     uint64_t on_consumer = 0;

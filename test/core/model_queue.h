@@ -63,6 +63,9 @@ bool model_admit(struct turn *turn, struct model_message *message, uint64_t dela
 /* A publisher's message reaches its queue. */
 void model_arrive(struct turn *turn, struct model_message *message);
 
+/* The one that a queue with a single active consumer serves, or 0. */
+uint64_t model_active_consumer(const struct model *model, unsigned queue);
+
 void model_start_afresh(struct model_message *message, unsigned queue);
 
 /* The message in this state that has been in it longest. MODEL_CHANNELS means on any channel. */

@@ -112,8 +112,10 @@ class _Author(random.Random):
             # RabbitMQ refuses what an empty queue cannot hold, even if a consumer is waiting.
             least = {"x-max-length": 1, "x-max-length-bytes": 20}
             arguments |= {key: max(arguments[key], least[key]) for key in least if key in arguments}
+        # warren requeues into an auto-delete queue before it goes, which may make dead letters.
+        flags = ["exclusive"] + ["auto_delete"] * ("x-dead-letter-exchange" not in arguments)
         return {"queue": name, "arguments": arguments, **self.flags(0.3, "durable"),
-                **self.flags(0.12, "exclusive", "auto_delete")}
+                **self.flags(0.15, *flags)}
 
     def exchange_fields(self, name: str) -> Table:
         kind = self.choice(("direct", "fanout", "topic", "headers") * 3 + (_HASHING,))
