@@ -5,6 +5,6 @@ COVERAGE = $(BUILD)/coverage
 .PHONY: coverage
 
 coverage:
-	@$(RM) $(COVERAGE)/objects/*/*/*.gcda
+	@$(RM) $(COVERAGE)/objects/*/*.gcda $(COVERAGE)/objects/*/*/*.gcda
 	+$(MAKE) CC=gcc SMALL= CFLAGS='-O0 --coverage -fprofile-update=atomic' BUILD=$(COVERAGE) test
 	@test/coverage/report $(COVERAGE)

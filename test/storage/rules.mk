@@ -10,7 +10,7 @@ endif
 SQLITE_CHECK = $(BUILD)/test/storage/sqlite/check
 
 $(SQLITE_CHECK): $(call objects,test/storage/sqlite/check.c test/storage/contract.c \
-                                examples/sqlite_storage/sqlite_storage.c)
+                                examples/sqlite_storage/sqlite_storage.c) $(BUILD)/libwarren.a
 	@mkdir -p $(@D)
 	$(LINK) $^ $(LIBRARIES_sqlite3.h) $(LDLIBS) -o $@
 
