@@ -42,7 +42,7 @@ $(error SANITIZE is address or thread)
 endif
 
 # These goals are safe in any order, so they use every core unless -j says otherwise.
-ifeq ($(MAKELEVEL)$(filter-out all test check lint,$(MAKECMDGOALS)),0)
+ifeq ($(MAKELEVEL)$(filter-out all test check lint platforms,$(MAKECMDGOALS)),0)
 MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN || echo 1) --output-sync=target
 endif
 
