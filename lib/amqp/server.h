@@ -240,6 +240,8 @@ void warren__amqp_park(struct amqp_channel *channel);
 COLD void warren__amqp_fail(struct amqp_channel *channel, enum amqp_code code, const char *format,
                             ...) PRINTF_LIKE(3, 4);
 
+/* ---- handler.c ------------------------------------------------------------------------------- */
+
 /* Whether a call on the broker took effect. If not, the channel waits to repeat it, or fails. */
 bool warren__amqp_succeeded(struct amqp_channel *channel, warren_status status);
 

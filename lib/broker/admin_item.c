@@ -1,6 +1,7 @@
 #include "broker/admin_item.h"
 
 #include "base/bytes.h"
+#include "broker/channel.h"
 #include "message/table.h"
 
 /* ---- One item ------------------------------------------------------------------------------ */
@@ -101,12 +102,11 @@ warren_status warren__key_vhost(warren_broker *broker, const struct definition_k
 
 warren_status warren__item_enter(warren_channel *channel, const char *noun, const char *name)
 {
-    warren_error *error = warren__channel_sentence(channel);
     warren_status status = warren__admin_enter(channel);
     if (status == WARREN_OK && name && !*name) {
-        return FAIL(error, WARREN_ERR_INVALID, "the %s name is empty", noun);
+        return FAIL(&channel->error, WARREN_ERR_INVALID, "the %s name is empty", noun);
     }
-    return status == WARREN_OK ? warren__check_name(name, noun, error) : status;
+    return status == WARREN_OK ? warren__check_name(name, noun, &channel->error) : status;
 }
 
 /* ---- Listings ------------------------------------------------------------------------------ */
@@ -151,16 +151,16 @@ warren_status warren__items_visit(warren_channel *channel, enum definition_kind 
         return status;
     }
     if (!visit) {
-        return FAIL(warren__channel_sentence(channel), WARREN_ERR_INVALID,
+        return FAIL(&channel->error, WARREN_ERR_INVALID,
                     "a listing needs a function to visit with");
     }
-    warren_broker *broker = warren__channel_broker(channel);
+    warren_broker *broker = channel->broker;
     struct buffer gathered = {0};
     pthread_mutex_lock(&broker->access->lock);
     items_gather_locked(broker, kind, filter ? *filter : (warren_filter){0}, &gathered);
     pthread_mutex_unlock(&broker->access->lock);
     if (gathered.failed) {
-        status = FAIL_NO_MEMORY(warren__channel_sentence(channel));
+        status = FAIL_NO_MEMORY(&channel->error);
     }
 
     struct admin_item **items = (struct admin_item **)(void *)gathered.data;

@@ -214,9 +214,6 @@ void warren__connections_review(warren_broker *broker, const char *user, const c
 
 /* ---- For calls on a channel ---------------------------------------------------------------- */
 
-warren_broker *warren__channel_broker(const warren_channel *channel);
-warren_error *warren__channel_sentence(warren_channel *channel);
-
 /* Starts a call of admin.h: fails unless the channel is usable and acts as the host. */
 warren_status warren__admin_enter(warren_channel *channel);
 

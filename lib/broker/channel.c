@@ -172,16 +172,6 @@ const char *warren_channel_error(const warren_channel *channel)
     return channel ? channel->error.text : "there is no channel";
 }
 
-warren_broker *warren__channel_broker(const warren_channel *channel)
-{
-    return channel->broker;
-}
-
-warren_error *warren__channel_sentence(warren_channel *channel)
-{
-    return &channel->error;
-}
-
 warren_status warren__channel_refuse(warren_channel *channel)
 {
     if (!warren__channel_is_ended(channel)) {

@@ -241,14 +241,6 @@ static inline void warren__delivery_prepare(warren_channel *channel, warren_deli
 warren_status warren__channel_take(warren_channel *channel, warren_consumer *consumer,
                                    enum take_mode mode, struct taken *taken);
 
-/* The same, waiting for no new message but, if the channel can, for one that is paged. */
-warren_status warren__channel_take_now(warren_channel *channel, warren_consumer *consumer,
-                                       struct taken *taken);
-
-/* Looks at `ready` again and again for a moment, unless that has lately been in vain. */
-bool warren__spin_until(struct patience *patience, bool (*ready)(const void *),
-                        const void *context);
-
 /* Spins, then sleeps, until one of the bell's bits is set. False if the deadline came first. */
 bool warren__channel_wait(warren_channel *channel, unsigned bits, struct patience *patience,
                           uint64_t deadline_ns);
@@ -256,21 +248,8 @@ bool warren__channel_wait(warren_channel *channel, unsigned bits, struct patienc
 /* Lets a few more messages gather, for a consumer that has caught up with a stream of them. */
 void warren__linger(warren_consumer *consumer);
 
-/*
- * Claims unsettled deliveries, oldest first, up to a tag and of overdue consumers or all. With
- * `claimed` NULL they wait for the commit instead. Hold the lock.
- */
-void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue_only,
-                          warren_outcome outcome, struct chain *claimed);
-
 /* Acts on the outcomes of claimed deliveries, and retires them. The caller holds the channel. */
 void warren__settle_claimed(struct work *work, struct chain claimed);
-
-/* Retires claimed deliveries whose entries have been dealt with. */
-void warren__retire_claimed(struct work *work, struct chain claimed);
-
-/* Has the ledger's timer fire by this time. Hold the lock. */
-void warren__ledger_watch(struct ledger *ledger, uint64_t due_ms);
 
 /* The ledger's timer. */
 void warren__on_ack_timeout(struct timer *timer);

@@ -220,7 +220,7 @@ static bool connection_may_keep_consuming(const warren_connection *connection)
     LIST_EACH (link, &connection->channels) {
         MAP_EACH (node, &CONTAINER_OF(link, warren_channel, connection_link)->consumers) {
             const struct hosted_queue *queue =
-                warren__host_of(CONTAINER_OF(node, warren_consumer, tag_node)->queue);
+                warren__hosted_of(CONTAINER_OF(node, warren_consumer, tag_node)->queue);
             warren_error error;
             if (queue->role == ROLE_ORDINARY &&
                 warren__access_check(connection, WARREN_RIGHT_READ, "queue",

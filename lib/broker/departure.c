@@ -24,7 +24,7 @@ static void departure_count(struct work *work, struct queue *queue, const struct
                             warren_event_kind kind, warren_reason reason)
 {
     warren__work_lose(
-        work, (struct happening){kind, reason, warren__host_of(queue), loose->entry.message, 1});
+        work, (struct happening){kind, reason, warren__hosted_of(queue), loose->entry.message, 1});
 }
 
 /* Takes out the queues where a dead letter would close a cycle. Returns whether there were any. */
@@ -119,7 +119,7 @@ static bool dead_letter_prepare(struct work *work, struct queue *queue,
         return false;
     }
     struct message_parts parts = warren__message_parts(loose->entry.message);
-    struct death death = {.queue = warren__host_of(queue)->node.name,
+    struct death death = {.queue = warren__hosted_of(queue)->node.name,
                           .reason = warren_reason_text((warren_reason)loose->reason),
                           .exchange = parts.content.exchange,
                           .routing_key = parts.content.routing_key,
@@ -175,7 +175,7 @@ static bool departure_reenter(struct work *work, struct queue *queue,
                               const struct loose_entry *loose, struct message *message,
                               uint64_t delay_ms)
 {
-    struct hosted_queue *hosted = warren__host_of(queue);
+    struct hosted_queue *hosted = warren__hosted_of(queue);
     struct arrival arrival = {.message = message,
                               .ttl_ms = warren__message_parts(message).ttl_ms,
                               .delay_ms = delay_ms,
@@ -221,7 +221,7 @@ static bool departure_release_held(struct work *work, struct queue *queue,
     if (!space) {
         return false;
     }
-    struct forwarding forwarding = {.exchange = warren__host_of(queue)->node.name,
+    struct forwarding forwarding = {.exchange = warren__hosted_of(queue)->node.name,
                                     .parts = warren__message_parts(loose->entry.message)};
     warren_bytes *properties = &forwarding.parts.content.encoded_properties;
     struct property_summary summary = {0};
@@ -247,7 +247,7 @@ static bool departure_release_held(struct work *work, struct queue *queue,
 static bool departure_handle(struct work *work, struct queue *queue,
                              const struct loose_entry *loose)
 {
-    struct hosted_queue *hosted = warren__host_of(queue);
+    struct hosted_queue *hosted = warren__hosted_of(queue);
     if (!loose->entry.message) {
         warren__work_lose(work, (struct happening){WARREN_EVENT_DROPPED, WARREN_REASON_CORRUPT,
                                                    hosted, NULL, loose->entry.sequence});
@@ -350,7 +350,7 @@ void warren__tend(struct work *work, struct queue *queue, bool is_helper)
     }
     warren__work_commit(work);
     if (abandoned) {
-        warren__hosted_delete_if(work, warren__host_of(queue), QUEUE_IF_ABANDONED);
+        warren__hosted_delete_if(work, warren__hosted_of(queue), QUEUE_IF_ABANDONED);
     } else if (must_page && !count) {
         warren__queue_page_out(queue);
     }

@@ -28,7 +28,7 @@ warren_status warren__exchange_read_type(struct exchange_model *model, warren_by
 {
     model->delayed = warren__bytes_are(name, DELAYED_TYPE_NAME);
     if (model->delayed) {
-        warren_value routed_as = warren__stored_value(model->node.arguments, "x-delayed-type");
+        warren_value routed_as = warren__table_get(model->node.arguments, "x-delayed-type");
         name = routed_as.type == WARREN_TYPE_STRING ? routed_as.bytes : (warren_bytes){0};
     }
     for (size_t type = 0; type < COUNT_OF(exchange_type_names); type++) {
@@ -65,9 +65,9 @@ warren_status warren__exchange_prepare_policy(const struct exchange *exchange, c
 {
     const warren_host *host = exchange->node.vhost->services.host;
     const warren_policy *policy = warren__exchange_policy(exchange);
-    warren_value name = warren__stored_value(exchange->node.arguments, "alternate-exchange");
+    warren_value name = warren__table_get(exchange->node.arguments, "alternate-exchange");
     if (!name.type && policy) {
-        name = warren__stored_value(policy->definition, "alternate-exchange");
+        name = warren__table_get(policy->definition, "alternate-exchange");
     }
     *out_alternate = NULL;
     /* As in RabbitMQ, the default exchange is no alternate: an empty name means none. */
@@ -161,11 +161,10 @@ warren_status warren__exchange_restore(struct vhost *vhost, const struct definit
                                        warren_table value, warren_error *error)
 {
     struct exchange_model model = {.node = warren__node_model(vhost, key, value),
-                                   .internal = warren__stored_value(value, "internal").boolean,
-                                   .holding_id =
-                                       (uint64_t)warren__stored_value(value, "id").integer};
+                                   .internal = warren__table_get(value, "internal").boolean,
+                                   .holding_id = (uint64_t)warren__table_get(value, "id").integer};
     warren_status status =
-        warren__exchange_read_type(&model, warren__stored_value(value, "type").bytes, error);
+        warren__exchange_read_type(&model, warren__table_get(value, "type").bytes, error);
     return status == WARREN_OK ? warren__exchange_create(&model, false, error) : status;
 }
 

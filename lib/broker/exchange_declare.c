@@ -6,7 +6,7 @@ static warren_status exchange_add_argument(const warren_host *host, struct buffe
                                            const char *name, const char *typed, warren_error *error)
 {
     warren_value given =
-        warren__stored_value(warren__table_view(warren__buffer_bytes(arguments)), name);
+        warren__table_get(warren__table_view(warren__buffer_bytes(arguments)), name);
     if (given.type && (given.type != WARREN_TYPE_STRING || given.bytes.size > WARREN_NAME_MAX)) {
         return FAIL(error, WARREN_ERR_INVALID, "invalid arg '%s': expected a name, but got %s",
                     name, warren__value_text(&given).text);
@@ -74,8 +74,8 @@ static warren_status exchange_compare(const struct exchange *exchange,
         status = warren__compare_flag(node, "internal", exchange->internal, model->internal, error);
     }
     for (size_t at = 0; at < 1U + model->delayed && status == WARREN_OK; at++) {
-        warren_value current = warren__stored_value(node->arguments, compared[at]);
-        warren_value received = warren__stored_value(model->node.arguments, compared[at]);
+        warren_value current = warren__table_get(node->arguments, compared[at]);
+        warren_value received = warren__table_get(model->node.arguments, compared[at]);
         status = warren__inequivalent(error, "exchange", node->name.data, compared[at], &current,
                                       &received);
     }

@@ -114,7 +114,7 @@ warren_status warren__hosted_restore(struct vhost *vhost, const struct definitio
     struct node model = warren__node_model(vhost, key, value);
     struct hosted_queue *queue;
     warren_status status = warren__hosted_create(
-        &model, ROLE_ORDINARY, (uint64_t)warren__stored_value(value, "id").integer, &queue, error);
+        &model, ROLE_ORDINARY, (uint64_t)warren__table_get(value, "id").integer, &queue, error);
     if (status == WARREN_OK) {
         warren__node_link(&queue->node);
     }

@@ -296,13 +296,13 @@ static void listing_report_vhost(struct listing *listing, struct vhost *vhost)
 
     warren_table settings = warren__table_view(warren__buffer_bytes(&listing->text));
     char *description =
-        warren__copy_bytes(listing->host, warren__stored_value(settings, "description").bytes);
-    if (!warren__stored_value(settings, "default-queue-type").bytes.size) {
+        warren__copy_bytes(listing->host, warren__table_get(settings, "description").bytes);
+    if (!warren__table_get(settings, "default-queue-type").bytes.size) {
         report.default_queue_type = NULL;
     }
     report.description = description;
-    report.tags = warren__stored_value(settings, "tags").array;
-    report.memory_limit_bytes = (size_t)warren__stored_value(settings, "memory-limit").integer;
+    report.tags = warren__table_get(settings, "tags").array;
+    report.memory_limit_bytes = (size_t)warren__table_get(settings, "memory-limit").integer;
     listing->failed |= listing->text.failed || !description;
     listing->stopped = listing->failed || !listing->visit.vhost(listing->context, &report);
     warren__free(listing->host, description);

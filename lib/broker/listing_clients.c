@@ -31,7 +31,7 @@ static void clients_add_consumers(struct listing *listing, warren_channel *chann
 {
     MAP_EACH (node, &channel->consumers) {
         warren_consumer *consumer = CONTAINER_OF(node, warren_consumer, tag_node);
-        const struct hosted_queue *queue = warren__host_of(consumer->queue);
+        const struct hosted_queue *queue = warren__hosted_of(consumer->queue);
         if (queue->role == ROLE_ORDINARY &&
             filter_admits_text(listing->filter.name, warren__node_name(&queue->node)) &&
             clients_add(listing,
@@ -110,7 +110,7 @@ static bool clients_report_consumer(const struct listing *listing,
     struct queue *queue = consumer->queue;
     const warren_connection_options *owner = &client->connection->options;
     warren_consumer_report report = {.vhost = owner->vhost,
-                                     .queue = warren__node_name(&warren__host_of(queue)->node),
+                                     .queue = warren__node_name(&warren__hosted_of(queue)->node),
                                      .tag = consumer->options.tag,
                                      .channel_id = client->channel->id,
                                      .channel_number = client->channel->options.number,

@@ -182,10 +182,10 @@ struct node warren__node_model(struct vhost *vhost, const struct definition_key 
     return (struct node){.vhost = vhost,
                          .name = key->parts[1],
                          .arguments =
-                             warren__table_view(warren__stored_value(value, "arguments").bytes),
+                             warren__table_view(warren__table_get(value, "arguments").bytes),
                          .is_queue = key->kind == DEFINITION_QUEUE,
                          .durable = true,
-                         .auto_delete = warren__stored_value(value, "auto-delete").boolean};
+                         .auto_delete = warren__table_get(value, "auto-delete").boolean};
 }
 
 static bool node_is_named(struct node *node)

@@ -100,7 +100,7 @@ static inline struct exchange *warren__as_exchange(struct node *node)
     return CONTAINER_OF(node, struct exchange, node);
 }
 
-static inline struct hosted_queue *warren__host_of(const struct queue *queue)
+static inline struct hosted_queue *warren__hosted_of(const struct queue *queue)
 {
     return CONTAINER_OF(queue, struct hosted_queue, queue);
 }

@@ -2,6 +2,7 @@
 #include "broker/parameter.h"
 
 #include "base/bytes.h"
+#include "broker/channel.h"
 
 /* The key is the vhost, the component and the name. */
 static const struct admin_item_shape parameter_shape = {
@@ -81,10 +82,10 @@ warren_status warren_parameter_set(warren_channel *channel, const warren_paramet
     if (status != WARREN_OK) {
         return status;
     }
-    warren_broker *broker = warren__channel_broker(channel);
+    warren_broker *broker = channel->broker;
     struct definition_key key = parameter_key(given.vhost, given.component, given.name);
     pthread_mutex_lock(&broker->admin);
-    status = parameter_define(broker, &key, given.value, true, warren__channel_sentence(channel));
+    status = parameter_define(broker, &key, given.value, true, &channel->error);
     pthread_mutex_unlock(&broker->admin);
     return warren__store_finish(channel, status);
 }
@@ -96,8 +97,8 @@ warren_status warren_parameter_check(warren_channel *channel, const warren_param
     if (status != WARREN_OK) {
         return status;
     }
-    warren_broker *broker = warren__channel_broker(channel);
-    warren_error *error = warren__channel_sentence(channel);
+    warren_broker *broker = channel->broker;
+    warren_error *error = &channel->error;
     struct definition_key key = parameter_key(given.vhost, given.component, given.name);
     struct admin_item *item;
     status = warren__item_create(broker, &parameter_shape, &key, given.value, &item, error);
@@ -121,16 +122,15 @@ warren_status warren_parameter_delete(warren_channel *channel, const char *vhost
     if (status != WARREN_OK) {
         return status;
     }
-    warren_broker *broker = warren__channel_broker(channel);
+    warren_broker *broker = channel->broker;
     struct definition_key key = parameter_key(vhost, component, name);
     pthread_mutex_lock(&broker->admin);
     struct admin_item *item = warren__item_find(broker, &key);
     if (item) {
         warren__parameter_remove(item, true);
     } else {
-        status = FAIL(warren__channel_sentence(channel), WARREN_ERR_NOT_FOUND,
-                      "no %s parameter '%s' in vhost '%.*s'", component, name,
-                      BYTES_FORMAT(key.parts[0]));
+        status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no %s parameter '%s' in vhost '%.*s'",
+                      component, name, BYTES_FORMAT(key.parts[0]));
     }
     pthread_mutex_unlock(&broker->admin);
     warren__item_release(item);

@@ -1,4 +1,5 @@
 /* Setting, deleting and listing permissions. They are checked in access.c. */
+#include "broker/channel.h"
 #include "broker/user.h"
 
 /* In the order of warren_right. */
@@ -48,7 +49,7 @@ warren_status warren_permission_set(warren_channel *channel, const warren_permis
     if (status != WARREN_OK) {
         return status;
     }
-    warren_broker *broker = warren__channel_broker(channel);
+    warren_broker *broker = channel->broker;
     struct definition_key key =
         warren__key_in_vhost(DEFINITION_PERMISSION, given.vhost, given.user);
     warren_table value = WARREN_TABLE(permission_field(WARREN_RIGHT_CONFIGURE, given.configure),
@@ -56,8 +57,7 @@ warren_status warren_permission_set(warren_channel *channel, const warren_permis
                                       permission_field(WARREN_RIGHT_READ, given.read));
     pthread_mutex_lock(&broker->admin);
     struct admin_item *replaced = warren__item_find(broker, &key);
-    status =
-        warren__permission_define(broker, &key, value, true, warren__channel_sentence(channel));
+    status = warren__permission_define(broker, &key, value, true, &channel->error);
     if (status == WARREN_OK && replaced) {
         warren__connections_review(broker, given.user, "the user's permissions were changed");
     }
@@ -72,7 +72,7 @@ warren_status warren_permission_delete(warren_channel *channel, const char *vhos
     if (status != WARREN_OK) {
         return status;
     }
-    warren_broker *broker = warren__channel_broker(channel);
+    warren_broker *broker = channel->broker;
     struct definition_key key = warren__key_in_vhost(DEFINITION_PERMISSION, vhost, user);
     pthread_mutex_lock(&broker->admin);
     struct admin_item *item = warren__item_find(broker, &key);
@@ -80,7 +80,7 @@ warren_status warren_permission_delete(warren_channel *channel, const char *vhos
         warren__item_withdraw(item, true);
         warren__connections_review(broker, user, "the user's permissions were removed");
     } else {
-        status = FAIL(warren__channel_sentence(channel), WARREN_ERR_NOT_FOUND,
+        status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND,
                       "user '%s' has no permissions in vhost '%s'", user, vhost ? vhost : "/");
     }
     pthread_mutex_unlock(&broker->admin);

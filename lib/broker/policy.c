@@ -2,7 +2,7 @@
 #include "broker/policy.h"
 
 #include "base/bytes.h"
-#include "broker/work.h"
+#include "broker/channel.h"
 #include "queue/settings.h"
 
 static const struct admin_item_shape policy_shape = {
@@ -301,8 +301,8 @@ warren_status warren__policy_restore(warren_broker *broker, const struct definit
 static warren_status policy_change(warren_channel *channel, struct definition_key key,
                                    const warren_table *value)
 {
-    return warren__store_finish(channel, policy_put(warren__channel_broker(channel), &key, value,
-                                                    true, warren__channel_sentence(channel)));
+    return warren__store_finish(channel,
+                                policy_put(channel->broker, &key, value, true, &channel->error));
 }
 
 warren_status warren_policy_set(warren_channel *channel, const warren_policy *policy)
@@ -313,8 +313,7 @@ warren_status warren_policy_set(warren_channel *channel, const warren_policy *po
         return status;
     }
     if (!given.pattern) {
-        return FAIL(warren__channel_sentence(channel), WARREN_ERR_INVALID,
-                    "policy '%s' has no pattern", given.name);
+        return FAIL(&channel->error, WARREN_ERR_INVALID, "policy '%s' has no pattern", given.name);
     }
     warren_table value =
         WARREN_TABLE(warren_field_string("pattern", given.pattern),

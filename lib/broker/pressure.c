@@ -227,7 +227,7 @@ static warren_status pressure_explain(warren_channel *channel, size_t size)
     uint64_t largest_bytes = 0;
     uint64_t largest_count = 0;
     for (size_t at = 0; at < queues.size / sizeof(struct node *); at++) {
-        struct hosted_queue *queue = warren__host_of(pressure_queue_at(&queues, at));
+        struct hosted_queue *queue = warren__hosted_of(pressure_queue_at(&queues, at));
         warren_queue_report report;
         warren__hosted_inspect(queue, false, &report);
         uint64_t count = report.ready + report.unacknowledged + report.delayed;

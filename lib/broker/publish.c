@@ -90,8 +90,8 @@ static warren_status publish_rewrite(warren_channel *channel,
         }
         struct buffer *edited = &channel->properties[2];
         warren__buffer_clear(edited);
-        if (!warren__properties_set_reply_to(host, edited, *encoded,
-                                             warren__host_of(channel->replies->queue)->node.name)) {
+        if (!warren__properties_set_reply_to(
+                host, edited, *encoded, warren__hosted_of(channel->replies->queue)->node.name)) {
             return FAIL_NO_MEMORY(&channel->error);
         }
         *encoded = warren__buffer_bytes(edited);

@@ -28,7 +28,9 @@ static bool patience_learn(struct patience *patience, bool paid)
     return paid;
 }
 
-bool warren__spin_until(struct patience *patience, bool (*ready)(const void *), const void *context)
+/* Looks at `ready` again and again for a moment, unless that has lately been in vain. */
+static bool receive_spin_until(struct patience *patience, bool (*ready)(const void *),
+                               const void *context)
 {
     if (!patience_allows(patience)) {
         return false;
@@ -74,7 +76,7 @@ bool warren__channel_wait(warren_channel *channel, unsigned bits, struct patienc
                           uint64_t deadline_ns)
 {
     struct bell_watch watch = {&channel->ledger.bell, bits};
-    return (patience && warren__spin_until(patience, bell_has_rung, &watch)) ||
+    return (patience && receive_spin_until(patience, bell_has_rung, &watch)) ||
            warren__doorbell_wait(&channel->ledger.bell, bits, deadline_ns);
 }
 
@@ -107,9 +109,9 @@ void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *qu
     uint64_t timeout_ms = delivery->auto_ack ? NEVER : atomic_load(&queue->ack_timeout_ms);
     struct work work;
     warren__work_init(&work, channel->vhost);
-    warren__work_note(&work, WARREN_EVENT_DELIVERED, warren__host_of(queue), delivery->shown);
+    warren__work_note(&work, WARREN_EVENT_DELIVERED, warren__hosted_of(queue), delivery->shown);
     if (delivery->auto_ack) {
-        warren__work_note(&work, WARREN_EVENT_ACKNOWLEDGED, warren__host_of(queue),
+        warren__work_note(&work, WARREN_EVENT_ACKNOWLEDGED, warren__hosted_of(queue),
                           delivery->shown);
         warren__work_unstore(&work, queue, &delivery->entry,
                              warren__queue_lane_of(queue, delivery->shown));
@@ -163,8 +165,9 @@ static bool getter_holds_too_much(warren_channel *channel)
             atomic_load(&account->memory->used) / 2 > account->memory->limit);
 }
 
-warren_status warren__channel_take_now(warren_channel *channel, warren_consumer *consumer,
-                                       struct taken *taken)
+/* The same, waiting for no new message but, if the channel can, for one that is paged. */
+static warren_status receive_without_waiting(warren_channel *channel, warren_consumer *consumer,
+                                             struct taken *taken)
 {
     for (;;) {
         warren_status status = warren__channel_take(channel, consumer, TAKE_LEAVE, taken);
@@ -180,7 +183,7 @@ warren_status warren__channel_take_now(warren_channel *channel, warren_consumer 
             return FAIL(&channel->error, WARREN_ERR_FULL,
                         "memory is at twice its bound; settle some deliveries before getting more "
                         "from queue '%s'",
-                        warren__node_name(&warren__host_of(consumer->queue)->node));
+                        warren__node_name(&warren__hosted_of(consumer->queue)->node));
         }
         struct load_waiter *waiter = warren__channel_load_waiter(channel, consumer->queue);
         status =
@@ -211,7 +214,7 @@ static NO_INLINE warren_status consumer_await(warren_channel *channel, warren_co
     struct patience *patience = taken->may_spin ? NULL : &consumer->patience;
     warren_status status = WARREN_ERR_EMPTY;
     if (taken->may_spin &&
-        warren__spin_until(&consumer->patience, queue_is_stirred, consumer->queue)) {
+        receive_spin_until(&consumer->patience, queue_is_stirred, consumer->queue)) {
         status = warren__channel_take(channel, consumer, TAKE_LOOK, taken);
     }
     uint64_t deadline_ns = status_is_nothing_yet(status) ? warren__deadline_after(timeout_ms) : 0;
@@ -232,7 +235,7 @@ static NO_INLINE warren_status consumer_await(warren_channel *channel, warren_co
 static COLD warren_status consumer_explain(warren_channel *channel, const warren_consumer *consumer,
                                            warren_status status)
 {
-    const char *queue = warren__node_name(&warren__host_of(consumer->queue)->node);
+    const char *queue = warren__node_name(&warren__hosted_of(consumer->queue)->node);
     if (warren__channel_is_ended(channel)) {
         return warren__channel_refuse(channel);
     }
@@ -253,7 +256,7 @@ static warren_status channel_say(warren_channel *channel, warren_status status, 
 {
     /* Finding nothing is routine, so this sentence is put together without printf. */
     uint8_t *at = warren__store_bytes((uint8_t *)channel->error.text, warren_text(before));
-    memcpy(warren__store_bytes(at, warren__host_of(queue)->node.name), "'", 2);
+    memcpy(warren__store_bytes(at, warren__hosted_of(queue)->node.name), "'", 2);
     return status;
 }
 
@@ -273,7 +276,7 @@ static NO_INLINE warren_status consumer_next(warren_consumer *consumer, int time
     struct taken taken;
     warren_status status;
     if (timeout_ms == 0) {
-        status = warren__channel_take_now(channel, consumer, &taken);
+        status = receive_without_waiting(channel, consumer, &taken);
     } else {
         if (UNLIKELY(consumer->caught_up)) {
             warren__linger(consumer);
@@ -353,7 +356,7 @@ warren_status warren_queue_get(warren_channel *channel, const char *name, bool a
     struct taken taken = {0};
     status = warren__channel_getter(channel, queue, auto_ack, &getter);
     if (status == WARREN_OK) {
-        status = warren__channel_take_now(channel, getter, &taken);
+        status = receive_without_waiting(channel, getter, &taken);
     }
     if (status == WARREN_ERR_EMPTY) {
         channel_say(channel, status, "no message is ready in queue '", &queue->queue);

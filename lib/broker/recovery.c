@@ -85,7 +85,7 @@ static warren_status recovery_restore_node(warren_broker *broker, const struct d
     if (!vhost) {
         return WARREN_ERR_NOT_FOUND;
     }
-    uint64_t id = (uint64_t)warren__stored_value(value, "id").integer;
+    uint64_t id = (uint64_t)warren__table_get(value, "id").integer;
     atomic_store(&broker->next_queue_id, MAX_OF(atomic_load(&broker->next_queue_id), id + 1));
     pthread_mutex_lock(&vhost->topology);
     warren_status status =
@@ -105,7 +105,7 @@ static warren_status recovery_restore(struct recovery *recovery, const struct de
     switch (key->kind) {
     case DEFINITION_CLOCK:
         recovery->is_new = false;
-        broker->clock_skew_ms = warren__stored_value(value, "skew").integer;
+        broker->clock_skew_ms = warren__table_get(value, "skew").integer;
         warren__broker_set_time(broker);
         return WARREN_OK;
     case DEFINITION_VHOST:
@@ -252,8 +252,8 @@ static warren_status recovery_run(warren_broker *broker, const warren_storage *s
     for (size_t at = 0; at < recovery.queues.size && status == WARREN_OK;
          at += sizeof(struct node *)) {
         warren_queue_report report;
-        warren__hosted_inspect(warren__host_of(recovery_queue_of(recovery.queues.data + at)), true,
-                               &report);
+        warren__hosted_inspect(warren__hosted_of(recovery_queue_of(recovery.queues.data + at)),
+                               true, &report);
     }
     if (status == WARREN_OK && !warren__timers_resume(&broker->timers)) {
         status = FAIL(error, WARREN_ERR_SYSTEM, "cannot start the timer thread");

@@ -21,7 +21,7 @@ static warren_status request_send(warren_channel *channel, const warren_message 
         }
         properties.correlation_id = (warren_bytes){own_id, REQUEST_ID_DIGITS};
     }
-    properties.reply_to = warren__host_of(channel->requester->queue)->node.name;
+    properties.reply_to = warren__hosted_of(channel->requester->queue)->node.name;
     *out_id = properties.correlation_id;
     warren_message message = *request;
     message.properties = &properties;

@@ -1,37 +1,10 @@
-/* Settling deliveries: by handle from any thread, by tag, and when they are held too long. */
+/* Settling deliveries: by handle from any thread, or by tag. */
 #include "broker/channel.h"
-
-enum {
-    OVERDUE_SLOTS_PER_MS = 4096 /* How many deliveries the search for overdue ones may read. */
-};
-
-void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue_only,
-                          warren_outcome outcome, struct chain *claimed)
-{
-    const struct ledger_slot *slots = ledger->slots;
-    size_t at = MAX_OF(ledger->first_slot, ledger->swept_slots);
-    for (; at < ledger->slot_count && slots[at].tag <= last_tag; at++) {
-        warren_delivery *delivery = slots[at].delivery;
-        if (delivery && delivery->stage == DELIVERY_UNSETTLED &&
-            (!overdue_only || delivery->consumer->overdue)) {
-            delivery->outcome = (uint8_t)outcome;
-            if (claimed) {
-                warren__delivery_claim(delivery);
-            } else {
-                delivery->stage = DELIVERY_UNCOMMITTED;
-            }
-            warren__chain_append(claimed ? claimed : &ledger->uncommitted, delivery);
-        }
-    }
-    if (!claimed) {
-        ledger->swept_slots = at;
-    }
-}
 
 static void settle_lose_with_queue(struct work *work, struct queue *queue, struct message *message)
 {
     warren__work_lose(work, (struct happening){WARREN_EVENT_DROPPED, WARREN_REASON_QUEUE_DELETED,
-                                               warren__host_of(queue), message, 1});
+                                               warren__hosted_of(queue), message, 1});
     warren__message_release(message);
 }
 
@@ -52,7 +25,7 @@ static void settle_requeue(struct work *work, warren_consumer *consumer, struct 
                            unsigned outcome)
 {
     struct queue *queue = consumer->queue;
-    struct hosted_queue *hosted = warren__host_of(queue);
+    struct hosted_queue *hosted = warren__hosted_of(queue);
     struct place place =
         warren__queue_place(queue, &entry, warren__queue_lane_of(queue, entry.message));
     uint32_t deliveries = warren__entry_deliveries(&entry) + 1;
@@ -84,7 +57,7 @@ static void settle_act(struct work *work, const warren_delivery *delivery)
     struct queue *queue = delivery->consumer->queue;
     struct entry entry = delivery->entry;
     if (delivery->outcome == WARREN_ACK) {
-        warren__work_note(work, WARREN_EVENT_ACKNOWLEDGED, warren__host_of(queue), entry.message);
+        warren__work_note(work, WARREN_EVENT_ACKNOWLEDGED, warren__hosted_of(queue), entry.message);
         warren__work_unstore(work, queue, &entry, warren__queue_lane_of(queue, entry.message));
         warren__message_release(entry.message);
     } else if (delivery->outcome == WARREN_REJECT) {
@@ -121,7 +94,8 @@ static bool consumer_has_regained_room(const warren_consumer *consumer)
     return consumer->starved && warren__list_is_empty(&consumer->starved_link);
 }
 
-void warren__retire_claimed(struct work *work, struct chain claimed)
+/* Retires claimed deliveries whose entries have been dealt with. */
+static void settle_retire_claimed(struct work *work, struct chain claimed)
 {
     while (claimed.first) {
         warren_consumer *consumer = claimed.first->consumer;
@@ -149,7 +123,7 @@ void warren__settle_claimed(struct work *work, struct chain claimed)
     for (const warren_delivery *delivery = claimed.first; delivery; delivery = delivery->next) {
         settle_act(work, delivery);
     }
-    warren__retire_claimed(work, claimed);
+    settle_retire_claimed(work, claimed);
 }
 
 /* Unlocks the ledger and settles. The channel may be closed by another thread meanwhile. */
@@ -322,78 +296,4 @@ warren_status warren_channel_recover(warren_channel *channel)
         settle_unlocking(&channel->ledger, claimed);
     }
     return status;
-}
-
-void warren__ledger_watch(struct ledger *ledger, uint64_t due_ms)
-{
-    if (due_ms < ledger->timer_due_ms) {
-        ledger->timer_due_ms = due_ms;
-        warren__timer_set(ledger->timers, &ledger->timer, due_ms);
-    }
-}
-
-/* Marks and lists the consumers with an overdue delivery, each with a hold, and sets the timer. */
-static warren_consumer *ledger_mark_overdue(struct ledger *ledger)
-{
-    uint64_t now_ms = warren__now_ms(ledger->timers);
-    uint64_t next_ms = NEVER;
-    warren_consumer *first = NULL;
-    warren_consumer **end = &first;
-    warren__lock(&ledger->lock);
-    size_t count = ledger->slot_count;
-    for (size_t at = ledger->first_slot; at < count; at++) {
-        const warren_delivery *delivery = ledger->slots[at].delivery;
-        if (!delivery || delivery->stage != DELIVERY_UNSETTLED || delivery->consumer->overdue) {
-            continue;
-        }
-        if (delivery->due_ms > now_ms) {
-            next_ms = MIN_OF(next_ms, delivery->due_ms);
-            continue;
-        }
-        *end = delivery->consumer;
-        end = &delivery->consumer->next_overdue;
-        delivery->consumer->overdue = true;
-        delivery->consumer->holds++;
-    }
-    *end = NULL;
-    ledger->timer_due_ms = NEVER;
-    warren__ledger_watch(ledger, MAX_OF(next_ms, now_ms + count / OVERDUE_SLOTS_PER_MS));
-    warren__unlock(&ledger->lock);
-    return first;
-}
-
-/* All of them stop before anything is requeued, or it would only go to the next of them. */
-void warren__on_ack_timeout(struct timer *timer)
-{
-    struct ledger *ledger = CONTAINER_OF(timer, struct ledger, timer);
-    warren_consumer *first = ledger_mark_overdue(ledger);
-    if (!first) {
-        return;
-    }
-    struct work work;
-    struct chain claimed = {0};
-    warren__work_init(&work, warren__channel_of(ledger)->vhost);
-    for (warren_consumer *consumer = first; consumer; consumer = consumer->next_overdue) {
-        warren__log(ledger->host, WARREN_LOG_WARNING,
-                    "a delivery from queue '%s' was not settled in time, so its consumer is ended",
-                    warren__node_name(&warren__host_of(consumer->queue)->node));
-        warren__consumer_detach(consumer, WARREN_ERR_ACK_TIMEOUT, &work.after);
-    }
-    warren__lock(&ledger->lock);
-    warren__ledger_claim(ledger, UINT64_MAX, true, WARREN_REQUEUE, &claimed);
-    for (warren_consumer *consumer = first; consumer; consumer = consumer->next_overdue) {
-        warren__consumer_recall_mail(consumer, &claimed);
-        warren__consumer_refresh(consumer, &work.after);
-    }
-    warren__unlock(&ledger->lock);
-    warren__settle_claimed(&work, claimed);
-    while (first) {
-        warren_consumer *consumer = first;
-        warren__lock(&ledger->lock);
-        first = consumer->next_overdue;
-        consumer->overdue = false;
-        warren__unlock(&ledger->lock);
-        settle_make_room(consumer, true, true, &work.after);
-    }
-    warren__work_finish(&work);
 }

@@ -5,15 +5,6 @@ enum {
     REMOVALS_RESERVED_BYTES = 16 * 1024
 };
 
-warren_value warren__stored_value(warren_table value, const char *name)
-{
-    warren_value found;
-    if (!warren_table_find(value, name, &found)) {
-        memset(&found, 0, sizeof found);
-    }
-    return found;
-}
-
 static void store_encode_key(const warren_host *host, const struct definition_key *key,
                              struct buffer *buffer)
 {

@@ -41,9 +41,6 @@ warren_status warren__store(warren_broker *broker, const struct definition_key *
 /* Fails while storage is full or broken. */
 warren_status warren__store_check(warren_broker *broker, warren_error *error);
 
-/* A field of a stored value; all zero if it is absent. */
-warren_value warren__stored_value(warren_table value, const char *name);
-
 /* Sets aside the room in which removals wait if memory fails. */
 bool warren__store_open(warren_broker *broker);
 

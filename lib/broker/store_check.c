@@ -70,7 +70,7 @@ static bool definition_fields_fit(const struct definition_shape *shape, warren_t
     size_t size;
     bool fit = warren_table_encode(value, NULL, 0, &size) == WARREN_OK;
     for (size_t at = 0; fit && at < COUNT_OF(shape->fields) && shape->fields[at].type; at++) {
-        warren_value found = warren__stored_value(value, shape->fields[at].name);
+        warren_value found = warren__table_get(value, shape->fields[at].name);
         unsigned type = warren_value_is_integer(&found) ? WARREN_TYPE_INT64 : found.type;
         fit = !type || type == shape->fields[at].type;
     }
@@ -83,7 +83,7 @@ static warren_status definition_check_arguments(const warren_host *host,
 {
     warren_bytes encoded = key->parts[BINDING_ARGUMENTS_PART];
     if (key->kind != DEFINITION_BINDING) {
-        warren_value field = warren__stored_value(value, "arguments");
+        warren_value field = warren__table_get(value, "arguments");
         if (field.type && field.type != WARREN_TYPE_STRING) {
             return WARREN_ERR_INVALID;
         }

@@ -71,7 +71,7 @@ static warren_status consumer_attach_or_explain(warren_channel *channel, warren_
     warren__aftermath_init(&after);
     warren_status status = warren__consumer_attach(consumer, &after);
     warren__channel_follow_up(channel, &after);
-    const struct node *node = &warren__host_of(consumer->queue)->node;
+    const struct node *node = &warren__hosted_of(consumer->queue)->node;
     if (status == WARREN_ERR_ACCESS) {
         return FAIL(&channel->error, status,
                     consumer->queue->traits.single_active_consumer
@@ -267,7 +267,7 @@ static void consumer_finish_closing(warren_consumer *consumer)
     warren__consumer_visit(consumer, true, &after);
     warren__channel_follow_up(channel, &after);
     consumer_set_listed(consumer, false);
-    consumer_delete_unused_queue(warren__host_of(consumer->queue));
+    consumer_delete_unused_queue(warren__hosted_of(consumer->queue));
     channel->replies = channel->replies == consumer ? NULL : channel->replies;
     channel->requester = channel->requester == consumer ? NULL : channel->requester;
     if (channel->running != consumer) {

@@ -4,6 +4,7 @@
 #include "base/base64.h"
 #include "base/bytes.h"
 #include "base/os.h"
+#include "broker/channel.h"
 
 enum {
     PASSWORD_HASH_TEXT_MAX = BASE64_ENCODED_SIZE(sizeof(struct password_hash))
@@ -179,7 +180,7 @@ warren_status warren_user_set(warren_channel *channel, const warren_user *user)
     if (status != WARREN_OK) {
         return status;
     }
-    warren_error *error = warren__channel_sentence(channel);
+    warren_error *error = &channel->error;
     if ((size_t)hashed.hashing >= COUNT_OF(user_hashings)) {
         return FAIL(error, WARREN_ERR_INVALID, "user '%s' has an unknown hashing", hashed.name);
     }
@@ -194,7 +195,7 @@ warren_status warren_user_set(warren_channel *channel, const warren_user *user)
         }
         hashed.password_hash = text;
     }
-    warren_broker *broker = warren__channel_broker(channel);
+    warren_broker *broker = channel->broker;
     pthread_mutex_lock(&broker->admin);
     status = user_set_locked(broker, hashed, error);
     pthread_mutex_unlock(&broker->admin);
@@ -207,7 +208,7 @@ warren_status warren_user_delete(warren_channel *channel, const char *name)
     if (status != WARREN_OK) {
         return status;
     }
-    warren_broker *broker = warren__channel_broker(channel);
+    warren_broker *broker = channel->broker;
     pthread_mutex_lock(&broker->admin);
     struct broker_user *user = warren__user_find(broker, name);
     if (user) {
@@ -217,8 +218,7 @@ warren_status warren_user_delete(warren_channel *channel, const char *name)
         warren__item_withdraw(&user->item, true);
         warren__connections_review(broker, name, "the user was deleted");
     } else {
-        status =
-            FAIL(warren__channel_sentence(channel), WARREN_ERR_NOT_FOUND, "no user '%s'", name);
+        status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no user '%s'", name);
     }
     pthread_mutex_unlock(&broker->admin);
     warren__user_release(user);

@@ -188,13 +188,13 @@ static void vhost_configure(struct vhost *vhost, struct buffer *settings)
 {
     warren_broker *broker = vhost->broker;
     warren_table table = warren__table_view(warren__buffer_bytes(settings));
-    uint64_t limit = (uint64_t)warren__stored_value(table, "memory-limit").integer;
+    uint64_t limit = (uint64_t)warren__table_get(table, "memory-limit").integer;
     pthread_mutex_lock(&vhost->topology);
     struct buffer previous = vhost->settings;
     vhost->settings = *settings;
     *settings = previous;
     vhost->quorum_by_default =
-        warren__bytes_are(warren__stored_value(table, "default-queue-type").bytes, "quorum");
+        warren__bytes_are(warren__table_get(table, "default-queue-type").bytes, "quorum");
     atomic_store(&vhost->account->account.limit,
                  limit && limit < broker->memory.limit ? (size_t)limit : broker->memory.limit);
     pthread_mutex_unlock(&vhost->topology);

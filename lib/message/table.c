@@ -165,3 +165,12 @@ const char *warren__nest_problem(warren_status status)
     return status == WARREN_ERR_TOO_LARGE ? "is nested more than 64 deep"
                                           : "is cut short or has a value of an unknown type";
 }
+
+warren_value warren__table_get(warren_table table, const char *name)
+{
+    warren_value found;
+    if (!warren_table_find(table, name, &found)) {
+        memset(&found, 0, sizeof found);
+    }
+    return found;
+}

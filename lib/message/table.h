@@ -18,6 +18,9 @@ static inline bool warren__table_is_present(const warren_table *table)
     return table->fields || table->count || table->encoded.data || table->encoded.size;
 }
 
+/* The value of a field; all zero if it is absent. */
+warren_value warren__table_get(warren_table table, const char *name);
+
 /* Checks a table and appends its encoded fields. `what` names it in the sentence, as "headers". */
 warren_status warren__table_append(const warren_host *host, struct buffer *buffer,
                                    warren_table table, const char *what, warren_error *error);

@@ -112,7 +112,6 @@ struct table_writer {
     warren_bytes culprit; /* The name of the field or property that has the problem. */
 };
 
-void warren__writer_fail(struct table_writer *writer, warren_status status, const char *problem);
 void warren__write_number(struct table_writer *writer, uint64_t number, size_t width);
 void warren__write_short(struct table_writer *writer, warren_bytes string);
 void warren__write_counted_table(struct table_writer *writer, const warren_table *table);

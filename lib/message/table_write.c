@@ -3,7 +3,8 @@
 
 #include "base/sort.h"
 
-void warren__writer_fail(struct table_writer *writer, warren_status status, const char *problem)
+static void table_writer_fail(struct table_writer *writer, warren_status status,
+                              const char *problem)
 {
     if (writer->status == WARREN_OK) {
         writer->status = status;
@@ -15,7 +16,7 @@ void warren__writer_fail(struct table_writer *writer, warren_status status, cons
 static inline uint8_t *writer_claim(struct table_writer *writer, size_t size)
 {
     if (size > UINT32_MAX - writer->size) {
-        warren__writer_fail(writer, WARREN_ERR_TOO_LARGE, "does not fit in 4 GiB");
+        table_writer_fail(writer, WARREN_ERR_TOO_LARGE, "does not fit in 4 GiB");
         return NULL;
     }
     writer->size += size;
@@ -25,7 +26,7 @@ static inline uint8_t *writer_claim(struct table_writer *writer, size_t size)
 static void writer_put(struct table_writer *writer, warren_bytes bytes)
 {
     if (!bytes.data && bytes.size > 0) {
-        warren__writer_fail(writer, WARREN_ERR_INVALID, "has a size but no data");
+        table_writer_fail(writer, WARREN_ERR_INVALID, "has a size but no data");
         return;
     }
     uint8_t *at = bytes.size ? writer_claim(writer, bytes.size) : NULL;
@@ -59,7 +60,7 @@ void warren__write_number(struct table_writer *writer, uint64_t number, size_t w
 void warren__write_short(struct table_writer *writer, warren_bytes string)
 {
     if (string.size > WARREN_NAME_MAX) {
-        warren__writer_fail(writer, WARREN_ERR_INVALID, "is longer than 255 bytes");
+        table_writer_fail(writer, WARREN_ERR_INVALID, "is longer than 255 bytes");
         return;
     }
     writer_put_octet(writer, string.size);
@@ -74,7 +75,7 @@ static void writer_put_integer(struct table_writer *writer, const warren_value *
         int64_t span = INT64_C(1) << 8 * width;
         int64_t least = is_unsigned ? 0 : -span / 2;
         if (value->integer < least || value->integer >= least + span) {
-            warren__writer_fail(writer, WARREN_ERR_INVALID, "does not fit its integer type");
+            table_writer_fail(writer, WARREN_ERR_INVALID, "does not fit its integer type");
         }
     }
     warren__write_number(writer, (uint64_t)value->integer, width);
@@ -132,7 +133,7 @@ static void writer_put_value(struct table_writer *writer, const warren_value *va
         writer_put_counted_nest(writer, value, depth + 1);
         break;
     default:
-        warren__writer_fail(writer, WARREN_ERR_INVALID, "has an unknown type");
+        table_writer_fail(writer, WARREN_ERR_INVALID, "has an unknown type");
     }
 }
 
@@ -151,13 +152,13 @@ static void writer_put_encoded(struct table_writer *writer, struct raw_value nes
                                unsigned depth)
 {
     if (count > 0 && !nest.payload.data) {
-        warren__writer_fail(writer, WARREN_ERR_INVALID, "has a count but no items");
+        table_writer_fail(writer, WARREN_ERR_INVALID, "has a count but no items");
     }
     writer_put(writer, nest.payload);
     if (writer->status == WARREN_OK) {
         warren_status status = warren__nest_check(nest, depth);
         if (status != WARREN_OK) {
-            warren__writer_fail(writer, status, warren__nest_problem(status));
+            table_writer_fail(writer, status, warren__nest_problem(status));
         }
     }
 }
@@ -190,8 +191,7 @@ static void writer_put_counted_nest(struct table_writer *writer, const warren_va
                                     unsigned depth)
 {
     if (depth > WARREN_TABLE_DEPTH_MAX) {
-        warren__writer_fail(writer, WARREN_ERR_TOO_LARGE,
-                            warren__nest_problem(WARREN_ERR_TOO_LARGE));
+        table_writer_fail(writer, WARREN_ERR_TOO_LARGE, warren__nest_problem(WARREN_ERR_TOO_LARGE));
         return;
     }
     warren__write_number(writer, 0, 4);

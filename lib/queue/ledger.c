@@ -225,3 +225,34 @@ void warren__consumer_recall_mail(warren_consumer *consumer, struct chain *claim
         warren__chain_append(claimed, delivery);
     }
 }
+
+void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue_only,
+                          warren_outcome outcome, struct chain *claimed)
+{
+    const struct ledger_slot *slots = ledger->slots;
+    size_t at = MAX_OF(ledger->first_slot, ledger->swept_slots);
+    for (; at < ledger->slot_count && slots[at].tag <= last_tag; at++) {
+        warren_delivery *delivery = slots[at].delivery;
+        if (delivery && delivery->stage == DELIVERY_UNSETTLED &&
+            (!overdue_only || delivery->consumer->overdue)) {
+            delivery->outcome = (uint8_t)outcome;
+            if (claimed) {
+                warren__delivery_claim(delivery);
+            } else {
+                delivery->stage = DELIVERY_UNCOMMITTED;
+            }
+            warren__chain_append(claimed ? claimed : &ledger->uncommitted, delivery);
+        }
+    }
+    if (!claimed) {
+        ledger->swept_slots = at;
+    }
+}
+
+void warren__ledger_watch(struct ledger *ledger, uint64_t due_ms)
+{
+    if (due_ms < ledger->timer_due_ms) {
+        ledger->timer_due_ms = due_ms;
+        warren__timer_set(ledger->timers, &ledger->timer, due_ms);
+    }
+}

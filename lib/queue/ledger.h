@@ -342,6 +342,16 @@ static inline void warren__delivery_claim(warren_delivery *delivery)
     }
 }
 
+/*
+ * Claims unsettled deliveries, oldest first, up to a tag and of overdue consumers or all. With
+ * `claimed` NULL they wait for the commit instead. Hold the lock.
+ */
+void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue_only,
+                          warren_outcome outcome, struct chain *claimed);
+
+/* Has the ledger's timer fire by this time. Hold the lock. */
+void warren__ledger_watch(struct ledger *ledger, uint64_t due_ms);
+
 /* Frees unused deliveries in the order of their allocation, which is the cheapest. */
 void warren__ledger_trim(struct ledger *ledger);
 
