@@ -11,6 +11,8 @@
 #include <warren/admin.h>
 #include <warren/storage.h>
 
+#include "require.h"
+
 enum {
     PUBLISHERS = 3,
     MESSAGES_EACH = 4000,
@@ -18,26 +20,6 @@ enum {
     GROUP = 8,
     THREADS_MAX = 16
 };
-
-/* cmocka's assertions work only on the main thread. */
-#define REQUIRE(condition) require(condition, #condition, __LINE__)
-#define EXPECT(call, status) expect(call, status, __LINE__)
-
-static void require(bool holds, const char *condition, int line)
-{
-    if (!holds) {
-        fprintf(stderr, "%s:%d: %s does not hold\n", __FILE__, line, condition);
-        abort();
-    }
-}
-
-static void expect(warren_status actual, warren_status wanted, int line)
-{
-    if (actual != wanted) {
-        fprintf(stderr, "%s:%d: %s\n", __FILE__, line, warren_status_text(actual));
-        abort();
-    }
-}
 
 struct body {
     uint32_t number;
