@@ -94,9 +94,6 @@ int socket_connect(int port)
     if (descriptor < 0) {
         give_up("no socket: %s", strerror(errno));
     }
-    /* The system's choice may be BBR, whose pacing timers take a quarter of the generator's time.
-     */
-    setsockopt(descriptor, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
     struct sockaddr_in address = {.sin_family = AF_INET,
                                   .sin_port = htons((uint16_t)port),
                                   .sin_addr = {htonl(INADDR_LOOPBACK)}};
