@@ -3,7 +3,11 @@
 
 enum {
     PAGING_BLOCKS_AT_ONCE = 32, /* How long the journal's lock and the queue's are held. */
-    LAZY_KEPT_RUNS = 3          /* The one being read, the next, and some slack. */
+    LAZY_KEPT_RUNS = 3,         /* The one being read, the next, and some slack. */
+
+    /* On its way to storage a small message takes several times its size, outside the bound. So a
+     * queue that turns lazy with a backlog pages a slice at a time, as storage keeps up. */
+    LAZY_SLICE_BYTES = 2 << 20
 };
 
 struct standing warren__entry_standing(const struct entry *entry, bool transient)
@@ -53,14 +57,26 @@ uint64_t warren__queue_page_down(struct queue *queue, uint64_t resident_bytes,
     return resident;
 }
 
-void warren__queue_check_lazy(struct queue *queue, struct aftermath *after)
+bool warren__queue_check_lazy(struct queue *queue, struct aftermath *after)
 {
     uint64_t run_bytes = queue->services->run_bytes;
     bool is_read = queue->was_read || !warren__list_is_empty(&queue->holders);
     uint64_t kept = is_read ? LAZY_KEPT_RUNS * run_bytes : 0;
-    if (warren__backlog_resident_bytes(&queue->backlog) > 2 * kept + run_bytes / 4) {
-        paging_request(queue, kept, after);
+    uint64_t most = 2 * kept + run_bytes / 4;
+    uint64_t resident = warren__backlog_resident_bytes(&queue->backlog);
+    if (resident <= most + LAZY_SLICE_BYTES) {
+        if (resident > most) {
+            paging_request(queue, kept, after);
+        }
+        return false;
     }
+    struct journal *journal = queue->services->journal;
+    if (!warren__journal_congestion(journal)) {
+        paging_request(queue, resident - LAZY_SLICE_BYTES, after);
+    }
+    bool only_unfit_remain =
+        queue->next_rejoin_ns && warren__list_is_empty(&queue->backlog.resident);
+    return !only_unfit_remain && warren__journal_health(journal) == WARREN_OK;
 }
 
 /*

@@ -63,8 +63,8 @@ bool warren__queue_is_loading(const struct queue *queue, const struct block *blo
 /* Starts loading what consumers will soon reach. */
 void warren__queue_read_ahead(struct queue *queue);
 
-/* Has a lazy queue paged if enough has gathered. */
-void warren__queue_check_lazy(struct queue *queue, struct aftermath *after);
+/* Has a lazy queue paged if enough has gathered. True if it should be asked again shortly. */
+bool warren__queue_check_lazy(struct queue *queue, struct aftermath *after);
 
 /* The block that is being loaded is about to go. */
 void warren__queue_abandon_load(struct queue *queue);

@@ -247,8 +247,8 @@ static void queue_apply_rules(struct queue *queue, uint64_t fresh, struct afterm
     if (queue->alerted_descriptor && !queue->backlog.ready) {
         warren__queue_withdraw_alerts(queue, after);
     }
-    if (queue->settings->lazy) {
-        warren__queue_check_lazy(queue, after);
+    if (queue->settings->lazy && warren__queue_check_lazy(queue, after)) {
+        queue_wake_by(queue, warren__now_ms(queue->services->timers) + 1);
     }
     if (queue->leaving.size) {
         warren__queue_needs_tending(queue, after);

@@ -191,7 +191,8 @@ static uint64_t meddle_to_the_end(warren_channel *channel)
     for (time_t started = time(NULL);; sched_yield()) {
         warren_queue_report report = race_report(channel);
         const warren_counters *counters = &report.counters;
-        uint64_t ended = counters->acknowledged + purged + counters->dropped[WARREN_REASON_OVERFLOW];
+        uint64_t ended =
+            counters->acknowledged + purged + counters->dropped[WARREN_REASON_OVERFLOW];
         if (ended >= MESSAGES && !report.unacknowledged) {
             assert_int_equal(ended, MESSAGES);
             assert_int_equal(counters->published, MESSAGES);

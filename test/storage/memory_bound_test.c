@@ -207,6 +207,27 @@ static void paging_small_messages_takes_little_beyond_the_bound(void **state)
     assert_in_range(site->allocator.peak_bytes, 0, 2 * site->memory_limit_bytes);
 }
 
+static void a_backlog_that_turns_lazy_waits_for_storage(void **state)
+{
+    struct site *site = *state;
+    site->memory_limit_bytes = 32 << 20;
+    site->body_size = 16;
+    site->transient = true;
+    site_restart(site);
+    site_declare(site, (warren_queue_options){.name = "jobs"});
+    site_publish(site, "jobs", 1, 400000);
+    assert_int_equal(site_report(site, "jobs").paged, 0);
+    warren_policy lazy = {.name = "lazy",
+                          .pattern = "",
+                          .definition = WARREN_TABLE(warren_field_string("queue-mode", "lazy"))};
+    assert_ok(warren_policy_set(site->channel, &lazy));
+    for (unsigned rounds = 0; site_inspect(site).memory_bytes > 1 << 20; keep_waiting(&rounds)) {
+        site_advance(site, 1);
+    }
+    assert_in_range(site->allocator.peak_bytes, 0, 2 * site->memory_limit_bytes);
+    site_expect(site, "jobs", 1, 1000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -223,6 +244,7 @@ int main(void)
                                         finish),
         cmocka_unit_test_setup_teardown(paging_small_messages_takes_little_beyond_the_bound, start,
                                         finish),
+        cmocka_unit_test_setup_teardown(a_backlog_that_turns_lazy_waits_for_storage, start, finish),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
