@@ -38,7 +38,7 @@ def rows(bench: Bench) -> Iterator[Row]:
               bench.side("growth", "brokers", 1000, figure="open"), limit=100e-6)
     yield Row("program", "Stripped program that uses only the core, in memory", Unit.BYTES,
               lambda: program_size(bench), limit=200e3)
-    yield Row("core", "Stripped code, all of the core with its journal and administration", Unit.BYTES,
+    yield Row("core", "Stripped code, core with journal and administration", Unit.BYTES,
               lambda: stripped_size(bench, CORE), limit=200e3)
     yield Row("modules", "Stripped code, every module", Unit.BYTES,
               lambda: stripped_size(bench, ["*"]), limit=600e3)
