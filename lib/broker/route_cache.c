@@ -47,6 +47,20 @@ static inline bool use_is_of(const struct exchange_use *use, warren_bytes name)
     return use && use->exchange && warren__bytes_equal(use->exchange->node.name, name);
 }
 
+/* The exchange's own place, or else one that is free, or else one to be taken from another. */
+static struct exchange_use *use_place(struct route_cache *cache, warren_bytes name)
+{
+    struct exchange_use *uses = cache->tables->uses;
+    size_t first = (size_t)warren__hash(name, 0);
+    for (size_t step = 0; step < CACHED_EXCHANGE_PLACES; step++) {
+        struct exchange_use *use = &uses[(first + step) % CACHED_EXCHANGES];
+        if (!use->exchange || use_is_of(use, name)) {
+            return use;
+        }
+    }
+    return &uses[(first + cache->next_use++ % CACHED_EXCHANGE_PLACES) % CACHED_EXCHANGES];
+}
+
 static warren_status use_check(warren_channel *channel, warren_bytes name, struct node *node)
 {
     char terminated[WARREN_NAME_MAX + 1];
@@ -70,11 +84,8 @@ static NO_INLINE warren_status use_find(warren_channel *channel, warren_bytes na
     if (!cache->tables && !(cache->tables = warren__allocate_zeroed(host, sizeof *cache->tables))) {
         return FAIL_NO_MEMORY(&channel->error);
     }
-    struct exchange_use *use = NULL;
-    for (size_t at = 0; !use && at < CACHED_EXCHANGES; at++) {
-        use = use_is_of(&cache->tables->uses[at], name) ? &cache->tables->uses[at] : NULL;
-    }
-    if (use && use->generation == generation) {
+    struct exchange_use *use = use_place(cache, name);
+    if (use_is_of(use, name) && use->generation == generation) {
         cache->last_use = use;
         return WARREN_OK;
     }
@@ -82,7 +93,6 @@ static NO_INLINE warren_status use_find(warren_channel *channel, warren_bytes na
     warren_status status = use_check(channel, name, node);
     if (status == WARREN_OK) {
         struct exchange *exchange = warren__as_exchange(node);
-        use = use ? use : &cache->tables->uses[cache->next_use++ % CACHED_EXCHANGES];
         if (use->exchange != exchange) {
             use_forget(host, cache, use);
             warren__retain(&node->counted);

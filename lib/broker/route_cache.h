@@ -8,7 +8,8 @@
 #include "broker/routing.h"
 
 enum {
-    CACHED_EXCHANGES = 8,
+    CACHED_EXCHANGES = 32,
+    CACHED_EXCHANGE_PLACES = 8, /* How many of those one name may be in. */
     CACHED_ROUTES = 64
 };
 

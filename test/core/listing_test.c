@@ -264,6 +264,35 @@ static void a_visitor_may_call_the_broker_and_may_stop(void **state)
     assert_lists(warren_queue_list, NULL, count_queue, 3);
 }
 
+/* An exchange whose name is n letters long has been published to n times. */
+static bool check_published(void *total, const warren_exchange_report *report)
+{
+    if (report->published_in) {
+        assert_int_equal(report->published_in, strlen(report->name));
+    }
+    *(uint64_t *)total += report->published_in;
+    return true;
+}
+
+static void counts_hold_over_more_exchanges_than_a_channel_remembers(void **state)
+{
+    (void)state;
+    QUEUE(.name = "q");
+    for (size_t size = 1; size <= 100; size++) {
+        EXCHANGE(.name = long_name(size), .type = WARREN_EXCHANGE_FANOUT);
+        BIND(.exchange = long_name(size), .destination = "q");
+    }
+    for (size_t least = 1; least <= 100; least++) {
+        for (size_t size = least; size <= 100; size++) {
+            PUBLISH(.exchange = long_name(size));
+        }
+    }
+    uint64_t total = 0;
+    assert_done(warren_exchange_list(channel, NULL, check_published, &total));
+    assert_int_equal(total, 5050);
+    assert_int_equal(queue_report("q").ready, 5050);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -275,6 +304,7 @@ int main(void)
         broker_test(an_exchange_shows_its_bindings_and_traffic),
         broker_test(a_connection_is_listed_with_its_channels_and_can_be_ended),
         broker_test(a_visitor_may_call_the_broker_and_may_stop),
+        broker_test(counts_hold_over_more_exchanges_than_a_channel_remembers),
     };
     return cmocka_run_group_tests_name("listing", tests, NULL, NULL);
 }
