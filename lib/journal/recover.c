@@ -101,6 +101,17 @@ static warren_status recovery_refuse(const struct recovery_stream *stream,
                 is_newer ? "needs a newer version of warren" : "is malformed");
 }
 
+/* Objects of other kinds are removed with no look at what is live in them. */
+static bool recovery_is_misplaced(const struct object_store *store,
+                                  const struct journal_record *record)
+{
+    const struct stored_object *object = record->kind == RECORD_PUT || record->kind == RECORD_EXTENT
+                                             ? warren__object_find(store, record->object_id)
+                                             : NULL;
+    return object && object->kind != STORED_LOG && object->kind != STORED_PACK &&
+           object->kind != STORED_MISSING;
+}
+
 static void recovery_apply(struct recovery_stream *stream, struct batch_scan *scan,
                            const struct journal_batch *batch, bool checks_payloads)
 {
@@ -111,8 +122,10 @@ static void recovery_apply(struct recovery_stream *stream, struct batch_scan *sc
         if (record.kind == RECORD_PUT && (record.item.marks & ITEM_TRANSIENT)) {
             continue;
         }
-        if (record.kind == RECORD_PUT && checks_payloads &&
-            !recovery_payload_is_sound(scan, &record.item)) {
+        if (recovery_is_misplaced(scan->store, &record)) {
+            reader.failed = true;
+        } else if (record.kind == RECORD_PUT && checks_payloads &&
+                   !recovery_payload_is_sound(scan, &record.item)) {
             if (scan->status == WARREN_OK) {
                 warren__object_report_damage(scan->store, scan->object, record.item.offset,
                                              warren__item_size(&record.item));

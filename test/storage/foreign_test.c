@@ -31,13 +31,14 @@ static struct foreign_case {
      "needs a newer version"},
     {"an unknown lane is refused", RECORDS(QUEUE_1 "\1\1\x82\2\1\1\0\0\0\0\0\0\0\0\0"),
      WARREN_ERR_UNSUPPORTED, "lane 258 that needs a newer version"},
-    /* Its payload is four zeros of the batch's own header. */
     {"an id that is remembered for ever is not always overdue",
      RECORDS(QUEUE_1 "\1\1\x81\2\1\1\0\0\0\4\0\x48\x67\x4b\xc7"), WARREN_OK, ""},
     {"a record that is cut short is refused", RECORDS(QUEUE_1 "\2\1"), WARREN_ERR_CORRUPT,
      "kind 2 that is malformed"},
     {"an extent with unknown flags is refused", RECORDS("\7\1\0\1\1\0\0\0\0\0\0\0\1\1\0\0\0\4"),
      WARREN_ERR_CORRUPT, "kind 7 that is malformed"},
+    {"a message is in a log or a pack", RECORDS(QUEUE_1 "\1\1\0\2\1\0\0\0\4\0\0\0\0\0"),
+     WARREN_ERR_CORRUPT, "kind 1 that is malformed"},
     {"a key needs all its parts", RECORDS(VHOST "\5\6h\0\0\0\1/\0"), WARREN_ERR_CORRUPT,
      "queue '/' is malformed"},
     {"a name holds no zero", RECORDS("\5\7b\0\0\0\2/\0\0"), WARREN_ERR_CORRUPT, "is malformed"},
@@ -55,20 +56,29 @@ static struct foreign_case {
      RECORDS(QUEUE_1 "\1\1\0\1\1\0\0\0\4\xff\xff\xff\xff\7\0\0\0\0"), WARREN_OK, "corrupt"},
 };
 
+static void write_object(struct disk *disk, const char *name, const warren_bytes *parts,
+                         size_t count)
+{
+    warren_storage storage = disk_storage(disk);
+    assert_ok(storage.create(disk, name, 0));
+    assert_ok(storage.append(disk, name, parts, count));
+    assert_ok(storage.sync(disk, name));
+}
+
+/* Object 1 is a pack with an empty message, and object 2 the snapshot. */
 static void write_snapshot(struct disk *disk, warren_bytes records)
 {
     static struct checksummer checksummer;
     static struct batch_frame frame;
     struct stored_object object;
     warren__checksummer_init(&checksummer);
-    warren__object_describe(&object, STORED_SNAPSHOT, 1, 1);
+    warren__object_describe(&object, STORED_PACK, 1, 1);
+    write_object(disk, object.name, &(warren_bytes){"\0\0\0\0", 4}, 1);
+    warren__object_describe(&object, STORED_SNAPSHOT, 2, 1);
     struct journal_batch batch = {.serial = 1, .synced = 1, .records = records, .echoed = true};
     warren_bytes parts[1 + BATCH_TRAILING_PARTS] = {{frame.header, sizeof frame.header}};
     size_t count = 1 + warren__batch_frame(&checksummer, &object, &batch, &frame, parts + 1);
-    warren_storage storage = disk_storage(disk);
-    assert_ok(storage.create(disk, object.name, 0));
-    assert_ok(storage.append(disk, object.name, parts, count));
-    assert_ok(storage.sync(disk, object.name));
+    write_object(disk, object.name, parts, count);
 }
 
 static void check_case(void **state)
