@@ -14,6 +14,8 @@ $(SQLITE_CHECK): $(call objects,test/storage/sqlite/check.c test/storage/contrac
 	@mkdir -p $(@D)
 	$(LINK) $^ $(LIBRARIES_sqlite3.h) $(LDLIBS) -o $@
 
+-include $(BUILD)/objects/test/storage/sqlite/check.d
+
 .PHONY: test/storage/sqlite
 
 test/storage/sqlite: $(SQLITE_CHECK) $(BUILD)/examples/sqlite_storage
