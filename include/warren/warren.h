@@ -401,11 +401,11 @@ typedef struct warren_queue_options {
     warren_table arguments; /* The same settings by their AMQP names, and any others. */
 } warren_queue_options;
 
+/** What a declaration learns. warren_queue_list tells more, such as what is unacknowledged. */
 typedef struct warren_queue_info {
     char name[WARREN_NAME_MAX + 1];
-    uint64_t ready;          /* Waiting for a consumer. */
-    uint64_t unacknowledged; /* Delivered and not yet settled. */
-    uint64_t delayed;        /* Waiting for a delay or a retry to end. */
+    uint64_t ready;   /* Waiting for a consumer. */
+    uint64_t delayed; /* Waiting for a delay or a retry to end. */
     uint32_t consumers;
 } warren_queue_info;
 

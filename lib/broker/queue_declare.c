@@ -192,7 +192,6 @@ warren_status warren_queue_declare(warren_channel *channel, const warren_queue_o
         warren_queue_report report;
         warren__hosted_inspect(queue, true, &report);
         info = (warren_queue_info){.ready = queue->role == ROLE_REPLY ? 0 : report.ready,
-                                   .unacknowledged = report.unacknowledged,
                                    .delayed = report.delayed,
                                    .consumers = report.consumers};
         warren__store_bytes((uint8_t *)info.name, queue->node.name);

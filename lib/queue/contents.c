@@ -40,7 +40,7 @@ void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue
     report->paged = queue->backlog.paged;
     report->consumers = queue->consumer_count;
     report->counters = queue->counters ? *queue->counters : (warren_counters){0};
-    report->unacknowledged = holders_total(queue, &report->counters);
+    report->unacknowledged = counts_as_use ? 0 : holders_total(queue, &report->counters);
     warren__queue_unlock(queue);
 }
 

@@ -343,7 +343,10 @@ bool warren__queue_is_abandoned(const struct queue *queue);
 
 /* ---- Looking and emptying ------------------------------------------------------------------ */
 
-/* Fills in a report's counts. With `counts_as_use`, also postpones x-expires. */
+/*
+ * Fills in a report's counts. A client's look, which `counts_as_use`, postpones x-expires, and
+ * leaves out the unacknowledged and what was delivered, as those take a look at every consumer.
+ */
 void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue_report *report,
                            struct aftermath *after);
 

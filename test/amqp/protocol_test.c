@@ -241,7 +241,7 @@ static void a_no_ack_redelivery_that_just_fits_is_settled(void **state)
     script_consume(&peer->out, 1, "q", true);
     peer_expect(peer, 1, AMQP_BASIC_CONSUME_OK);
     peer_expect_delivery(peer, 1, warren_text(""));
-    assert_int_equal(rig_queue(rig, "q").unacknowledged, 0);
+    assert_int_equal(unacknowledged_in(rig->host, "q"), 0);
     assert_int_equal(rig_queue(rig, "q").ready, 0);
 }
 

@@ -17,7 +17,6 @@ static void a_declaration_reports_live_counts(void **state)
     assert_done(warren_queue_declare(channel, &(warren_queue_options){.name = "q"}, &info));
     assert_string_equal(info.name, "q");
     assert_int_equal(info.ready, 2);
-    assert_int_equal(info.unacknowledged, 1);
     assert_int_equal(info.delayed, 1);
     assert_int_equal(info.consumers, 1);
 }

@@ -270,7 +270,7 @@ static void moves_in_order(struct fixture *fixture, struct route route)
     start(fixture, &route);
     expect_numbers(route.to, "to", 0, 2000);
     assert_soon(look(fixture)->forwarded == 2000 && fixture->report.pending == 0);
-    assert_soon(inspect(route.from, "from").unacknowledged == 0);
+    assert_soon(unacknowledged_in(route.from->channel, "from") == 0);
     assert_int_equal(inspect(route.from, "from").ready, 0);
     assert_int_equal(inspect(route.to, "to").ready, 0);
 }
@@ -285,7 +285,7 @@ static void repeats_nothing_after_a_stop(struct fixture *fixture, struct route r
         stop(fixture);
     }
     assert_soon(inspect(route.from, "from").consumers == 0 &&
-                inspect(route.from, "from").unacknowledged == 0);
+                unacknowledged_in(route.from->channel, "from") == 0);
     assert_int_equal(inspect(route.from, "from").ready + inspect(route.to, "to").ready, 5000);
 }
 
@@ -321,7 +321,7 @@ static void holds_what_a_full_queue_refuses(struct fixture *fixture, struct rout
     send_numbers(route.from, "from", 0, 10);
     start(fixture, &route);
     assert_soon(look(fixture)->blocked && fixture->report.forwarded == 4);
-    assert_soon(inspect(route.from, "from").unacknowledged == 6);
+    assert_soon(unacknowledged_in(route.from->channel, "from") == 6);
     unsigned seen = 0;
     for (int i = 0; i < 10; i++) {
         seen |= 1U << receive_number(route.to, "to");
@@ -762,10 +762,10 @@ static void nothing_is_acknowledged_until_this_broker_has_synced_it(void **state
     syncs.held = true;
     send_numbers(route.from, "from", 0, 5);
     assert_soon(look(fixture)->pending == 5 && inspect(route.to, "to").ready == 5);
-    uint64_t unacknowledged = inspect(route.from, "from").unacknowledged;
+    uint64_t unacknowledged = unacknowledged_in(route.from->channel, "from");
     syncs.held = false;
     assert_int_equal(unacknowledged, 5);
-    assert_soon(inspect(route.from, "from").unacknowledged == 0);
+    assert_soon(unacknowledged_in(route.from->channel, "from") == 0);
     warren_broker_close(fixture->near.broker);
     fixture->near.broker = NULL;
     warren_memory_store_destroy(store);

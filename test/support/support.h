@@ -105,6 +105,11 @@ struct log_catcher {
 warren_log log_catcher_hooks(struct log_catcher *catcher);
 bool log_catcher_saw(struct log_catcher *catcher, const char *part);
 
+/* ---- Reports ------------------------------------------------------------------------------- */
+
+/* UINT64_MAX if there is no such queue. */
+uint64_t unacknowledged_in(warren_channel *channel, const char *queue);
+
 /* ---- Repeatable random numbers, for one thread --------------------------------------------- */
 
 struct generator {
