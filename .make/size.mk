@@ -8,7 +8,7 @@ COLD_SOURCES := $(wildcard \
     $(patsubst %,lib/queue/%.c,contents loading paging settings) lib/route/topic.c \
     $(patsubst %,lib/journal/%.c,backup handover journal objects salvage snapshot) \
     $(patsubst %,lib/broker/%*.c,access admin backup binding broker browse channel component \
-        connection deletion exchange hosted_queue node overdue parameter permission policy \
+        connection deletion exchange hosted_queue login node overdue parameter permission policy \
         pressure queue_declare recovery store subscription user vhost) \
     $(patsubst %,lib/net/%.c,address client http_message listener) \
     $(patsubst %,lib/amqp/%.c,handshake listen topology) \

@@ -1,5 +1,5 @@
 /*
- * Users and permissions: who may log in, and what they may do.
+ * What a user who has logged in may do.
  *
  * The checks may be called under any of the broker's mutexes, so their own lock is a leaf.
  */
@@ -12,19 +12,12 @@
 warren_status warren__access_open(warren_broker *broker);
 void warren__access_close(warren_broker *broker);
 
-/* Checks only the password, for a login whose vhost does not exist. */
-warren_status warren__access_identify(warren_broker *broker,
-                                      const warren_connection_options *login);
-
 /*
- * Checks the password, unless the connection is `trusted`, and then that the user may open the
- * vhost. Only for a connection that has a user, as are the three below.
+ * Whether the user has a right to a name or, if that is NULL, may open the vhost. Only for a
+ * connection that has a user, as are the two below.
  */
-warren_status warren__access_login(warren_connection *connection, warren_bytes password,
-                                   warren_error *error);
-
-/* Whether the user still exists and may open the vhost. */
-bool warren__access_may_stay(const warren_connection *connection);
+bool warren__access_granted(const warren_connection *connection, warren_right right,
+                            const char *name);
 
 /* `kind` is "queue" or "exchange". `name` has a terminator, and is never "" for an exchange. */
 warren_status warren__access_check(const warren_connection *connection, warren_right right,

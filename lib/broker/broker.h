@@ -86,7 +86,7 @@ struct warren_connection {
     uint64_t opened_wall_ms;
     warren_connection_options options; /* With its own strings, and no password. */
 
-    /* Set by warren__access_login, for a user whom the host's hook let in. */
+    /* Set at login, for a user whom the host's hook let in. */
     bool hook_user;
     unsigned hook_tags;
 
@@ -207,7 +207,7 @@ void warren__connection_end_locked(warren_connection *connection, const char *re
 
 /*
  * After users or permissions change: makes channels check their rights again, and ends the
- * connections that warren__access_may_stay refuses or that may not read what they consume.
+ * connections that could no longer log in, or that may not read what they consume.
  * `user` NULL means all. Hold admin at most.
  */
 void warren__connections_review(warren_broker *broker, const char *user, const char *reason);

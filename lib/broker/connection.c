@@ -1,5 +1,4 @@
 /* Connections: an identity, and the owner of channels and exclusive queues. */
-#include "broker/access.h"
 #include "broker/channel.h"
 
 static void connection_destroy(struct counted *counted)
@@ -89,56 +88,6 @@ warren_status warren__connection_create(warren_broker *broker,
     return status;
 }
 
-static warren_status connection_log_in(warren_connection *connection,
-                                       const warren_connection_options *options)
-{
-    warren_broker *broker = connection->broker;
-    warren_status status = warren__access_login(connection, options->password, options->error);
-    if (status != WARREN_OK) {
-        return status;
-    }
-    /* A revocation during the login passed this connection by, so it is checked once more. */
-    pthread_mutex_lock(&broker->registry);
-    bool admitted = connection->logged_in =
-        !connection->ended && warren__access_may_stay(connection);
-    pthread_mutex_unlock(&broker->registry);
-    return admitted ? WARREN_OK
-                    : FAIL(options->error, WARREN_ERR_ACCESS,
-                           "access to vhost '%s' was withdrawn from user '%s'",
-                           connection->vhost->name, options->user);
-}
-
-warren_status warren_connection_open(warren_broker *broker,
-                                     const warren_connection_options *options,
-                                     warren_connection **out_connection)
-{
-    warren_connection_options given = options ? *options : (warren_connection_options){0};
-    if (out_connection) {
-        *out_connection = NULL;
-    }
-    if (!broker || !out_connection) {
-        return FAIL(given.error, WARREN_ERR_INVALID,
-                    "a connection needs a broker and a place to go");
-    }
-    warren_connection *connection;
-    warren_status status = warren__connection_create(broker, &given, false, &connection);
-    if (status == WARREN_ERR_NOT_FOUND && given.user) {
-        /* A stranger must not learn which vhosts exist. */
-        warren_status identified = warren__access_identify(broker, &given);
-        return identified == WARREN_OK ? status : identified;
-    }
-    if (status == WARREN_OK && given.user) {
-        status = connection_log_in(connection, &given);
-        if (status != WARREN_OK) {
-            warren_connection_close(connection);
-        }
-    }
-    if (status == WARREN_OK) {
-        *out_connection = connection;
-    }
-    return status;
-}
-
 void warren_connection_close(warren_connection *connection)
 {
     if (!connection) {
@@ -213,39 +162,4 @@ warren_status warren_connection_end(warren_channel *channel, uint64_t id, const 
     return found ? WARREN_OK
                  : FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no connection %llu",
                         (unsigned long long)id);
-}
-
-static bool connection_may_keep_consuming(const warren_connection *connection)
-{
-    LIST_EACH (link, &connection->channels) {
-        MAP_EACH (node, &CONTAINER_OF(link, warren_channel, connection_link)->consumers) {
-            const struct hosted_queue *queue =
-                warren__hosted_of(CONTAINER_OF(node, warren_consumer, tag_node)->queue);
-            warren_error error;
-            if (queue->role == ROLE_ORDINARY &&
-                warren__access_check(connection, WARREN_RIGHT_READ, "queue",
-                                     warren__node_name(&queue->node),
-                                     &error) == WARREN_ERR_ACCESS) {
-                return false;
-            }
-        }
-    }
-    return true;
-}
-
-void warren__connections_review(warren_broker *broker, const char *user, const char *reason)
-{
-    pthread_mutex_lock(&broker->registry);
-    LIST_EACH (link, &broker->connections) {
-        warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
-        const char *own = connection->options.user;
-        if (own && connection->logged_in && (!user || strcmp(own, user) == 0)) {
-            warren__vhost_changed(connection->vhost);
-            if (!warren__access_may_stay(connection) ||
-                !connection_may_keep_consuming(connection)) {
-                warren__connection_end_locked(connection, reason);
-            }
-        }
-    }
-    pthread_mutex_unlock(&broker->registry);
 }

@@ -23,25 +23,6 @@ const char *warren__exchange_type_name(const struct exchange *exchange)
     return warren__exchange_name_type(exchange->type, exchange->holding);
 }
 
-warren_status warren__exchange_read_type(struct exchange_model *model, warren_bytes name,
-                                         warren_error *error)
-{
-    model->delayed = warren__bytes_are(name, DELAYED_TYPE_NAME);
-    if (model->delayed) {
-        warren_value routed_as = warren__table_get(model->node.arguments, "x-delayed-type");
-        name = routed_as.type == WARREN_TYPE_STRING ? routed_as.bytes : (warren_bytes){0};
-    }
-    for (size_t type = 0; type < COUNT_OF(exchange_type_names); type++) {
-        if (warren__bytes_are(name, exchange_type_names[type])) {
-            model->type = (warren_exchange_type)type;
-            return WARREN_OK;
-        }
-    }
-    return FAIL(error, WARREN_ERR_INVALID, "%sunknown exchange type '%.*s' for exchange '%s'",
-                model->delayed ? "invalid arg 'x-delayed-type': " : "", BYTES_FORMAT(name),
-                warren__node_name(&model->node));
-}
-
 static void exchange_destroy(struct counted *counted)
 {
     struct exchange *exchange = warren__as_exchange(CONTAINER_OF(counted, struct node, counted));
@@ -155,17 +136,6 @@ warren_status warren__exchanges_predeclare(struct vhost *vhost, warren_error *er
         status = warren__exchange_create(&model, false, error);
     }
     return status;
-}
-
-warren_status warren__exchange_restore(struct vhost *vhost, const struct definition_key *key,
-                                       warren_table value, warren_error *error)
-{
-    struct exchange_model model = {.node = warren__node_model(vhost, key, value),
-                                   .internal = warren__table_get(value, "internal").boolean,
-                                   .holding_id = (uint64_t)warren__table_get(value, "id").integer};
-    warren_status status =
-        warren__exchange_read_type(&model, warren__table_get(value, "type").bytes, error);
-    return status == WARREN_OK ? warren__exchange_create(&model, false, error) : status;
 }
 
 warren_status warren__channel_enter_exchange(warren_channel *channel, const char *name)

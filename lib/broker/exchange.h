@@ -15,10 +15,6 @@ struct exchange_model {
 /* The name by which clients know a type. */
 const char *warren__exchange_name_type(warren_exchange_type type, bool delayed);
 
-/* The reverse, which sets `type` and `delayed`. The model has its arguments. */
-warren_status warren__exchange_read_type(struct exchange_model *model, warren_bytes name,
-                                         warren_error *error);
-
 /* Makes it, perhaps stores it, and enters it in its vhost. Hold the topology mutex. */
 warren_status warren__exchange_create(const struct exchange_model *model, bool store,
                                       warren_error *error);

@@ -1,6 +1,36 @@
-/* Declaring an exchange: reading the options, and comparing them with one that exists. */
+/* Reading an exchange from options or storage, and comparing it with one that exists. */
 #include "broker/channel.h"
 #include "broker/exchange.h"
+
+static warren_status exchange_read_type(struct exchange_model *model, warren_bytes name,
+                                        warren_error *error)
+{
+    model->delayed = warren__bytes_are(name, warren__exchange_name_type(0, true));
+    if (model->delayed) {
+        warren_value routed_as = warren__table_get(model->node.arguments, "x-delayed-type");
+        name = routed_as.type == WARREN_TYPE_STRING ? routed_as.bytes : (warren_bytes){0};
+    }
+    for (warren_exchange_type type = 0; type <= WARREN_EXCHANGE_CONSISTENT_HASH; type++) {
+        if (warren__bytes_are(name, warren__exchange_name_type(type, false))) {
+            model->type = type;
+            return WARREN_OK;
+        }
+    }
+    return FAIL(error, WARREN_ERR_INVALID, "%sunknown exchange type '%.*s' for exchange '%s'",
+                model->delayed ? "invalid arg 'x-delayed-type': " : "", BYTES_FORMAT(name),
+                warren__node_name(&model->node));
+}
+
+warren_status warren__exchange_restore(struct vhost *vhost, const struct definition_key *key,
+                                       warren_table value, warren_error *error)
+{
+    struct exchange_model model = {.node = warren__node_model(vhost, key, value),
+                                   .internal = warren__table_get(value, "internal").boolean,
+                                   .holding_id = (uint64_t)warren__table_get(value, "id").integer};
+    warren_status status =
+        exchange_read_type(&model, warren__table_get(value, "type").bytes, error);
+    return status == WARREN_OK ? warren__exchange_create(&model, false, error) : status;
+}
 
 static warren_status exchange_add_argument(const warren_host *host, struct buffer *arguments,
                                            const char *name, const char *typed, warren_error *error)
@@ -53,8 +83,7 @@ static warren_status exchange_read_options(warren_channel *channel,
     const char *type_name = options->type_name
                                 ? options->type_name
                                 : warren__exchange_name_type(options->type, options->delayed);
-    return status == WARREN_OK ? warren__exchange_read_type(model, warren_text(type_name), error)
-                               : status;
+    return status == WARREN_OK ? exchange_read_type(model, warren_text(type_name), error) : status;
 }
 
 static warren_status exchange_compare(const struct exchange *exchange,

@@ -1,4 +1,4 @@
-/* Users and their permissions, as user.c, permission.c and access.c share them. */
+/* Users and their permissions, as the files that set and check them share them. */
 #ifndef WARREN_BROKER_USER_H
 #define WARREN_BROKER_USER_H
 
