@@ -7,6 +7,7 @@
  *     d               A definition: its kind, the parts of its key after commas, '=', its value.
  *     m               A put: bytes for queue, lane, sequence, deadline, marks, head size; payload.
  *     b               Ends a batch. Bytes for its serial and the last synced one may follow.
+ *     z               Zeros enough to make the object worth reclaiming.
  *     any other       Bytes of the object.
  */
 #include <stdio.h>
@@ -19,6 +20,7 @@
 enum {
     PUT_FIELDS = 6,
     OBJECTS_MAX = 16,
+    WASTE_BYTES = 64 * 1024,
     QUEUES_USED = 4
 };
 
@@ -141,6 +143,10 @@ static void forge(warren_memory_store *store, warren_bytes rest)
             forge_put(&forgery, piece.bytes);
         } else if (piece.letter == 'b') {
             forge_batch(&forgery, piece.bytes);
+        } else if (piece.letter == 'z') {
+            static const uint8_t zeros[WASTE_BYTES];
+            forge_bytes(&forgery,
+                        (warren_bytes){zeros, forgery.object.size < WASTE_BYTES ? WASTE_BYTES : 0});
         } else {
             forge_bytes(&forgery, piece.bytes);
         }
