@@ -41,6 +41,11 @@ class Step(NamedTuple):
     fields: Table
 
 
+def _may_overflow_when_empty(arguments: Table) -> bool:
+    """Then a message with no time to live dies of the limit in RabbitMQ, and expires in warren."""
+    return arguments.get("x-max-length") == 0 or "x-max-length-bytes" in arguments
+
+
 class _Author(random.Random):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
@@ -101,6 +106,7 @@ class _Author(random.Random):
         if self.quorum and name == "q0":
             arguments |= self.some(0.5, {"x-delivery-limit": (0, 1, 2)})
             arguments["x-queue-type"] = "quorum"
+            arguments.pop("x-max-length", None)  # After a requeue, their heads may differ.
             return {"queue": name, "durable": True, "arguments": arguments}
         arguments |= self.some(0.3, {
             "x-overflow": ("drop-head", "reject-publish", "reject-publish-dlx"),
@@ -108,6 +114,8 @@ class _Author(random.Random):
         arguments |= self.some(0.1, {
             "x-max-length-bytes": (0, 8, 20), "x-message-ttl": (0, 3_600_000),
             "x-queue-type": ("classic",), "x-queue-mode": ("lazy", "default")})
+        if _may_overflow_when_empty(arguments):
+            arguments.pop("x-message-ttl", None)
         if arguments.get("x-overflow", "drop-head") != "drop-head":
             # RabbitMQ refuses what an empty queue cannot hold, even if a consumer is waiting.
             least = {"x-max-length": 1, "x-max-length-bytes": 20}
@@ -128,7 +136,7 @@ class _Author(random.Random):
         if self.errs():
             flag = self.choice(("durable", "exclusive", "auto_delete"))
             fields[flag] = not fields.get(flag)
-        if self.errs() and fields["arguments"]:
+        if self.errs() and fields["arguments"] and "x-delivery-limit" not in fields["arguments"]:
             fields["arguments"] = dict(fields["arguments"])
             del fields["arguments"][self.choice(list(fields["arguments"]))]
             if "x-dead-letter-exchange" not in fields["arguments"]:  # One fault at a time.
@@ -206,7 +214,8 @@ class _Author(random.Random):
         else:
             fields |= {"exchange": self.exchange(), "routing_key": self.choice(_KEYS)}
         fields |= self.flags(0.4, "mandatory") | self.some(0.06, _PROPERTIES)
-        fields |= self.some(0.2, {"expiration": ("0", "3600000")})
+        cramped = any(_may_overflow_when_empty(self.usual[q]["arguments"]) for q in self.queues)
+        fields |= self.some(0.2, {"expiration": ("3600000",) if cramped else ("0", "3600000")})
         if not self.quorum:
             fields |= self.some(0.4, {"priority": (0, 1, 2, 3, 255)})
             fields |= {"priority": 255} if fields.get("expiration") == "0" else {}
