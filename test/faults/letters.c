@@ -1,5 +1,8 @@
 #include "letters.h"
 
+#include <stdio.h>
+
+struct temporary_directory directory;
 warren_broker *broker;
 warren_channel *channel;
 struct letters letters;
@@ -17,6 +20,23 @@ warren_status letters_open(const warren_storage *storage)
         letters_close();
     }
     return status;
+}
+
+warren_status letters_open_files(const char *name, warren_storage *out_storage)
+{
+    char path[sizeof directory.path + 32];
+    (void)snprintf(path, sizeof path, "%s/%s", directory.path, name);
+    warren_file_storage_options options = {path, faults_host(), faults_error()};
+    warren_status status = warren_file_storage_open(&options, out_storage);
+    out_storage->object_size_hint = 16384;
+    return status;
+}
+
+warren_status letters_open_on(const char *name)
+{
+    warren_storage storage;
+    warren_status status = letters_open_files(name, &storage);
+    return status == WARREN_OK ? letters_open(&storage) : status;
 }
 
 void letters_close(void)

@@ -6,6 +6,7 @@
 
 #include "faults.h"
 
+extern struct temporary_directory directory;
 extern warren_broker *broker;
 extern warren_channel *channel;
 
@@ -18,6 +19,10 @@ extern struct letters {
 /* Opens `broker` and `channel`, or neither. With no storage, it is ephemeral. */
 warren_status letters_open(const warren_storage *storage);
 void letters_close(void);
+
+/* Storage in a folder of `directory`, and a broker on that. */
+warren_status letters_open_files(const char *name, warren_storage *out_storage);
+warren_status letters_open_on(const char *name);
 
 #define DECLARE(...)                                                                               \
     DO_ON(channel, warren_queue_declare(                                                           \

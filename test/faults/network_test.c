@@ -6,14 +6,36 @@
 #include "base/compiler.h"
 #include "letters.h"
 
-static void begin(void)
+static void furnish(void)
 {
     letters = (struct letters){0};
-    CHECK(letters_open(NULL) == WARREN_OK);
     CHECK(warren_user_set(channel, &(warren_user){.name = "u", .password = "p"}) == WARREN_OK);
     CHECK(warren_permission_set(channel, &(warren_permission){"u", "/", ".*", ".*", ".*"}) ==
           WARREN_OK);
     DECLARE(.name = "from");
+}
+
+static void begin(void)
+{
+    CHECK(letters_open(NULL) == WARREN_OK);
+    furnish();
+}
+
+static void begin_on_files(void)
+{
+    directory = temporary_directory_create();
+    CHECK(letters_open_on("data") == WARREN_OK);
+    furnish();
+}
+
+/* What the link took from its source must have been stored at its destination. */
+static void verify_files(void)
+{
+    CHECK(letters_open_on("data") == WARREN_OK);
+    letters_receive("from");
+    CHECK(letters_have_arrived("to"));
+    letters_close();
+    temporary_directory_remove(&directory);
 }
 
 static void timers_and_descriptors(void)
@@ -65,6 +87,8 @@ int main(void)
         {"timers", SPARED_FILE_FAULTS, begin, timers_and_descriptors, letters_close, NULL},
         {"an outward link", SPARED_FILE_FAULTS, begin, outward, letters_close, NULL},
         {"an inward link", SPARED_FILE_FAULTS, begin, inward, letters_close, NULL},
+        {"a link on files", 1U << FAULT_THREAD, begin_on_files, outward, letters_close,
+         verify_files},
     };
     return faults_run("faults in the network", stories, COUNT_OF(stories));
 }

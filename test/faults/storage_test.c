@@ -4,29 +4,11 @@
 #include "base/compiler.h"
 #include "letters.h"
 
-static struct temporary_directory directory;
 static bool user_deleted;
 static bool queue_deleted;
 static bool backed_up;
 static unsigned attempts;
 static char copy[16]; /* The latest backup's directory. */
-
-static warren_status open_files(const char *name, warren_storage *out_storage)
-{
-    char path[sizeof directory.path + sizeof copy + 1];
-    (void)snprintf(path, sizeof path, "%s/%s", directory.path, name);
-    warren_file_storage_options options = {path, faults_host(), faults_error()};
-    warren_status status = warren_file_storage_open(&options, out_storage);
-    out_storage->object_size_hint = 16384;
-    return status;
-}
-
-static warren_status open_on(const char *name)
-{
-    warren_storage storage;
-    warren_status status = open_files(name, &storage);
-    return status == WARREN_OK ? letters_open(&storage) : status;
-}
 
 static void begin_empty(void)
 {
@@ -37,7 +19,7 @@ static void begin_empty(void)
 
 static void fill(void)
 {
-    DO(open_on("data"));
+    DO(letters_open_on("data"));
     DECLARE(.name = "dead");
     DECLARE(.name = "q", .lazy = true, .dead_letter_exchange = "",
             .dead_letter_routing_key = "dead", .message_ttl_ms = 3600000);
@@ -63,7 +45,7 @@ static warren_status delete_user(void)
 static void recover_and_work(void)
 {
     warren_delivery *delivery = NULL;
-    DO(open_on("data"));
+    DO(letters_open_on("data"));
     DO_ON(channel, warren_queue_get(channel, "q", false, &delivery, NULL));
     CHECK(warren_delivery_reject(delivery) == WARREN_OK);
     letters_send("q", "d");
@@ -80,7 +62,7 @@ static warren_status back_up(void)
 {
     warren_storage storage;
     (void)snprintf(copy, sizeof copy, "copy-%u", ++attempts);
-    warren_status status = open_files(copy, &storage);
+    warren_status status = letters_open_files(copy, &storage);
     if (status == WARREN_OK) {
         status = warren_broker_backup(channel, &storage);
         (void)snprintf(faults_error()->text, sizeof faults_error()->text, "%s",
@@ -103,7 +85,7 @@ static void make_a_backup(void)
 
 static void verify(void)
 {
-    CHECK(open_on(backed_up ? copy : "data") == WARREN_OK);
+    CHECK(letters_open_on(backed_up ? copy : "data") == WARREN_OK);
     letters_receive("dead");
     CHECK(letters_have_arrived("q"));
     unsigned tags;
