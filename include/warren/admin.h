@@ -391,7 +391,9 @@ WARREN_API void warren_component_unregister(warren_broker *broker,
  * broker can then be opened. It holds all that was confirmed before the call. It always waits.
  *
  * Ownership: `destination` is closed, whatever the status.
- * Errors: WARREN_ERR_STORAGE if the broker has none, and those of either storage's hooks.
+ * Errors: those of either storage's hooks, and
+ *   WARREN_ERR_STORAGE  The broker has none.
+ *   WARREN_ERR_EXISTS   The destination is not empty.
  */
 WARREN_API warren_status warren_broker_backup(warren_channel *channel,
                                               const struct warren_storage *destination);

@@ -98,7 +98,7 @@ typedef struct warren_access_hooks {
     bool (*authenticate)(void *context, const char *user, warren_bytes password, bool from_loopback,
                          unsigned *out_tags);
     /* Whether the user has a right to an object or, if `name` is NULL, may open the vhost. A yes
-     * may be remembered until warren_access_refresh. Without this hook, the answer is yes. */
+     * may be remembered until warren_access_refresh. Required with `authenticate`. */
     bool (*authorize)(void *context, const char *user, const char *vhost, warren_right right,
                       const char *name);
     void *context;

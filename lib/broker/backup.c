@@ -5,9 +5,12 @@ warren_status warren_broker_backup(warren_channel *channel,
                                    const struct warren_storage *destination)
 {
     warren_status status = warren__admin_enter(channel);
-    if (status == WARREN_OK && !destination) {
-        status = FAIL(&channel->error, WARREN_ERR_INVALID, "a backup needs a destination");
-    } else if (status == WARREN_OK) {
+    if (status == WARREN_OK) {
+        status = destination
+                     ? warren__storage_check_hooks(destination, &channel->error)
+                     : FAIL(&channel->error, WARREN_ERR_INVALID, "a backup needs a destination");
+    }
+    if (status == WARREN_OK) {
         status =
             channel->broker->journal
                 ? warren__journal_backup(channel->broker->journal, destination, &channel->error)

@@ -52,13 +52,16 @@ static warren_status broker_resolve_options(warren_broker_options *options)
         !allocator->allocate != !allocator->reallocate) {
         return FAIL(options->error, WARREN_ERR_INVALID, "the allocator needs all three hooks");
     }
-    if (storage && !(storage->list && storage->create && storage->append && storage->sync &&
-                     storage->read && storage->remove)) {
-        return FAIL(options->error, WARREN_ERR_INVALID, "the storage lacks a hook");
+    if (options->access.authenticate && !options->access.authorize) {
+        return FAIL(options->error, WARREN_ERR_INVALID,
+                    "access.authenticate needs access.authorize, to say what its users may do");
+    }
+    if (storage && warren__storage_check_hooks(storage, options->error) != WARREN_OK) {
+        return WARREN_ERR_INVALID;
     }
     if (storage && !storage->engine) {
         return FAIL(options->error, WARREN_ERR_INVALID,
-                    "the storage has no engine; set it to warren_journal_engine()");
+                    "the warren_storage needs '.engine = warren_journal_engine()'");
     }
     if (!options->memory_limit_bytes) {
         options->memory_limit_bytes = DEFAULT_MEMORY_LIMIT_BYTES;

@@ -29,7 +29,7 @@ static struct login_verdict login_judge(warren_broker *broker,
         verdict.accepted = identified && login_place_allowed(user, login->from_loopback);
         verdict.tags = user->tags;
     } else if (login->trusted) {
-        verdict.accepted = hooks->authenticate || hooks->authorize;
+        verdict.accepted = hooks->authorize != NULL;
     } else if (hooks->authenticate) {
         verdict.accepted = hooks->authenticate(hooks->context, login->user, login->password,
                                                login->from_loopback, &verdict.tags);

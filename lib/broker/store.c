@@ -5,6 +5,19 @@ enum {
     REMOVALS_RESERVED_BYTES = 16 * 1024
 };
 
+warren_status warren__storage_check_hooks(const warren_storage *storage, warren_error *error)
+{
+    static const char names[][8] = {"list", "create", "append", "sync", "read", "remove"};
+    const bool missing[] = {!storage->list, !storage->create, !storage->append,
+                            !storage->sync, !storage->read,   !storage->remove};
+    for (size_t at = 0; at < COUNT_OF(names); at++) {
+        if (missing[at]) {
+            return FAIL(error, WARREN_ERR_INVALID, "the storage lacks the hook '%s'", names[at]);
+        }
+    }
+    return WARREN_OK;
+}
+
 static void store_encode_key(const warren_host *host, const struct definition_key *key,
                              struct buffer *buffer)
 {

@@ -75,6 +75,9 @@ bool warren__definition_key_read(warren_bytes encoded, struct definition_key *ou
 warren_status warren__definition_check(const warren_host *host, warren_bytes key,
                                        warren_table value, warren_error *error);
 
+/* Errors: WARREN_ERR_INVALID, with the name of a required hook that is missing. */
+warren_status warren__storage_check_hooks(const warren_storage *storage, warren_error *error);
+
 /* The only way to the journal, so that a program that has no storage does not link it. */
 struct warren_storage_engine {
     /* Opens the journal and rebuilds the broker from it; a new one gets the vhost "/". */

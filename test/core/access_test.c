@@ -457,6 +457,18 @@ static void the_hosts_hooks_judge_only_users_whom_the_broker_does_not_know(void 
     assert_int_equal(ends, 1);
 }
 
+static void a_host_that_authenticates_must_also_authorize(void **state)
+{
+    (void)state;
+    warren_error error;
+    warren_broker *other;
+    warren_broker_options options = {.access.authenticate = let_anyone_in, .error = &error};
+    assert_status(warren_broker_open(&options, &other), WARREN_ERR_INVALID);
+    assert_contains(error.text, "access.authorize");
+    assert_status(try_connect((warren_connection_options){.user = "bob", .trusted = true}),
+                  WARREN_ERR_ACCESS);
+}
+
 static void *revoke_read(void *status)
 {
     *(warren_status *)status = warren_permission_set(admin, &(warren_permission){.user = "ann"});
@@ -528,6 +540,7 @@ int main(void)
         broker_test(deleting_a_permission_or_a_user_ends_their_connections),
         broker_test(permissions_go_with_their_vhost_or_user_and_do_not_come_back),
         broker_test(the_hosts_hooks_judge_only_users_whom_the_broker_does_not_know),
+        broker_test(a_host_that_authenticates_must_also_authorize),
         broker_test(a_consumer_that_races_a_revocation_is_refused_or_ended),
         broker_test(a_missing_vhost_is_admitted_only_after_the_login),
     };

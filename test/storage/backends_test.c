@@ -9,6 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <warren/admin.h>
+
 #include "contract.h"
 #include "journal_rig.h"
 
@@ -304,7 +306,7 @@ static void a_limit_on_file_size_is_survived(void **state)
 
 #define in_a_directory(test) cmocka_unit_test_setup_teardown(test, make_directory, remove_directory)
 
-static void storage_without_an_engine_is_refused_and_closed(void **state)
+static void storage_without_an_engine_or_a_hook_is_refused_and_closed(void **state)
 {
     (void)state;
     warren_memory_store *store;
@@ -316,10 +318,19 @@ static void storage_without_an_engine_is_refused_and_closed(void **state)
     storage.engine = NULL;
     warren_broker_options options = {.storage = &storage, .error = &error};
     assert_status(warren_broker_open(&options, &broker), WARREN_ERR_INVALID);
-    assert_contains(error.text, "warren_journal_engine()");
+    assert_contains(error.text, ".engine = warren_journal_engine()");
+
+    assert_ok(warren_memory_storage_open(store, &storage));
+    storage.sync = NULL;
+    assert_status(warren_broker_open(&options, &broker), WARREN_ERR_INVALID);
+    assert_contains(error.text, "'sync'");
 
     assert_ok(warren_memory_storage_open(store, &storage));
     assert_ok(warren_broker_open(&options, &broker));
+    warren_channel *channel;
+    assert_ok(warren_channel_open(broker, NULL, &channel));
+    assert_status(warren_broker_backup(channel, &(warren_storage){0}), WARREN_ERR_INVALID);
+    assert_contains(warren_channel_error(channel), "'list'");
     warren_broker_close(broker);
     warren_memory_store_destroy(store);
 }
@@ -336,7 +347,7 @@ int main(void)
         in_a_directory(a_file_that_is_linked_elsewhere_is_not_reused),
         in_a_directory(space_is_really_released),
         in_a_directory(a_limit_on_file_size_is_survived),
-        cmocka_unit_test(storage_without_an_engine_is_refused_and_closed),
+        cmocka_unit_test(storage_without_an_engine_or_a_hook_is_refused_and_closed),
     };
     return cmocka_run_group_tests_name("storage backends", tests, NULL, NULL);
 }

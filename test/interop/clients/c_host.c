@@ -140,6 +140,13 @@ static bool let_in(void *context, const char *user, warren_bytes password, bool 
     return from_loopback && strcmp(user, "guest") == 0 && same_bytes(password, warren_text(user));
 }
 
+static bool allow_all(void *context, const char *user, const char *vhost, warren_right right,
+                      const char *name)
+{
+    (void)context, (void)user, (void)vhost, (void)right, (void)name;
+    return true;
+}
+
 int main(int count, char **arguments)
 {
     const warren_bytes body = WARREN_TEXT_INIT("bo\0dy");
@@ -148,7 +155,8 @@ int main(int count, char **arguments)
     warren_consumer *consumer;
     warren_listener *listener;
     EXPECT(count == 2);
-    EXPECT(!warren_broker_open(&(warren_broker_options){.access.authenticate = let_in}, &broker));
+    EXPECT(!warren_broker_open(&(warren_broker_options){.access = {let_in, allow_all, NULL}},
+                               &broker));
     EXPECT(!warren_channel_open(broker, NULL, &channel));
     EXPECT(!warren_queue_declare(channel, &(warren_queue_options){.name = "to-wire"}, NULL));
     EXPECT(!warren_queue_declare(channel, &(warren_queue_options){.name = "to-c"}, NULL));
