@@ -172,6 +172,12 @@ const char *warren_channel_error(const warren_channel *channel)
     return channel ? channel->error.text : "there is no channel";
 }
 
+warren_status warren__channel_lacks_result(warren_channel *channel, const char *result)
+{
+    return FAIL(channel ? &channel->error : NULL, WARREN_ERR_INVALID,
+                "there is no place for the %s to go", result);
+}
+
 warren_status warren__channel_refuse(warren_channel *channel)
 {
     if (!warren__channel_is_ended(channel)) {

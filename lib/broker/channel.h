@@ -90,6 +90,9 @@ static inline bool warren__channel_waits(const warren_channel *channel)
 /* Says why the channel cannot be used. */
 COLD warren_status warren__channel_refuse(warren_channel *channel);
 
+/* Fails a call that has no channel, or a NULL pointer for its result. */
+COLD warren_status warren__channel_lacks_result(warren_channel *channel, const char *result);
+
 /* Starts a call that works in the channel's vhost. */
 static inline warren_status warren__channel_enter(warren_channel *channel)
 {

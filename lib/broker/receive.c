@@ -299,10 +299,13 @@ static NO_INLINE warren_status consumer_next(warren_consumer *consumer, int time
 warren_status warren_consumer_next(warren_consumer *consumer, int timeout_ms,
                                    warren_delivery **out_delivery)
 {
-    if (UNLIKELY(!consumer || !out_delivery)) {
+    if (UNLIKELY(!consumer)) {
         return WARREN_ERR_INVALID;
     }
     warren_channel *channel = warren__channel_of(consumer->ledger);
+    if (UNLIKELY(!out_delivery)) {
+        return warren__channel_lacks_result(channel, "delivery");
+    }
     /* The commonest case is compiled here too, where it calls nothing. */
     bool may_take = consumer->borrowed == LOAN_TIMELESS && !warren__channel_is_ended(channel) &&
                     !consumer->options.on_delivery;
@@ -320,10 +323,13 @@ warren_status warren_consumer_next_batch(warren_consumer *consumer, int timeout_
                                          warren_delivery **out_deliveries, size_t capacity,
                                          size_t *out_count)
 {
-    if (!consumer || !out_count) {
+    if (!consumer) {
         return WARREN_ERR_INVALID;
     }
     warren_channel *channel = warren__channel_of(consumer->ledger);
+    if (!out_count) {
+        return warren__channel_lacks_result(channel, "count");
+    }
     *out_count = 0;
     if (!capacity || !out_deliveries) {
         return FAIL(&channel->error, WARREN_ERR_INVALID, "a batch needs room for a delivery");
@@ -344,7 +350,7 @@ warren_status warren_queue_get(warren_channel *channel, const char *name, bool a
                                warren_delivery **out_delivery, uint64_t *out_remaining)
 {
     if (!out_delivery) {
-        return WARREN_ERR_INVALID;
+        return warren__channel_lacks_result(channel, "delivery");
     }
     *out_delivery = NULL;
     struct hosted_queue *queue;

@@ -368,7 +368,7 @@ void warren_channel_pause(warren_channel *channel, bool paused)
 warren_status warren_channel_descriptor(warren_channel *channel, int *out_descriptor)
 {
     if (!channel || !out_descriptor) {
-        return WARREN_ERR_INVALID;
+        return warren__channel_lacks_result(channel, "descriptor");
     }
     struct ledger *ledger = &channel->ledger;
     *out_descriptor = warren__doorbell_descriptor(&ledger->bell);

@@ -91,6 +91,22 @@ static void a_batch_takes_what_is_ready_within_capacity_and_prefetch(void **stat
                   WARREN_ERR_INVALID);
 }
 
+static void a_missing_place_for_a_result_is_named_and_takes_nothing(void **state)
+{
+    (void)state;
+    warren_delivery *delivery;
+    QUEUE(.name = "q");
+    put("q", "a");
+    warren_consumer *consumer = CONSUMER(channel, .queue = "q");
+    assert_fails(warren_consumer_next(consumer, 0, NULL), WARREN_ERR_INVALID, "the delivery");
+    assert_fails(warren_consumer_next_batch(consumer, 0, &delivery, 1, NULL), WARREN_ERR_INVALID,
+                 "the count");
+    assert_fails(warren_queue_get(channel, "q", true, NULL, NULL), WARREN_ERR_INVALID,
+                 "the delivery");
+    assert_fails(warren_channel_descriptor(channel, NULL), WARREN_ERR_INVALID, "the descriptor");
+    assert_drains("q", "a");
+}
+
 static void callbacks_run_only_inside_dispatch(void **state)
 {
     (void)state;
@@ -731,6 +747,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         broker_test(a_blocking_call_times_out_or_wakes_for_a_lone_message),
         broker_test(a_batch_takes_what_is_ready_within_capacity_and_prefetch),
+        broker_test(a_missing_place_for_a_result_is_named_and_takes_nothing),
         broker_test(callbacks_run_only_inside_dispatch),
         broker_test(a_callback_may_ack_declare_publish_and_cancel_itself),
         broker_test(a_callback_may_close_its_channel),
