@@ -457,13 +457,14 @@ typedef struct warren_peeked {
 } warren_peeked;
 
 /**
- * Shows the callback up to `limit` ready messages, in delivery order, and changes nothing. It
- * stops early if the callback returns false, if more would not fit in memory or, on a
- * non-waiting channel, where the queue is paged.
+ * Shows the callback up to `limit` ready messages, in delivery order, and changes nothing. `limit`
+ * 0 means all. It stops early if the callback returns false, if more would not fit in memory or,
+ * on a non-waiting channel, where the queue is paged.
  *
  * Errors: WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED.
  */
-WARREN_API warren_status warren_queue_peek(warren_channel *channel, const char *name, size_t limit,
+WARREN_API warren_status warren_queue_peek(warren_channel *channel, const char *name,
+                                           uint64_t limit,
                                            bool (*visit)(void *, const warren_peeked *),
                                            void *context);
 

@@ -50,7 +50,7 @@ static warren_status peek_gather(warren_channel *channel, struct queue *queue, s
     }
 }
 
-warren_status warren_queue_peek(warren_channel *channel, const char *name, size_t limit,
+warren_status warren_queue_peek(warren_channel *channel, const char *name, uint64_t limit,
                                 bool (*visit)(void *context, const warren_peeked *), void *context)
 {
     if (!channel || !visit) {
@@ -63,7 +63,8 @@ warren_status warren_queue_peek(warren_channel *channel, const char *name, size_
         return status;
     }
     struct buffer entries = {0};
-    status = peek_gather(channel, &queue->queue, limit, &entries);
+    size_t most = limit ? (size_t)MIN_OF(limit, (uint64_t)SIZE_MAX) : SIZE_MAX;
+    status = peek_gather(channel, &queue->queue, most, &entries);
     const struct loose_entry *loose = (void *)entries.data;
     for (size_t at = 0; status == WARREN_OK && at < warren__loose_count(&entries); at++) {
         warren_peeked peeked = {warren__message_content(loose[at].entry.message),

@@ -156,12 +156,12 @@ struct message_view {
     bool always_base64;
 };
 
-static struct message_view read_message_view(struct http_request *request)
+static struct message_view read_message_view(struct http_request *request, int least_count)
 {
     static const char *const encodings[] = {"auto", "base64", NULL};
     struct form *form = &request->form;
     struct message_view view = {.json = &request->answer.body};
-    view.count = (size_t)warren__form_integer(form, "count", 1, 0, INT32_MAX);
+    view.count = (size_t)warren__form_integer(form, "count", 1, least_count, INT32_MAX);
     view.truncate_bytes = (size_t)warren__form_integer(form, "truncate", INT32_MAX, 0, INT32_MAX);
     view.always_base64 = warren__form_choice(form, "encoding", encodings) == 1;
     request->answer.code = 200;
@@ -242,7 +242,7 @@ warren_status warren__api_get(struct http_request *request)
                                         "ack_requeue_false", "reject_requeue_false", NULL};
     static const warren_outcome outcomes[] = {WARREN_REQUEUE, WARREN_REQUEUE, WARREN_ACK,
                                               WARREN_REJECT};
-    struct message_view view = read_message_view(request);
+    struct message_view view = read_message_view(request, 0);
     warren__form_require(&request->form, "ackmode");
     warren_outcome outcome = outcomes[warren__form_choice(&request->form, "ackmode", modes)];
     warren_status status = warren__request_act(request);
@@ -279,7 +279,7 @@ static bool put_peeked_message(void *context, const warren_peeked *message)
 
 warren_status warren__api_peek(struct http_request *request)
 {
-    struct message_view view = read_message_view(request);
+    struct message_view view = read_message_view(request, 1);
     warren_status status = warren__request_act(request);
     if (status != WARREN_OK) {
         return status;

@@ -340,8 +340,11 @@ static void a_peek_changes_nothing_and_stops_when_told(void **state)
     assert_holds("q", "a'bc");
     assert_done(warren_queue_peek(channel, "q", 1, count_to_two, &count));
     assert_int_equal(count, 1);
-    assert_done(warren_queue_peek(channel, "q", SIZE_MAX, count_to_two, &count));
+    assert_done(warren_queue_peek(channel, "q", UINT64_MAX, count_to_two, &count));
     assert_int_equal(count, 2);
+    count = -5;
+    assert_done(warren_queue_peek(channel, "q", 0, count_to_two, &count));
+    assert_int_equal(count, -5 + 3);
     assert_drains("q", "a'bc");
 }
 

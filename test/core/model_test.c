@@ -376,7 +376,7 @@ static warren_status perform(const struct model_step *step, warren_delivery **ou
     case MODEL_ROLLBACK:
         return warren_transaction_rollback(on);
     case MODEL_PEEK:
-        return warren_queue_peek(on, queue, (size_t)step->amount, compare_peeked, NULL);
+        return warren_queue_peek(on, queue, step->amount, compare_peeked, NULL);
     case MODEL_PURGE:
         return warren_queue_purge(on, queue, out_count);
     case MODEL_REDRIVE:

@@ -148,6 +148,7 @@ static void a_message_comes_back_as_it_went_in(void **state)
     assert_answer(rig, PUBLISH, "{'routing_key':'none','payload':''}", 200, "{'routed':false}");
     assert_answer(rig, PUBLISH, "{'routing_key':'q','payload':'!','payload_encoding':'base64'}",
                   400, "not base64");
+    assert_answer(rig, "POST /api/queues/%2F/q/peek", "{'count':0}", 400, "count");
     assert_answer(rig, "POST /api/queues/%2F/q/peek", "{'count':5,'truncate':2}", 200,
                   "'payload_encoding':'string','payload':'a'}]");
     assert_answer(rig, "POST /api/queues/%2F/q/get", "{'ackmode':'ack_requeue_true'}", 200,
