@@ -377,7 +377,8 @@ typedef struct warren_queue_options {
     const char *dead_letter_exchange;    /* x-dead-letter-exchange: "" is the default exchange. */
     const char *dead_letter_routing_key; /* x-dead-letter-routing-key: NULL keeps the keys. */
 
-    /* x-delivery-limit (z): a message requeued more often than this is dead-lettered. */
+    /* x-delivery-limit (z): a message requeued more often than this, 262,142 at most, is
+     * dead-lettered. 0: 20 for a quorum or retrying queue with a dead-letter exchange, or none. */
     uint64_t delivery_limit;
 
     /* x-retry-delay: a requeued message rejoins the tail after this long, doubled each time. */

@@ -53,6 +53,13 @@ void warren__hosted_apply_policy(struct work *work, struct hosted_queue *queue,
                     broker->replicated ? "is not durable"
                                        : "the broker's storage is not replicated");
     }
+    if (settings->delivery_limit > DELIVERY_LIMIT_MAX && settings->delivery_limit != NEVER &&
+        settings->delivery_limit != queue->queue.settings->delivery_limit) {
+        warren__log(&broker->host, WARREN_LOG_WARNING,
+                    "queue '%s' in vhost '%s' has a delivery limit over %u, which counts as none",
+                    warren__node_name(&queue->node), work->vhost->name,
+                    (unsigned)DELIVERY_LIMIT_MAX);
+    }
     warren__queue_configure(&queue->queue, settings, &work->after);
 }
 

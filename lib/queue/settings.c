@@ -230,6 +230,13 @@ static warren_status arguments_check(warren_table arguments, warren_error *error
 warren_status warren__settings_encode(const warren_host *host, const warren_queue_options *options,
                                       struct buffer *buffer, warren_error *error)
 {
+    /* As an argument it must be accepted, since RabbitMQ's clients give huge ones for "none". */
+    if (options->delivery_limit > DELIVERY_LIMIT_MAX && options->delivery_limit != WARREN_ZERO) {
+        return FAIL(error, WARREN_ERR_INVALID,
+                    "delivery_limit may be %" PRIu64
+                    " at most; for none, set x-delivery-limit to -1",
+                    DELIVERY_LIMIT_MAX);
+    }
     warren_status status =
         warren__table_append(host, buffer, options->arguments, "arguments", error);
     struct argument_values typed = arguments_from_typed(options);

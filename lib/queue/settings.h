@@ -10,9 +10,13 @@
 
 #include "base/os.h"
 #include "message/table.h"
+#include "queue/entry.h"
 
 /* A hundred years. */
 #define DELAY_MAX_MS UINT64_C(3153600000000)
+
+/* The highest that a message's count of deliveries can pass. */
+#define DELIVERY_LIMIT_MAX ((uint64_t)ENTRY_DELIVERIES_MAX - 1)
 
 /* A number that is not set is NEVER. */
 struct settings {

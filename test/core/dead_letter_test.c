@@ -244,6 +244,16 @@ static void a_delivery_limit_of_zero_allows_one_delivery(void **state)
     assert_int_equal(vhost_counters().dropped[WARREN_REASON_DELIVERY_LIMIT], 1);
 }
 
+static void a_delivery_limit_that_cannot_be_reached_is_refused_or_reported(void **state)
+{
+    (void)state;
+    assert_fails(TRY_QUEUE(.name = "q", .delivery_limit = 262143), WARREN_ERR_INVALID, "262142");
+    QUEUE(.name = "q", .delivery_limit = 262142);
+    assert_false(log_catcher_saw(&scene_log, "delivery limit"));
+    QUEUE(.name = "r", .arguments = WARREN_TABLE(warren_field_integer("x-delivery-limit", 262143)));
+    assert_true(log_catcher_saw(&scene_log, "delivery limit over 262142"));
+}
+
 static void a_quorum_queue_stops_at_twenty_only_if_the_message_has_somewhere_to_go(void **state)
 {
     (void)state;
@@ -398,6 +408,7 @@ int main(void)
         broker_test(a_malformed_history_from_a_client_is_harmless),
         broker_test(a_message_requeued_past_the_delivery_limit_dies),
         broker_test(a_delivery_limit_of_zero_allows_one_delivery),
+        broker_test(a_delivery_limit_that_cannot_be_reached_is_refused_or_reported),
         broker_test(a_quorum_queue_stops_at_twenty_only_if_the_message_has_somewhere_to_go),
         broker_test(a_redrive_returns_each_message_to_where_it_last_died),
         broker_test(a_redrive_leaves_in_place_what_cannot_go_back),
