@@ -337,7 +337,7 @@ WARREN_API warren_status warren_exchange_declare(warren_channel *channel,
 /** Conditions on a delete, to be combined with `|`. */
 enum {
     WARREN_IF_UNUSED = 1, /* A queue has no consumer; an exchange is the source of no binding. */
-    WARREN_IF_EMPTY = 2   /* A queue has no ready or delayed message. */
+    WARREN_IF_EMPTY = 2   /* For queues only: it has no ready or delayed message. */
 };
 
 /**

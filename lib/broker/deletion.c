@@ -23,8 +23,7 @@ static warren_status delete_queue_locked(warren_channel *channel, struct work *w
     if (status != WARREN_OK) {
         return status;
     }
-    unsigned failed = warren__hosted_delete(
-        work, queue, conditions & (WARREN_IF_UNUSED | WARREN_IF_EMPTY), true, out_count);
+    unsigned failed = warren__hosted_delete(work, queue, conditions, true, out_count);
     return failed ? FAIL(&channel->error, WARREN_ERR_IN_USE, "queue '%s' is %s",
                          warren__node_name(&queue->node),
                          failed == WARREN_IF_UNUSED ? "in use" : "not empty")
@@ -34,6 +33,11 @@ static warren_status delete_queue_locked(warren_channel *channel, struct work *w
 static warren_status delete_node(warren_channel *channel, bool is_queue, const char *name,
                                  unsigned conditions, uint64_t *out_count)
 {
+    /* To ignore a condition would delete what the caller meant to protect. */
+    if (conditions & ~(WARREN_IF_UNUSED | (is_queue ? WARREN_IF_EMPTY : 0U))) {
+        return FAIL(&channel->error, WARREN_ERR_INVALID,
+                    "the only conditions are WARREN_IF_UNUSED and, for a queue, WARREN_IF_EMPTY");
+    }
     warren_status status = warren__channel_permit(channel, WARREN_RIGHT_CONFIGURE, is_queue, name);
     if (status == WARREN_OK) {
         status = warren__channel_lock_topology(channel);

@@ -306,6 +306,18 @@ static void delete_conditions_look_at_ready_messages_and_consumers(void **state)
                  WARREN_ERR_IN_USE, "not empty");
 }
 
+static void a_condition_that_means_nothing_deletes_nothing(void **state)
+{
+    (void)state;
+    QUEUE(.name = "q");
+    EXCHANGE(.name = "x", .delayed = true);
+    assert_fails(warren_queue_delete(channel, "q", 4, NULL), WARREN_ERR_INVALID, "conditions");
+    assert_fails(warren_exchange_delete(channel, "x", WARREN_IF_EMPTY), WARREN_ERR_INVALID,
+                 "conditions");
+    assert_true(queue_exists("q"));
+    EXCHANGE(.name = "x", .passive = true);
+}
+
 static void a_delivery_outlives_its_queue_and_never_joins_a_namesake(void **state)
 {
     (void)state;
@@ -367,6 +379,7 @@ int main(void)
         broker_test(an_auto_delete_queue_goes_with_its_last_consumer),
         broker_test(a_purge_spares_what_is_unacknowledged),
         broker_test(delete_conditions_look_at_ready_messages_and_consumers),
+        broker_test(a_condition_that_means_nothing_deletes_nothing),
         broker_test(a_delivery_outlives_its_queue_and_never_joins_a_namesake),
         broker_test(a_peek_changes_nothing_and_stops_when_told),
     };
