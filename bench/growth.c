@@ -207,7 +207,11 @@ static void consumers(struct trial *trial)
     for (size_t i = 0; i < trial->count; i++) {
         publish(trial->channel, (warren_message){.routing_key = "work"}, i);
         while (delivered <= i) {
-            MUST(warren_channel_dispatch(trial->channel, 0, NULL));
+            bool worked;
+            MUST(warren_channel_dispatch(trial->channel, 0, &worked));
+            if (!worked) {
+                give_up("message %zu reached none of the consumers", i);
+            }
         }
     }
     end_phase(trial, "deliver");
