@@ -284,7 +284,7 @@ WARREN_API warren_status warren_user_authenticate(warren_broker *broker, const c
  */
 typedef struct warren_permission {
     const char *user;
-    const char *vhost;
+    const char *vhost;     /* NULL: "/". */
     const char *configure; /* Declare and delete. */
     const char *write;     /* Publish, and be a binding's destination. */
     const char *read;      /* Consume, get, peek, purge, and be a binding's source. */

@@ -1,8 +1,9 @@
 /*
  * Links move messages between this broker and any other that speaks AMQP 0-9-1, in either
  * direction. A message is acknowledged at its source only after its destination has confirmed it,
- * so a failure may repeat a message but never loses one. An exchange at the destination confirms
- * and drops what it cannot route, as it does for any publisher.
+ * so a failure may repeat a message but never loses one. If a destination exchange cannot route a
+ * message, one from a source queue waits there; one from a source exchange is for whoever is
+ * bound, and counts as unroutable.
  *
  * A link is a parameter (see admin.h) of the component "shovel", in the form of RabbitMQ's dynamic
  * shovels. So it is stored with the broker, and can be set from C, over HTTP or in definitions.

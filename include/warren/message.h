@@ -84,7 +84,8 @@ typedef struct warren_field {
 } warren_field;
 
 /*
- * Fields of the common types. With WARREN_TABLE, a C program writes a table in place:
+ * Fields of the common types; the first two both make a WARREN_TYPE_STRING. With WARREN_TABLE, a C
+ * program writes a table in place:
  *
  *     .headers = WARREN_TABLE(warren_field_string("unit", "kPa"), warren_field_integer("zone", 4))
  */
