@@ -48,6 +48,7 @@ struct forwarding {
     struct message_parts parts;
     bool is_dead_letter;
     bool by_key_alone;
+    const struct hosted_queue *shunned; /* If it is a destination, nothing is sent. */
 
     /* Results. */
     bool routed;
@@ -74,6 +75,9 @@ static bool departure_forward(struct work *work, struct forwarding *forwarding)
     bool done = warren__reach_compute(&space->reach, warren__as_exchange(exchange), &routing, 0);
     struct destinations to = warren__reach_destinations(&space->reach);
     forwarding->cut = forwarding->is_dead_letter && departure_cut_cycles(&to, summary.headers);
+    for (size_t at = 0; at < to.count; at++) {
+        done &= to.queues[at] != forwarding->shunned;
+    }
     if (done && to.count) {
         struct arrival arrival = {.message = warren__message_compose(&space->carver, parts),
                                   .ttl_ms = parts->ttl_ms};
@@ -140,18 +144,20 @@ static bool dead_letter_prepare(struct work *work, struct queue *queue,
         parts.rekeyed = true;
     }
     *forwarding = (struct forwarding){.exchange = route->exchange,
+                                      .shunned = forwarding->shunned,
                                       .parts = parts,
                                       .is_dead_letter = true,
                                       .by_key_alone = parts.rekeyed};
     return true;
 }
 
-bool warren__dead_letter(struct work *work, struct queue *queue, struct loose_entry loose)
+bool warren__dead_letter(struct work *work, struct queue *queue, struct loose_entry loose,
+                         bool may_return)
 {
     struct dead_letter_route route;
     dead_letter_route_of(queue, &route);
     warren_reason reason = (warren_reason)loose.reason;
-    struct forwarding forwarding = {0};
+    struct forwarding forwarding = {.shunned = may_return ? NULL : warren__hosted_of(queue)};
     if (route.queue_deleted && reason == WARREN_REASON_REJECTED) {
         reason = WARREN_REASON_QUEUE_DELETED;
     } else if (route.exchange.data &&
@@ -254,7 +260,7 @@ static bool departure_handle(struct work *work, struct queue *queue,
         return true;
     }
     if (loose->reason != WARREN_REASON_NONE) {
-        return warren__dead_letter(work, queue, *loose);
+        return warren__dead_letter(work, queue, *loose, true);
     }
     if (hosted->role == ROLE_HOLDING) {
         return departure_release_held(work, queue, loose);

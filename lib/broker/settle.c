@@ -8,14 +8,29 @@ static void settle_lose_with_queue(struct work *work, struct queue *queue, struc
     warren__message_release(message);
 }
 
-/* For want of memory it waits in the room that was kept for a requeue, which cannot fail. */
+static bool consumer_lacks_room(const warren_consumer *consumer)
+{
+    struct ledger *ledger = consumer->ledger;
+    warren__lock(&ledger->lock);
+    bool lacks = warren__consumer_is_full(consumer) || warren__ledger_holds_back(ledger, consumer);
+    warren__unlock(&ledger->lock);
+    return lacks;
+}
+
+/*
+ * What cannot go at once waits in the room that was kept for a requeue, which cannot fail. A dead
+ * letter for its own queue waits until its prefetch slot is free, or a limit could drop it; but not
+ * in a stored commit, which must be atomic.
+ */
 static void settle_dead_letter(struct work *work, warren_consumer *consumer, struct entry entry,
                                warren_reason reason)
 {
     struct queue *queue = consumer->queue;
     struct loose_entry loose = {entry, (uint16_t)warren__queue_lane_of(queue, entry.message),
                                 (uint8_t)reason};
-    if (!warren__dead_letter(work, queue, loose) && !warren__consumer_condemn(consumer, loose)) {
+    bool may_return = work->needs_sync || !consumer_lacks_room(consumer);
+    if (!warren__dead_letter(work, queue, loose, may_return) &&
+        !warren__consumer_condemn(consumer, loose)) {
         settle_lose_with_queue(work, queue, entry.message);
     }
 }

@@ -98,10 +98,12 @@ void warren__work_unstore(struct work *work, struct queue *queue, const struct e
 void warren__tend(struct work *work, struct queue *queue, bool is_helper);
 
 /*
- * Sends an entry's message to the queue's dead-letter exchange, or drops it. Without memory it
- * returns false, and the entry is still the caller's, as for the next function.
+ * Sends an entry's message to the queue's dead-letter exchange, or drops it. It returns false
+ * without memory, or if that leads back to the queue and it may not return yet. The entry is then
+ * still the caller's, as for the next function.
  */
-bool warren__dead_letter(struct work *work, struct queue *queue, struct loose_entry loose);
+bool warren__dead_letter(struct work *work, struct queue *queue, struct loose_entry loose,
+                         bool may_return);
 
 /* Moves a delivered entry to the queue's waiting lane. */
 bool warren__retry_later(struct work *work, struct queue *queue, const struct entry *entry,

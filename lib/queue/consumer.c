@@ -278,6 +278,24 @@ COLD void warren__consumer_visit(warren_consumer *consumer, bool advance, struct
     warren__queue_unlock(queue);
 }
 
+/* The first that waits or, if one of the same queue outranks it, that one, in its turn. */
+static warren_consumer *starved_choose(const struct ledger *ledger, struct list *waiting)
+{
+    warren_consumer *first = CONTAINER_OF(waiting->next, warren_consumer, starved_link);
+    warren_consumer *best = first;
+    for (struct list *link = waiting->next; ledger->ranked && link != waiting; link = link->next) {
+        warren_consumer *rival = CONTAINER_OF(link, warren_consumer, starved_link);
+        if (rival->queue == first->queue && rival->options.priority > best->options.priority) {
+            best = rival;
+        }
+    }
+    if (best != first) {
+        warren__list_remove(&first->starved_link);
+        warren__list_append(waiting, &first->starved_link);
+    }
+    return best;
+}
+
 void warren__ledger_revive(struct ledger *ledger, struct aftermath *after)
 {
     struct list waiting;
@@ -290,6 +308,7 @@ void warren__ledger_revive(struct ledger *ledger, struct aftermath *after)
         if (!is_paused && warren__ledger_holds_back(ledger, consumer)) {
             break;
         }
+        consumer = is_paused ? consumer : starved_choose(ledger, &waiting);
         warren__list_remove(&consumer->starved_link);
         if (is_paused) {
             warren__list_append(&ledger->suspended, &consumer->starved_link);

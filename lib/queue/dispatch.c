@@ -103,6 +103,7 @@ static void consumer_pass_over(warren_consumer *consumer)
     struct ledger *ledger = consumer->ledger;
     if (!consumer_is_within_limits(consumer)) {
         consumer->starved = true;
+        ledger->ranked |= consumer->options.priority != 0;
         if (!warren__consumer_is_full(consumer) && warren__list_is_empty(&consumer->starved_link)) {
             warren__list_append(consumer->heeds_channel ? &ledger->starved : &ledger->suspended,
                                 &consumer->starved_link);

@@ -159,6 +159,7 @@ struct ledger {
     bool listening; /* Its thread is idle, so a pull consumer may be given one message. */
     bool has_descriptor;
     bool transactional;
+    bool ranked;      /* One of its consumers has had a priority. */
     bool lingering;   /* Its channel is closed, and is kept only for the deliveries in use. */
     size_t in_flight; /* Of what `prefetch` limits. */
     size_t unsettled;

@@ -255,13 +255,7 @@ class _Author(random.Random):
     def cancel(self) -> tuple[str, Table]:
         return "basic.cancel", {"pick": self.randrange(12), **self.flags(0.1, "no_wait")}
 
-    def may_feed_itself(self, name: str) -> bool:
-        return ("x-dead-letter-exchange" in self.usual[name]["arguments"] and not self.quorum
-                and (not self.chained or self.heirs[name] == name))
-
     def qos(self) -> tuple[str, Table]:
-        if any(map(self.may_feed_itself, self.queues)):
-            return "basic.qos", {}  # warren frees a prefetch slot only after the dead letter is in.
         return "basic.qos", {"prefetch_count": self.choice((0, 1, 1, 2, 3)),
                              "global_": self.shares_prefetch and self.chance(0.7)}
 
