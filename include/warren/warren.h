@@ -296,6 +296,12 @@ WARREN_API void warren_channel_pause(warren_channel *channel, bool paused);
 /** Whether the channel's latest WARREN_ERR_WOULD_BLOCK was for the memory bound, not the disk. */
 WARREN_API bool warren_channel_is_blocked(const warren_channel *channel);
 
+/**
+ * Lets the channel publish until memory is at twice its bound and 16 MiB more. It is for a channel
+ * that is about to close, and has messages that nobody could send again.
+ */
+WARREN_API void warren_channel_overdraw(warren_channel *channel);
+
 /* ---- Exchanges ----------------------------------------------------------------------------- */
 
 typedef enum warren_exchange_type {

@@ -117,6 +117,19 @@ static void amqp_channel_free(struct amqp_channel *channel)
     warren__free(connection->host, channel);
 }
 
+/* The acknowledgements that passed these publishes may have ended the only other copy of them. */
+static void amqp_rescue_overtaken(struct amqp_channel *channel)
+{
+    struct amqp_connection *connection = channel->connection;
+    warren__amqp_wait(channel, AMQP_WAIT_NONE);
+    warren_channel_overdraw(channel->core);
+    channel->confirms.next_id = 0;
+    connection->parting = true;
+    warren__amqp_take_publishes(channel, channel->held.data + channel->held_start,
+                                channel->held.size - channel->held_start);
+    connection->parting = false;
+}
+
 void warren__amqp_free_channels(struct amqp_connection *connection)
 {
     /* Otherwise what one channel requeues would go to the next, only to be requeued again. */
@@ -124,6 +137,12 @@ void warren__amqp_free_channels(struct amqp_connection *connection)
         struct amqp_channel *channel = CONTAINER_OF(node, struct amqp_channel, node);
         if (channel->core) {
             warren_channel_pause(channel->core, true);
+        }
+    }
+    MAP_EACH (node, &connection->channels) {
+        struct amqp_channel *channel = CONTAINER_OF(node, struct amqp_channel, node);
+        if (connection->overtaken && channel->wait == AMQP_WAIT_MEMORY && channel->held.size) {
+            amqp_rescue_overtaken(channel);
         }
     }
     MAP_EACH (node, &connection->channels) {
@@ -437,6 +456,7 @@ static void amqp_replay(struct amqp_channel *channel)
         warren__buffer_free(connection->host, held);
         channel->held_start = 0;
         channel->holds_commands = false;
+        connection->overtaken &= connection->held_bytes > 0;
     } else if (channel->held_start >= left) {
         memmove(held->data, held->data + channel->held_start, left);
         held->size = left;

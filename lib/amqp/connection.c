@@ -455,6 +455,7 @@ static void amqp_close(struct session *session, const char *failure)
     if (failure && connection->phase <= AMQP_RUNNING) {
         amqp_log(connection, WARREN_LOG_WARNING, "lost: ", failure);
     }
+    connection->phase = AMQP_DONE;
     amqp_leave_broker(connection);
     warren__amqp_forget_login(connection);
     warren__free(session->host, connection);

@@ -264,6 +264,7 @@ void warren__amqp_basic_qos(struct amqp_channel *channel, struct amqp_reader *fi
 
 void warren__amqp_basic_settle(struct amqp_channel *channel, struct amqp_reader *fields)
 {
+    channel->connection->overtaken |= channel->connection->blocked_channels > 0;
     uint64_t tag = amqp_take64(fields);
     unsigned flags = amqp_take8(fields);
     if (UNLIKELY(!amqp_reader_is_done(fields))) {

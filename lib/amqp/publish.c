@@ -68,7 +68,9 @@ void warren__amqp_on_return(void *context, const warren_content *returned)
         /* They came in such a frame, so only at the very limit. The client has them anyway. */
         content.properties.size = 0;
     }
-    uint8_t *frame = warren__session_reserve(channel->session, amqp_content_room(&content));
+    uint8_t *frame = channel->connection->parting
+                         ? NULL
+                         : warren__session_reserve(channel->session, amqp_content_room(&content));
     if (!frame) {
         return;
     }
@@ -228,7 +230,8 @@ size_t warren__amqp_take_publishes(struct amqp_channel *channel, const uint8_t *
     size_t used = 0;
     struct amqp_frame frame;
     channel->method = AMQP_BASIC_PUBLISH;
-    while (channel->wait == AMQP_WAIT_NONE && connection->phase == AMQP_RUNNING &&
+    while (channel->wait == AMQP_WAIT_NONE &&
+           (connection->phase == AMQP_RUNNING || connection->parting) &&
            amqp_frame_read(input + used, size - used, connection->frame_max, &frame) ==
                AMQP_FRAMING_WHOLE &&
            frame.channel == channel->number) {

@@ -71,6 +71,8 @@ struct amqp_connection {
     unsigned blocked_channels; /* Those of them that wait at the memory bound. */
     bool progressed; /* Held frames have been taken since a departed peer's latest tick. */
     bool told_blocked;
+    bool overtaken;       /* A settlement has passed publishes that wait for memory. */
+    bool parting;         /* It has ended, and those publishes are being taken after all. */
     bool short_of_memory; /* A delivery is postponed, so parked channels wait for the next tick. */
     bool settles;         /* It has been given something to acknowledge, or may be. */
 

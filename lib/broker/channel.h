@@ -42,6 +42,7 @@ struct warren_channel {
     /* The channel's thread only. */
     bool closed;
     bool dispatching;
+    bool may_overdraw;
     bool transactional;
     struct carver carver;
     struct route_cache routes;

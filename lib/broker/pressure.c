@@ -8,6 +8,7 @@
 
 enum {
     /* Room can become possible with nothing freed, as by a requeue, so waiters also poll. */
+    OVERDRAFT_BYTES = 16 << 20,
     PRESSURE_POLL_MS = 50,
     /* A search that found nothing is not repeated for this many times as long as it took. */
     PRESSURE_REST_FACTOR = 20,
@@ -266,6 +267,19 @@ static warren_status pressure_defer(warren_channel *channel, bool is_paging)
     return FAIL(&channel->error, WARREN_ERR_WOULD_BLOCK, "memory is at its bound");
 }
 
+void warren_channel_overdraw(warren_channel *channel)
+{
+    if (channel) {
+        channel->may_overdraw = true;
+    }
+}
+
+static bool pressure_allows_overdraft(const struct account *account)
+{
+    return atomic_load(&account->used) / 2 < atomic_load(&account->limit) + OVERDRAFT_BYTES / 2 &&
+           atomic_load(&account->memory->used) / 2 < account->memory->limit + OVERDRAFT_BYTES / 2;
+}
+
 warren_status warren__channel_await_room(warren_channel *channel, size_t size,
                                          bool (*may_pass)(warren_channel *))
 {
@@ -278,6 +292,7 @@ warren_status warren__channel_await_room(warren_channel *channel, size_t size,
         bool is_paging = pressure_relieve(channel->vhost, size, last_chance);
         warren__doorbell_take(bell, BELL_CALL);
         if ((may_pass && may_pass(channel)) ||
+            (channel->may_overdraw && pressure_allows_overdraft(account)) ||
             !warren__memory_watch(&channel->memory_waiter, account, size,
                                   pressure_may_use_reserve(channel))) {
             break;

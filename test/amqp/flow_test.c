@@ -205,6 +205,26 @@ static void acks_pass_blocked_publishes(void **state)
     }
 }
 
+static void a_worker_that_dies_blocked_keeps_the_output_of_what_it_acked(void **state)
+{
+    struct rig *rig = *state;
+    assert_ok(warren_queue_declare(rig->host, &(warren_queue_options){.name = "input"}, NULL));
+    rig_put(rig, "input", warren_text("job"));
+    struct peer *worker = peer_open(rig);
+    script_consume(&worker->out, 1, "input", false);
+    peer_expect(worker, 1, AMQP_BASIC_CONSUME_OK);
+    uint64_t tag = peer_expect_delivery(worker, 1, warren_text("job"));
+    script_flood(worker, 3000);
+    script_ack(&worker->out, 1, tag);
+    assert_true(peer_send(worker));
+    assert_int_equal(unacknowledged_in(rig->host, "input"), 0);
+    assert_true(rig_queue(rig, "q").ready < 3000);
+    peer_hang_up(worker);
+    rig_pass_time(rig, 5000);
+    assert_int_equal(rig_queue(rig, "input").consumers, 0);
+    assert_int_equal(rig_queue(rig, "q").ready, 3000);
+}
+
 static void large_bodies_finish_at_the_bound(void **state)
 {
     static const uint8_t large[600000];
@@ -443,6 +463,7 @@ int main(void)
         CRAMPED_TEST(a_blocked_publisher_that_dies_is_cleaned_up),
         CRAMPED_TEST(a_departed_publisher_is_heard_out_while_memory_comes),
         CRAMPED_TEST(acks_pass_blocked_publishes),
+        CRAMPED_TEST(a_worker_that_dies_blocked_keeps_the_output_of_what_it_acked),
         CRAMPED_TEST(large_bodies_finish_at_the_bound),
         CRAMPED_TEST(interleaved_bodies_finish_at_the_bound),
         CRAMPED_TEST(too_many_interleaved_bodies_are_refused_not_stalled),
