@@ -28,7 +28,8 @@ static void fetch_drop_absent(const struct object_store *store, struct journal_i
                               size_t count)
 {
     const struct stored_object *reported = NULL;
-    for (struct journal_item *item = items; item < items + count; item++) {
+    for (size_t i = 0; i < count; i++) {
+        struct journal_item *item = &items[i];
         uint64_t size = warren__item_size(item);
         if (item->object && !warren__object_holds(item->object, item->offset, size)) {
             item->marks |= ITEM_GONE;

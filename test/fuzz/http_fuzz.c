@@ -25,7 +25,7 @@ static void send_request(struct stage *stage, warren_bytes body)
 
     /* The answer may come from a worker thread. */
     int turns = 0;
-    while (turns < 100 && stage_settle(stage, turns ? 10 : 0)) {
+    while (turns < 5 && stage_settle(stage, turns ? 10 : 0)) {
         turns++;
     }
 }

@@ -1,8 +1,8 @@
 /* Records that this version would not write, under sound checksums: a later one's, or nonsense. */
+#include "base/bytes.h"
 #include "broker_rig.h"
 #include "journal/batch.h"
-
-#include "base/bytes.h"
+#include "journal/extent.h"
 
 #define RECORDS(text)                                                                              \
     {                                                                                              \
@@ -102,11 +102,25 @@ static void check_case(void **state)
     site_destroy(site);
 }
 
+/* A move finds no items if every directory that it wanted is damaged. */
+static void fetching_no_items_reads_nothing(void **state)
+{
+    (void)state;
+    static struct object_store store;
+    warren_host host = warren__host_with_defaults(NULL);
+    struct journal_fetch fetch = {0};
+    store.host = &host;
+    assert_ok(warren__items_fetch(&store, NULL, 0, &fetch));
+    assert_int_equal(fetch.payloads.size, 0);
+    warren__fetch_free(&host, &fetch);
+}
+
 int main(void)
 {
-    struct CMUnitTest tests[COUNT_OF(cases)];
+    struct CMUnitTest tests[1 + COUNT_OF(cases)] = {
+        cmocka_unit_test(fetching_no_items_reads_nothing)};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        tests[i] = (struct CMUnitTest){
+        tests[1 + i] = (struct CMUnitTest){
             .name = cases[i].rule, .test_func = check_case, .initial_state = &cases[i]};
     }
     return cmocka_run_group_tests_name("foreign records", tests, NULL, NULL);
