@@ -106,10 +106,9 @@ static void check_case(void **state)
 static void fetching_no_items_reads_nothing(void **state)
 {
     (void)state;
-    static struct object_store store;
     warren_host host = warren__host_with_defaults(NULL);
     struct journal_fetch fetch = {0};
-    store.host = &host;
+    struct object_store store = {.host = &host};
     assert_ok(warren__items_fetch(&store, NULL, 0, &fetch));
     assert_int_equal(fetch.payloads.size, 0);
     warren__fetch_free(&host, &fetch);
