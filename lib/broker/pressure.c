@@ -7,8 +7,9 @@
 #include "broker/channel.h"
 
 enum {
-    /* Room can become possible with nothing freed, as by a requeue, so waiters also poll. */
     OVERDRAFT_BYTES = 16 << 20,
+
+    /* Room can become possible with nothing freed, as by a requeue, so waiters also poll. */
     PRESSURE_POLL_MS = 50,
     /* A search that found nothing is not repeated for this many times as long as it took. */
     PRESSURE_REST_FACTOR = 20,

@@ -35,7 +35,7 @@ static void loan_end(struct queue *queue)
     consumer->loan.end = loan.next;
     warren__unlock(&consumer->ledger->lock);
 
-    struct block *block = warren__backlog_front(&queue->backlog).block;
+    struct block *block = warren__block_at(queue->backlog.plain.blocks.next);
     uint16_t first = (uint16_t)(loan.next - block->entries);
     queue->streak = first - block->first < LOAN_MIN_ENTRIES ? 0 : queue->streak;
     queue->backlog.ready -= (uint16_t)(first - block->first);

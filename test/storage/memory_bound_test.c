@@ -149,7 +149,14 @@ static void requeued_messages_page_while_an_older_one_is_held(void **state)
     site_publish(site, "jobs", 0, 99);
     warren_delivery *held[TAKEN];
     for (size_t i = 0; i < TAKEN; i++) {
-        held[i] = site_take(site, "jobs");
+        /* These, with others still on their way to storage, can make twice the bound. */
+        warren_status status;
+        unsigned rounds = 0;
+        while ((status = warren_queue_get(site->channel, "jobs", false, &held[i], NULL)) ==
+               WARREN_ERR_FULL) {
+            keep_waiting(&rounds);
+        }
+        assert_ok(status);
     }
     for (size_t i = 0; i < TAKEN; i++) {
         assert_ok(i == 2 ? WARREN_OK : warren_delivery_requeue(held[i]));
