@@ -209,7 +209,7 @@ warren_status warren__transaction_admit(warren_channel *channel, size_t size);
 
 void warren__transaction_discard(warren_channel *channel);
 
-/* ---- Consuming: subscription.c, receive.c and settle.c ------------------------------------- */
+/* ---- Consuming: subscription.c, receive.c, waiting.c and settle.c -------------------------- */
 
 /* Opens a consumer of a new direct reply-to address, which only the caller knows of. */
 warren_status warren__reply_consumer_open(warren_channel *channel,
@@ -251,6 +251,9 @@ bool warren__channel_wait(warren_channel *channel, unsigned bits, struct patienc
 
 /* Lets a few more messages gather, for a consumer that has caught up with a stream of them. */
 void warren__linger(warren_consumer *consumer);
+
+/* Spins for a moment, and returns whether something has reached the consumer's queue. */
+bool warren__consumer_watch(warren_consumer *consumer);
 
 /* Acts on the outcomes of claimed deliveries, and retires them. The caller holds the channel. */
 void warren__settle_claimed(struct work *work, struct chain claimed);

@@ -1,84 +1,7 @@
 /* Calls that return a delivery, and what a delivery shows. */
-#include <sched.h>
-
 #include "broker/channel.h"
 #include "message/properties.h"
 #include "queue/loan.h"
-
-enum {
-    /* Longer than a sleeping peer takes to wake, so that two threads can both come to spin. */
-    SPIN_NS = 50000,
-    SPIN_WITHOUT_YIELDING_NS = 4000,
-    SPIN_MAX_FAILURES = 8,
-    SPIN_TURNS_PER_CLOCK_READ = 16,
-    LINGER_NS = 4000
-};
-
-static bool patience_allows(struct patience *patience)
-{
-    bool allows = !patience->skip;
-    patience->skip -= !allows;
-    return allows;
-}
-
-static bool patience_learn(struct patience *patience, bool paid)
-{
-    patience->failures = paid ? 0 : (uint16_t)MIN_OF(patience->failures + 1, SPIN_MAX_FAILURES);
-    patience->skip = (uint16_t)((1U << patience->failures) - 1);
-    return paid;
-}
-
-/* Looks at `ready` again and again for a moment, unless that has lately been in vain. */
-static bool receive_spin_until(struct patience *patience, bool (*ready)(const void *),
-                               const void *context)
-{
-    if (!patience_allows(patience)) {
-        return false;
-    }
-    uint64_t started_ns = 0;
-    for (unsigned turn = 1; !ready(context); turn++) {
-        warren__relax();
-        if (turn % SPIN_TURNS_PER_CLOCK_READ) {
-            continue;
-        }
-        uint64_t now_ns = warren__real_ns();
-        started_ns = started_ns ? started_ns : now_ns;
-        if (now_ns - started_ns > SPIN_NS) {
-            return patience_learn(patience, false);
-        }
-        if (now_ns - started_ns > SPIN_WITHOUT_YIELDING_NS) {
-            sched_yield();
-        }
-    }
-    return patience_learn(patience, true);
-}
-
-void warren__linger(warren_consumer *consumer)
-{
-    struct patience *patience = &consumer->lingering;
-    if (patience_allows(patience)) {
-        patience_learn(patience, warren__turnstile_watch(&consumer->queue->tail, LINGER_NS) > 0);
-    }
-}
-
-struct bell_watch {
-    const struct doorbell *bell;
-    unsigned bits;
-};
-
-static bool bell_has_rung(const void *context)
-{
-    const struct bell_watch *watch = context;
-    return warren__doorbell_bits(watch->bell) & watch->bits;
-}
-
-bool warren__channel_wait(warren_channel *channel, unsigned bits, struct patience *patience,
-                          uint64_t deadline_ns)
-{
-    struct bell_watch watch = {&channel->ledger.bell, bits};
-    return (patience && receive_spin_until(patience, bell_has_rung, &watch)) ||
-           warren__doorbell_wait(&channel->ledger.bell, bits, deadline_ns);
-}
 
 /* A copy of the message with its delivery count as a header, or NULL. */
 static struct message *delivery_counted_copy(warren_channel *channel,
@@ -194,11 +117,6 @@ static warren_status receive_without_waiting(warren_channel *channel, warren_con
     }
 }
 
-static bool queue_is_stirred(const void *queue)
-{
-    return atomic_load_explicit(&((const struct queue *)queue)->stirred, memory_order_relaxed);
-}
-
 static bool status_is_nothing_yet(warren_status status)
 {
     return status == WARREN_ERR_EMPTY || status == WARREN_ERR_WOULD_BLOCK;
@@ -213,8 +131,7 @@ static NO_INLINE warren_status consumer_await(warren_channel *channel, warren_co
 {
     struct patience *patience = taken->may_spin ? NULL : &consumer->patience;
     warren_status status = WARREN_ERR_EMPTY;
-    if (taken->may_spin &&
-        receive_spin_until(&consumer->patience, queue_is_stirred, consumer->queue)) {
+    if (taken->may_spin && warren__consumer_watch(consumer)) {
         status = warren__channel_take(channel, consumer, TAKE_LOOK, taken);
     }
     uint64_t deadline_ns = status_is_nothing_yet(status) ? warren__deadline_after(timeout_ms) : 0;
