@@ -14,6 +14,7 @@
 
 enum {
     LARGE_BYTES = 8 * 1024,
+    WORTH_TRIMMING_BYTES = 8 * 1024 * 1024,
     LONGEST_WAIT_S = 60
 };
 
@@ -24,6 +25,7 @@ enum heap_state {
 };
 
 static atomic_int heap_state;
+static atomic_size_t freed_bytes; /* In large blocks, since it was last trimmed. */
 
 /* Waits for a quiet second, as pages that are given back during a burst are soon needed again. */
 static void *trim_when_quiet(void *context)
@@ -33,6 +35,7 @@ static void *trim_when_quiet(void *context)
          waited_s++) {
         sleep(1);
     }
+    atomic_store(&freed_bytes, 0);
     atomic_store(&heap_state, HEAP_TRIMMED);
     malloc_trim(0);
     return context;
@@ -52,9 +55,10 @@ static void *heap_reallocate(void *context, void *memory, size_t size)
 
 static void heap_free(void *context, void *memory)
 {
-    bool large = malloc_usable_size(memory) >= LARGE_BYTES;
+    size_t size = malloc_usable_size(memory);
     free(memory);
-    if (large && atomic_load(&heap_state) != HEAP_BUSY &&
+    if (size >= LARGE_BYTES && atomic_load(&heap_state) != HEAP_BUSY &&
+        atomic_fetch_add(&freed_bytes, size) + size >= WORTH_TRIMMING_BYTES &&
         atomic_exchange(&heap_state, HEAP_BUSY) == HEAP_TRIMMED) {
         pthread_t thread;
         if (pthread_create(&thread, NULL, trim_when_quiet, context) == 0) {

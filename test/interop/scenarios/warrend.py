@@ -56,6 +56,7 @@ def ten_thousand_connections_need_no_more_threads(t):
             threads = warrend.status("Threads")
     channels[0].publish("amq.fanout", "", "to everyone")
     expect({channel.next().text for channel in channels}, {"to everyone"})
-    assert warrend.status("Threads") <= threads < 100, (threads, warrend.status("Threads"))
+    # One more may be waiting to trim the heap.
+    assert warrend.status("Threads") <= threads + 1 < 100, (threads, warrend.status("Threads"))
     expect(warrend.stop(), 0)
     assert "CONNECTION_FORCED" in channels[-1].connection.fate(PATIENCE)
