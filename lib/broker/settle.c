@@ -12,7 +12,7 @@ static bool consumer_lacks_room(const warren_consumer *consumer)
 {
     struct ledger *ledger = consumer->ledger;
     warren__lock(&ledger->lock);
-    bool lacks = warren__consumer_is_full(consumer) || warren__ledger_holds_back(ledger, consumer);
+    bool lacks = !warren__consumer_is_within_limits(consumer);
     warren__unlock(&ledger->lock);
     return lacks;
 }

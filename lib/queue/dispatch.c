@@ -49,16 +49,10 @@ static ALWAYS_INLINE warren_delivery *consumer_receive(warren_consumer *consumer
     return delivery;
 }
 
-static ALWAYS_INLINE bool consumer_is_within_limits(const warren_consumer *consumer)
-{
-    return !warren__consumer_is_full(consumer) &&
-           !warren__ledger_holds_back(consumer->ledger, consumer);
-}
-
 static bool consumer_has_room(const warren_consumer *consumer)
 {
     const struct ledger *ledger = consumer->ledger;
-    if (!consumer_is_within_limits(consumer)) {
+    if (!warren__consumer_is_within_limits(consumer)) {
         return false;
     }
     if (consumer->options.push) {
@@ -101,7 +95,7 @@ static void consumer_alert(warren_consumer *consumer)
 static void consumer_pass_over(warren_consumer *consumer)
 {
     struct ledger *ledger = consumer->ledger;
-    if (!consumer_is_within_limits(consumer)) {
+    if (!warren__consumer_is_within_limits(consumer)) {
         consumer->starved = true;
         ledger->ranked |= consumer->options.priority != 0;
         if (!warren__consumer_is_full(consumer) && warren__list_is_empty(&consumer->starved_link)) {
@@ -227,7 +221,7 @@ static ALWAYS_INLINE warren_status take_locked(warren_consumer *consumer, struct
         consumer->end_told = !consumer->options.on_delivery;
         warren__consumer_refresh(consumer, after);
         return consumer->ended ? consumer->ended : WARREN_ERR_CANCELLED;
-    } else if (UNLIKELY(!consumer_is_within_limits(consumer) ||
+    } else if (UNLIKELY(!warren__consumer_is_within_limits(consumer) ||
                         (queue->active && queue->active != consumer && !consumer->is_getter))) {
         return WARREN_ERR_EMPTY;
     } else if (UNLIKELY(!front.entry)) {
@@ -270,7 +264,7 @@ static ALWAYS_INLINE bool take_must_rejoin(warren_consumer *consumer, enum take_
         return !consumer->mail_count;
     }
     return UNLIKELY(ledger->has_descriptor) &&
-           (consumer->standing == CONSUMER_ABSENT || !consumer_is_within_limits(consumer));
+           (consumer->standing == CONSUMER_ABSENT || !warren__consumer_is_within_limits(consumer));
 }
 
 warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mode,

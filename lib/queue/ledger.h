@@ -230,6 +230,12 @@ static inline bool warren__ledger_holds_back(const struct ledger *ledger,
            (ledger->prefetch && ledger->in_flight >= ledger->prefetch && consumer->heeds_channel);
 }
 
+static ALWAYS_INLINE bool warren__consumer_is_within_limits(const warren_consumer *consumer)
+{
+    return !warren__consumer_is_full(consumer) &&
+           !warren__ledger_holds_back(consumer->ledger, consumer);
+}
+
 /* Readies the consumers that a pause held back for warren__ledger_revive. */
 void warren__ledger_resume(struct ledger *ledger);
 

@@ -36,12 +36,12 @@ static void loan_end(struct queue *queue)
     warren__unlock(&consumer->ledger->lock);
 
     struct block *block = warren__block_at(queue->backlog.plain.blocks.next);
-    uint16_t first = (uint16_t)(loan.next - block->entries);
-    queue->streak = first - block->first < LOAN_MIN_ENTRIES ? 0 : queue->streak;
-    queue->backlog.ready -= (uint16_t)(first - block->first);
+    uint16_t taken = (uint16_t)(loan.next - (block->entries + block->first));
+    block->first = (uint16_t)(block->first + taken);
+    queue->backlog.ready -= taken;
     queue->backlog.ready_bytes -= loan.taken_bytes;
-    warren__turnstile_count(&queue->head, (uint16_t)(first - block->first));
-    block->first = first;
+    warren__turnstile_count(&queue->head, taken);
+    queue->streak = taken < LOAN_MIN_ENTRIES ? 0 : queue->streak;
     queue->lent = false;
 }
 

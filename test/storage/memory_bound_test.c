@@ -193,15 +193,20 @@ static void an_idle_queue_forgets_ids_whose_window_is_over(void **state)
     }
 }
 
-static void paging_small_messages_takes_little_beyond_the_bound(void **state)
+static void fill_with_small_messages(struct site *site, unsigned count)
 {
-    struct site *site = *state;
     site->memory_limit_bytes = 32 << 20;
     site->body_size = 16;
     site->transient = true;
     site_restart(site);
     site_declare(site, (warren_queue_options){.name = "jobs"});
-    site_publish(site, "jobs", 1, 520000);
+    site_publish(site, "jobs", 1, count);
+}
+
+static void paging_small_messages_takes_little_beyond_the_bound(void **state)
+{
+    struct site *site = *state;
+    fill_with_small_messages(site, 520000);
     disk_await_rest(site->disk);
     assert_true(site_report(site, "jobs").paged > 0);
     assert_in_range(site->allocator.peak_bytes, 0, 2 * site->memory_limit_bytes);
@@ -210,12 +215,7 @@ static void paging_small_messages_takes_little_beyond_the_bound(void **state)
 static void a_backlog_that_turns_lazy_waits_for_storage(void **state)
 {
     struct site *site = *state;
-    site->memory_limit_bytes = 32 << 20;
-    site->body_size = 16;
-    site->transient = true;
-    site_restart(site);
-    site_declare(site, (warren_queue_options){.name = "jobs"});
-    site_publish(site, "jobs", 1, 400000);
+    fill_with_small_messages(site, 400000);
     assert_int_equal(site_report(site, "jobs").paged, 0);
     warren_policy lazy = {.name = "lazy",
                           .pattern = "",
