@@ -17,14 +17,15 @@
 # SANITIZE=address     with ASan and UBSan, or =thread with TSan; each has its own BUILD
 # WERROR=1             warnings are errors
 # PORTABLE=1           plain POSIX in place of Linux's own calls
-# SMALL=               empty, for none of the flags that keep the library small
+# DEBUG=1              with assertions and checks of lock order, as SANITIZE builds have too
+# V=1                  show each command in full
 
 VERSION := $(shell sed -n 's/^.define WARREN_VERSION "\(.*\)"/\1/p' include/warren/base.h)
 
 # The number goes up whenever a public struct grows.
 SONAME = libwarren.so.0
 
-BUILD ?= build$(SANITIZE:%=/%)
+BUILD ?= build$(if $(SANITIZE),/$(SANITIZE),$(if $(DEBUG),/debug))
 CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g
 
 WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes \
@@ -32,10 +33,10 @@ WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes \
 SANITIZE_address = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SANITIZE_thread = -fsanitize=thread
 LANGUAGE = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -D_TIME_BITS=64 \
-           $(if $(PORTABLE),-DWARREN_PORTABLE)
+           $(if $(PORTABLE),-DWARREN_PORTABLE) $(if $(DEBUG)$(SANITIZE),-DWARREN_DEBUG)
 COMPILE = $(CC) $(LANGUAGE) -pthread -Iinclude $(WARNINGS) $(SANITIZE_$(SANITIZE)) \
           $(CPPFLAGS) $(CFLAGS)
-LINK = $(CC) -pthread $(SANITIZE_$(SANITIZE)) $(SIZE_LINK_FLAGS) $(CFLAGS) $(LDFLAGS)
+LINK = $(CC) -pthread $(SANITIZE_$(SANITIZE)) $(CFLAGS) $(LDFLAGS)
 
 ifneq ($(filter-out address thread,$(SANITIZE)),)
 $(error SANITIZE is address or thread)
@@ -46,6 +47,10 @@ ifeq ($(MAKELEVEL)$(filter-out all test check lint platforms,$(MAKECMDGOALS)),0)
 MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN || echo 1) --output-sync=target
 endif
 
+ifeq ($(V),)
+.SILENT:
+endif
+
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 
 .PHONY: all clean
@@ -54,6 +59,7 @@ objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 .SECONDEXPANSION:
 
 all: $(BUILD)/libwarren.a $(BUILD)/libwarren.so
+	@echo 'The libraries and warrend are in $(BUILD)/.'
 
 clean:
 	$(RM) -r $(BUILD)
@@ -74,10 +80,12 @@ $(BUILD)/$(SONAME): $(call objects,$(LIBRARY_SOURCES))
 $(BUILD)/libwarren.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 
+# Unwind tables let backtrace() and profilers see through the library on every processor. With a
+# section for each function, a static link with --gc-sections drops those that are not used.
 # Joining two words into one vector load stalls it behind the stores that wrote them.
-$(BUILD)/objects/lib/%.o: FLAGS = $(LIBRARY_FLAGS) -fPIC -fvisibility=hidden \
-                                  -fno-semantic-interposition -fno-tree-slp-vectorize \
-                                  $(call size_flags_for,$<)
+LIBRARY_CODE_FLAGS = -fPIC -fvisibility=hidden -fno-semantic-interposition \
+                     -fasynchronous-unwind-tables -ffunction-sections -fno-tree-slp-vectorize
+$(BUILD)/objects/lib/%.o: FLAGS = $(LIBRARY_FLAGS) $(LIBRARY_CODE_FLAGS)
 $(call objects,$(wildcard lib/http/*.c)): | $(BUILD)/generated/console_files.h
 
 $(BUILD)/generated/console_files.h: .make/embed $(CONSOLE_FILES)
@@ -89,12 +97,13 @@ $(BUILD)/objects/%.o: %.c $(BUILD)/flags
 	$(COMPILE) $(FLAGS) -MMD -MP -c $< -o $@
 
 # Changes when the compiler or its flags do, so that no stale object is linked.
-ALL_FLAGS = $(COMPILE) $(LDFLAGS) $(SIZE_FLAGS) $(HOT_FLAGS)
+ALL_FLAGS = $(COMPILE) $(LDFLAGS) $(LIBRARY_CODE_FLAGS)
 $(BUILD)/flags: always
 	@mkdir -p $(@D)
-	@echo '$(ALL_FLAGS)' | cmp -s - $@ || echo '$(ALL_FLAGS)' > $@
+	@echo '$(ALL_FLAGS)' | cmp -s - $@ || \
+	    { echo 'Compiling into $(BUILD)/; V=1 shows how.' >&2; echo '$(ALL_FLAGS)' > $@; }
 
 .PHONY: always
 
-include $(patsubst %,.make/%.mk,size programs test platforms lint package)
+include $(patsubst %,.make/%.mk,programs test platforms lint package)
 -include $(wildcard $(addprefix $(BUILD)/objects/*/,*.d */*.d))

@@ -48,10 +48,11 @@ dist: $(BUILD)/generated/console_files.h
 	$(RM) -r $(DIST)
 	mkdir -p $(DIST)/warren $(DIST)/$(RELEASE)/single-file
 	cp $(PUBLIC_HEADERS) $(DIST)/warren
-	@awk -v version=$(VERSION) -v generated=$(BUILD)/generated -v cold='$(COLD_SOURCES)' \
+	@awk -v version=$(VERSION) -v generated=$(BUILD)/generated \
 	    -f .make/amalgamate.awk $(LIBRARY_SOURCES) > $(DIST)/warren.c
 	cp -R $(DIST)/warren.c $(DIST)/warren $(DIST)/$(RELEASE)/single-file
 	@cp --parents $(DISTRIBUTED) $(DIST)/$(RELEASE)
 	tar -C $(DIST) --sort=name --owner=0 --group=0 --mode=go=rX \
 	    -czf $(DIST)/$(RELEASE).tar.gz $(RELEASE)
 	$(RM) -r $(DIST)/$(RELEASE)
+	@echo 'The tarball and warren.c are in $(DIST)/.'

@@ -38,9 +38,11 @@ test: $(TESTS)
 test-programs: $(addprefix $(BUILD)/,$(patsubst test/examples/%,examples/%,$(TESTS)))
 
 $(TEST_SOURCES:.c=): %: $(BUILD)/%
+	@echo '$@'
 	$(RUN) $<
 
 $(EXAMPLE_TESTS): test/%: $(BUILD)/%
+	@echo '$@'
 	$(RUN) $< > $<.txt
 	diff $@.txt $<.txt
 

@@ -137,11 +137,27 @@ typedef struct warren_log {
     void *context;
 } warren_log;
 
+/** How warren's threads start, and how any thread waits in warren. */
+typedef struct warren_threads {
+    /* Called first on each thread that warren starts, to set its priority or processors, or to
+     * make it known to a runtime. `name`, such as "warren-timers", lasts for ever. It must not call
+     * warren. */
+    void (*on_start)(void *context, const char *name);
+    void *context;
+    /* A thread that holds one of warren's locks runs at the priority of any that waits for it, so
+     * a real-time thread is not kept waiting by one that was preempted. It costs throughput. */
+    bool inherit_priority;
+    /* A waiting consumer or event loop looks for work for this long before it sleeps, which trades
+     * a core for latency. 0: it spins only while that is cheaper than sleeping. */
+    uint32_t busy_poll_us;
+} warren_threads;
+
 /** Everything that warren asks of its host. All zero means libc, and no log. */
 typedef struct warren_host {
     warren_allocator allocator;
     warren_clock clock;
     warren_log log;
+    warren_threads threads;
 } warren_host;
 
 #ifdef __cplusplus

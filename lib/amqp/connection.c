@@ -441,6 +441,7 @@ static bool amqp_accept(struct session *session)
     warren__list_init(&connection->confirming);
     warren__list_init(&connection->parked);
     warren__list_init(&connection->woken);
+    warren__lock_init(&connection->lock, session->host, LOCK_LEAF);
     warren__session_set_deadline(session, session->loop->now_ns +
                                               connection->server->handshake_timeout_ms * NS_PER_MS);
     return true;
@@ -458,6 +459,7 @@ static void amqp_close(struct session *session, const char *failure)
     connection->phase = AMQP_DONE;
     amqp_leave_broker(connection);
     warren__amqp_forget_login(connection);
+    warren__lock_destroy(&connection->lock);
     warren__free(session->host, connection);
 }
 

@@ -5,6 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if defined(__linux__) && !defined(WARREN_PORTABLE)
+#define WARREN_LINUX 1
+#endif
+
 #define CACHE_LINE 64
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member)                                                        \
@@ -28,7 +32,7 @@
 #define PREFETCH(address) ((void)0)
 #endif
 
-/* Forced only in files that are compiled for speed. */
+/* Forced only in a build for speed. */
 #if defined(__GNUC__) && !defined(__OPTIMIZE_SIZE__)
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #else

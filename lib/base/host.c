@@ -92,6 +92,7 @@ char *warren__copy_bytes(const warren_host *host, warren_bytes bytes)
 
 void warren__log(const warren_host *host, warren_log_level level, const char *format, ...)
 {
+    ASSERT_MAY_CALL_HOOK();
     if (!host->log.write) {
         return;
     }

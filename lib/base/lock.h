@@ -1,64 +1,139 @@
 /*
- * Locks for short critical sections. All zero is unlocked, and there is nothing to destroy.
- *
- * Unlocking is a plain store, which halves the cost of a pthread mutex. The price is that nobody
- * is woken: a waiter spins, then yields, then naps. So nothing that blocks may run under one.
+ * Locks. Each is given its rank (see lock_order.h) before it is used, and inherits priority if the
+ * host asks for that.
  */
 #ifndef WARREN_BASE_LOCK_H
 #define WARREN_BASE_LOCK_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "base/compiler.h"
+#include <warren/base.h>
 
-struct lock {
-    atomic_uint held;
+#include "base/compiler.h"
+#include "base/lock_order.h"
+
+#ifdef WARREN_DEBUG
+#define LOCK_CHECK_ORDER(lock) warren__lock_order_check((lock)->rank)
+#define LOCK_NOTE_TAKEN(lock) warren__lock_order_add(lock, (lock)->rank)
+#define LOCK_NOTE_RELEASED(lock) warren__lock_order_remove(lock)
+#else
+#define LOCK_CHECK_ORDER(lock) ((void)0)
+#define LOCK_NOTE_TAKEN(lock) ((void)0)
+#define LOCK_NOTE_RELEASED(lock) ((void)0)
+#endif
+
+/* ---- A mutex: for sections that may be long, and for condition variables --------------------- */
+
+struct mutex {
+    pthread_mutex_t system;
+    enum lock_rank rank;
 };
 
-void warren__lock_contended(struct lock *lock);
+void warren__mutex_init(struct mutex *mutex, const warren_host *host, enum lock_rank rank);
+void warren__mutex_destroy(struct mutex *mutex);
+void warren__mutex_lock(struct mutex *mutex);
+void warren__mutex_unlock(struct mutex *mutex);
+
+/* ---- A spin lock: for short sections, under which nothing blocks ----------------------------- */
+
+#ifdef WARREN_LINUX
+/* A waiter spins for about as long as sleeping would cost, and then sleeps until it is woken. */
+struct lock {
+    atomic_uint state;
+    atomic_uint owner; /* Takes the place of `state` in a lock that inherits priority. */
+    enum lock_rank rank;
+};
+
+enum {
+    LOCK_IS_FREE,
+    LOCK_IS_TAKEN,
+    LOCK_IS_AWAITED, /* Taken, and someone may be asleep. */
+    LOCK_INHERITS    /* For good, so that every step goes the slow way. */
+};
+
+static inline void warren__lock_destroy(struct lock *lock)
+{
+    (void)lock;
+}
+
+void warren__lock_slowly(struct lock *lock);
+bool warren__try_lock_slowly(struct lock *lock);
+void warren__unlock_slowly(struct lock *lock);
+
+static inline bool warren__lock_if_free(struct lock *lock)
+{
+    unsigned state = LOCK_IS_FREE;
+    return atomic_compare_exchange_strong_explicit(&lock->state, &state, LOCK_IS_TAKEN,
+                                                   memory_order_acquire, memory_order_relaxed);
+}
 
 static inline bool warren__try_lock(struct lock *lock)
 {
-    return !atomic_exchange_explicit(&lock->held, 1, memory_order_acquire);
+    if (UNLIKELY(!warren__lock_if_free(lock)) && !warren__try_lock_slowly(lock)) {
+        return false;
+    }
+    LOCK_NOTE_TAKEN(lock);
+    return true;
 }
 
 static inline void warren__lock(struct lock *lock)
 {
-    if (UNLIKELY(!warren__try_lock(lock))) {
-        warren__lock_contended(lock);
+    LOCK_CHECK_ORDER(lock);
+    if (UNLIKELY(!warren__lock_if_free(lock))) {
+        warren__lock_slowly(lock);
     }
+    LOCK_NOTE_TAKEN(lock);
 }
 
 static inline void warren__unlock(struct lock *lock)
 {
-    atomic_store_explicit(&lock->held, 0, memory_order_release);
+    LOCK_NOTE_RELEASED(lock);
+    unsigned state = LOCK_IS_TAKEN;
+    if (UNLIKELY(!atomic_compare_exchange_strong_explicit(
+            &lock->state, &state, LOCK_IS_FREE, memory_order_release, memory_order_relaxed))) {
+        warren__unlock_slowly(lock);
+    }
 }
+#else
+struct lock {
+    struct mutex mutex;
+};
+
+bool warren__try_lock(struct lock *lock);
+
+#define warren__lock_destroy(lock) warren__mutex_destroy(&(lock)->mutex)
+#define warren__lock(lock) warren__mutex_lock(&(lock)->mutex)
+#define warren__unlock(lock) warren__mutex_unlock(&(lock)->mutex)
+#endif
+
+void warren__lock_init(struct lock *lock, const warren_host *host, enum lock_rank rank);
 
 /* Waits a little, and longer as `round` counts up from 0. */
 void warren__back_off(unsigned round);
 
-/*
- * A lock for data that is read far more than written. A reader takes only its own slot, so
- * readers on different slots share no cache line; a writer takes them all.
- */
-enum {
-    READER_SLOTS = 16
-};
+/* ---- A wide lock: a stripe's, for data that is read far more than written -------------------- */
 
+/* A reader takes only its own slot, so readers on different slots share no cache line. A writer
+ * takes them all, and new readers queue behind it. */
 struct wide_lock {
-    struct {
+    union {
         struct lock lock;
-        char padding[CACHE_LINE - sizeof(struct lock)];
+        char padding[CACHE_LINE];
     } slots[READER_SLOTS];
+    struct lock writer;
     atomic_bool writer_waiting;
 };
 
+void warren__wide_lock_init(struct wide_lock *wide, const warren_host *host);
+void warren__wide_lock_destroy(struct wide_lock *wide);
+
 static inline void warren__read_lock(struct wide_lock *wide, unsigned slot)
 {
-    for (unsigned round = 0; atomic_load_explicit(&wide->writer_waiting, memory_order_relaxed);
-         round++) {
-        warren__back_off(round);
+    if (UNLIKELY(atomic_load_explicit(&wide->writer_waiting, memory_order_relaxed))) {
+        warren__lock(&wide->writer);
+        warren__unlock(&wide->writer);
     }
     warren__lock(&wide->slots[slot].lock);
 }
@@ -68,7 +143,6 @@ static inline void warren__read_unlock(struct wide_lock *wide, unsigned slot)
     warren__unlock(&wide->slots[slot].lock);
 }
 
-/* Writers must take turns by some other means. */
 void warren__write_lock(struct wide_lock *wide);
 void warren__write_unlock(struct wide_lock *wide);
 

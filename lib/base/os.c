@@ -12,6 +12,7 @@
 #ifdef WARREN_LINUX
 #include <sys/auxv.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #endif
 
 #include "base/compiler.h"
@@ -52,8 +53,11 @@ uint64_t warren__deadline_after(int timeout_ms)
     return timeout_ms < 0 ? NEVER : warren__real_ns() + (uint64_t)timeout_ms * 1000000;
 }
 
-bool warren__thread_start(pthread_t *out_thread, void *(*run)(void *), void *context)
+bool warren__thread_start(const warren_host *host, const char *name, pthread_t *out_thread,
+                          void *(*run)(void *), void *context)
 {
+    (void)host;
+    (void)name;
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0) {
         return false;
@@ -84,17 +88,76 @@ bool warren__condition_init(pthread_cond_t *condition)
     return made;
 }
 
-bool warren__condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline_ns)
+bool warren__condition_wait(pthread_cond_t *condition, struct mutex *mutex, uint64_t deadline_ns)
 {
     /* A 32-bit time_t cannot hold a later deadline, and no process lives to see one. */
     if (deadline_ns / NS_PER_S > INT32_MAX) {
-        pthread_cond_wait(condition, mutex);
+        pthread_cond_wait(condition, &mutex->system);
         return true;
     }
     struct timespec until = {.tv_sec = (time_t)(deadline_ns / NS_PER_S),
                              .tv_nsec = (long)(deadline_ns % NS_PER_S)};
-    return pthread_cond_timedwait(condition, mutex, &until) != ETIMEDOUT;
+    return pthread_cond_timedwait(condition, &mutex->system, &until) != ETIMEDOUT;
 }
+
+#ifdef WARREN_LINUX
+/* From <linux/futex.h>, which musl does not come with; each has FUTEX_PRIVATE_FLAG. */
+enum {
+    PRIVATE_FUTEX_WAIT = 128,
+    PRIVATE_FUTEX_WAKE = 129,
+    PRIVATE_FUTEX_LOCK_PI = 134,
+    PRIVATE_FUTEX_UNLOCK_PI = 135
+};
+
+static bool futex_call(atomic_uint *word, int operation, unsigned value)
+{
+#ifdef SYS_futex
+    return syscall(SYS_futex, word, operation, value, NULL) >= 0;
+#else
+    return syscall(SYS_futex_time64, word, operation, value, NULL) >= 0;
+#endif
+}
+
+void warren__futex_wait(atomic_uint *word, unsigned expected)
+{
+    futex_call(word, PRIVATE_FUTEX_WAIT, expected);
+}
+
+void warren__futex_wake(atomic_uint *word)
+{
+    futex_call(word, PRIVATE_FUTEX_WAKE, 1);
+}
+
+/* The kernel's id for this thread, without a system call: its CPU clock's id is made from it. */
+static unsigned kernel_thread_id(void)
+{
+    clockid_t clock = 0;
+    pthread_getcpuclockid(pthread_self(), &clock);
+    return ~(unsigned)clock >> 3;
+}
+
+bool warren__futex_try_own(atomic_uint *word)
+{
+    unsigned nobody = 0;
+    return atomic_compare_exchange_strong(word, &nobody, kernel_thread_id());
+}
+
+void warren__futex_own(atomic_uint *word)
+{
+    while (!warren__futex_try_own(word) && !futex_call(word, PRIVATE_FUTEX_LOCK_PI, 0)) {
+    }
+    (void)atomic_load(word); /* Pairs with the release below, when the kernel hands it over. */
+}
+
+void warren__futex_disown(atomic_uint *word)
+{
+    unsigned unawaited = kernel_thread_id();
+    if (!atomic_compare_exchange_strong(word, &unawaited, 0)) {
+        atomic_fetch_or(word, 0);
+        futex_call(word, PRIVATE_FUTEX_UNLOCK_PI, 0);
+    }
+}
+#endif
 
 bool warren__random(void *buffer, size_t size)
 {

@@ -12,9 +12,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(__linux__) && !defined(WARREN_PORTABLE)
-#define WARREN_LINUX 1
-#endif
+#include "base/lock.h"
 
 #define NEVER UINT64_MAX
 
@@ -27,15 +25,27 @@ uint64_t warren__rough_ns(void);
 /* When a timeout that starts now ends, on warren__real_ns. A negative one gives NEVER. */
 uint64_t warren__deadline_after(int timeout_ms);
 
-/* Starts a joinable thread with every signal blocked, and a stack of at least 1 MiB. */
-bool warren__thread_start(pthread_t *out_thread, void *(*run)(void *), void *context);
+/* Starts a joinable thread with every signal blocked, and a stack of at least 1 MiB. `name` is a
+ * literal of up to 15 bytes. */
+bool warren__thread_start(const warren_host *host, const char *name, pthread_t *out_thread,
+                          void *(*run)(void *), void *context);
 
 /* A condition variable that times its waits on warren__real_ns. */
 bool warren__condition_init(pthread_cond_t *condition);
 
 /* False if the deadline passed. */
-bool warren__condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex,
-                            uint64_t deadline_ns);
+bool warren__condition_wait(pthread_cond_t *condition, struct mutex *mutex, uint64_t deadline_ns);
+
+#ifdef WARREN_LINUX
+/* Sleeps, unless the word has changed, until a wake. It may return for no reason. */
+void warren__futex_wait(atomic_uint *word, unsigned expected);
+void warren__futex_wake(atomic_uint *word);
+
+/* A word, 0 while it is free, whose owner runs at the priority of whoever waits to own it. */
+bool warren__futex_try_own(atomic_uint *word);
+void warren__futex_own(atomic_uint *word);
+void warren__futex_disown(atomic_uint *word);
+#endif
 
 /* Up to 256 unpredictable bytes. */
 bool warren__random(void *buffer, size_t size);

@@ -4,7 +4,7 @@
 
 bool warren__timers_init(struct timers *timers)
 {
-    timers->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    warren__mutex_init(&timers->mutex, timers->host, LOCK_LEAF);
     return warren__condition_init(&timers->changed);
 }
 
@@ -27,12 +27,12 @@ static uint64_t timers_fire_locked(struct timers *timers)
         if (owner) {
             warren__retain(owner);
         }
-        pthread_mutex_unlock(&timers->mutex);
+        warren__mutex_unlock(&timers->mutex);
         timer->fire(timer);
         if (owner) {
             warren__release(owner);
         }
-        pthread_mutex_lock(&timers->mutex);
+        warren__mutex_lock(&timers->mutex);
     }
     return NEVER;
 }
@@ -46,7 +46,7 @@ static uint64_t timers_until_ms(const struct timers *timers, uint64_t due_ms)
 static void *timers_thread(void *context)
 {
     struct timers *timers = context;
-    pthread_mutex_lock(&timers->mutex);
+    warren__mutex_lock(&timers->mutex);
     for (;;) {
         uint64_t due_ms = timers_fire_locked(timers);
         if (timers->stopped) {
@@ -57,14 +57,15 @@ static void *timers_thread(void *context)
                             : warren__real_ns() + timers_until_ms(timers, due_ms) * NS_PER_MS;
         warren__condition_wait(&timers->changed, &timers->mutex, deadline_ns);
     }
-    pthread_mutex_unlock(&timers->mutex);
+    warren__mutex_unlock(&timers->mutex);
     return NULL;
 }
 
 static bool timers_start_locked(struct timers *timers)
 {
     if (!timers->manual && !timers->stopped && !atomic_load(&timers->has_thread)) {
-        if (!warren__thread_start(&timers->thread, timers_thread, timers)) {
+        if (!warren__thread_start(timers->host, "warren-timers", &timers->thread, timers_thread,
+                                  timers)) {
             return false;
         }
         atomic_store(&timers->has_thread, true);
@@ -77,26 +78,26 @@ bool warren__timers_start(struct timers *timers)
     if (timers->manual || atomic_load_explicit(&timers->has_thread, memory_order_relaxed)) {
         return true;
     }
-    pthread_mutex_lock(&timers->mutex);
+    warren__mutex_lock(&timers->mutex);
     bool started = timers_start_locked(timers);
-    pthread_mutex_unlock(&timers->mutex);
+    warren__mutex_unlock(&timers->mutex);
     return started;
 }
 
 bool warren__timers_resume(struct timers *timers)
 {
-    pthread_mutex_lock(&timers->mutex);
+    warren__mutex_lock(&timers->mutex);
     bool started = !timers->heap.least || timers_start_locked(timers);
-    pthread_mutex_unlock(&timers->mutex);
+    warren__mutex_unlock(&timers->mutex);
     return started;
 }
 
 void warren__timers_stop(struct timers *timers)
 {
-    pthread_mutex_lock(&timers->mutex);
+    warren__mutex_lock(&timers->mutex);
     timers->stopped = true;
     pthread_cond_signal(&timers->changed);
-    pthread_mutex_unlock(&timers->mutex);
+    warren__mutex_unlock(&timers->mutex);
     if (atomic_exchange(&timers->has_thread, false)) {
         pthread_join(timers->thread, NULL);
     }
@@ -105,20 +106,20 @@ void warren__timers_stop(struct timers *timers)
 void warren__timers_destroy(struct timers *timers)
 {
     pthread_cond_destroy(&timers->changed);
-    pthread_mutex_destroy(&timers->mutex);
+    warren__mutex_destroy(&timers->mutex);
 }
 
 int warren__timers_run(struct timers *timers)
 {
-    pthread_mutex_lock(&timers->mutex);
+    warren__mutex_lock(&timers->mutex);
     uint64_t due_ms = timers_fire_locked(timers);
-    pthread_mutex_unlock(&timers->mutex);
+    warren__mutex_unlock(&timers->mutex);
     return due_ms == NEVER ? WARREN_FOREVER : (int)MIN_OF(timers_until_ms(timers, due_ms), INT_MAX);
 }
 
 void warren__timer_set(struct timers *timers, struct timer *timer, uint64_t due_ms)
 {
-    pthread_mutex_lock(&timers->mutex);
+    warren__mutex_lock(&timers->mutex);
     bool sooner = due_ms < (timers->heap.least ? timers->heap.least->key : NEVER);
     warren__heap_remove(&timers->heap, &timer->node);
     if (due_ms != NEVER) {
@@ -129,7 +130,7 @@ void warren__timer_set(struct timers *timers, struct timer *timer, uint64_t due_
         (void)timers_start_locked(timers);
     }
     sooner = sooner && !timers->stopped;
-    pthread_mutex_unlock(&timers->mutex);
+    warren__mutex_unlock(&timers->mutex);
     if (sooner) {
         pthread_cond_signal(&timers->changed);
         if (timers->on_changed) {

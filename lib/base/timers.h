@@ -31,7 +31,7 @@ struct timers {
     atomic_bool has_thread;
 
     /* Guarded by mutex. */
-    pthread_mutex_t mutex;
+    struct mutex mutex;
     pthread_cond_t changed;
     pthread_t thread;
     struct heap heap;

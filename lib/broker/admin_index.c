@@ -43,12 +43,12 @@ struct admin_item *warren__item_find_locked(warren_broker *broker, const struct 
 
 struct admin_item *warren__item_find(warren_broker *broker, const struct definition_key *key)
 {
-    pthread_mutex_lock(&broker->access->lock);
+    warren__mutex_lock(&broker->access->lock);
     struct admin_item *item = warren__item_find_locked(broker, key);
     if (item) {
         warren__retain(&item->counted);
     }
-    pthread_mutex_unlock(&broker->access->lock);
+    warren__mutex_unlock(&broker->access->lock);
     return item;
 }
 
@@ -57,14 +57,14 @@ void warren__item_publish(struct admin_item *item)
     warren_broker *broker = item->broker;
     struct map *items = warren__items_of_kind(broker, item->key.kind);
     warren__retain(&item->counted);
-    pthread_mutex_lock(&broker->access->lock);
+    warren__mutex_lock(&broker->access->lock);
     struct admin_item *replaced = warren__item_find_locked(broker, &item->key);
     if (replaced) {
         warren__map_remove(items, &replaced->node);
         warren__list_remove(&replaced->link);
     }
     warren__map_insert(&broker->host, items, &item->node, item_key_hash(broker, &item->key));
-    pthread_mutex_unlock(&broker->access->lock);
+    warren__mutex_unlock(&broker->access->lock);
     warren__item_release(replaced);
 }
 
@@ -75,9 +75,9 @@ void warren__item_withdraw(struct admin_item *item, bool erase)
         warren__unstore(broker, &item->key);
     }
     warren__list_remove(&item->link);
-    pthread_mutex_lock(&broker->access->lock);
+    warren__mutex_lock(&broker->access->lock);
     warren__map_remove(warren__items_of_kind(broker, item->key.kind), &item->node);
-    pthread_mutex_unlock(&broker->access->lock);
+    warren__mutex_unlock(&broker->access->lock);
     warren__item_release(item);
 }
 
@@ -94,10 +94,10 @@ void warren__access_forget_vhost(warren_broker *broker, const char *vhost)
 warren_status warren__access_open(warren_broker *broker)
 {
     struct access *access = warren__allocate_zeroed(&broker->host, sizeof *access);
-    if (!access || pthread_mutex_init(&access->lock, NULL) != 0) {
-        warren__free(&broker->host, access);
+    if (!access) {
         return WARREN_ERR_NO_MEMORY;
     }
+    warren__mutex_init(&access->lock, &broker->host, LOCK_LEAF);
     broker->access = access;
     return WARREN_OK;
 }
@@ -115,7 +115,7 @@ void warren__access_close(warren_broker *broker)
         }
         warren__map_free(&broker->host, &access->items[i]);
     }
-    pthread_mutex_destroy(&access->lock);
+    warren__mutex_destroy(&access->lock);
     warren__free(&broker->host, access);
     broker->access = NULL;
 }

@@ -156,9 +156,9 @@ warren_status warren__items_visit(warren_channel *channel, enum definition_kind 
     }
     warren_broker *broker = channel->broker;
     struct buffer gathered = {0};
-    pthread_mutex_lock(&broker->access->lock);
+    warren__mutex_lock(&broker->access->lock);
     items_gather_locked(broker, kind, filter ? *filter : (warren_filter){0}, &gathered);
-    pthread_mutex_unlock(&broker->access->lock);
+    warren__mutex_unlock(&broker->access->lock);
     if (gathered.failed) {
         status = FAIL_NO_MEMORY(&channel->error);
     }

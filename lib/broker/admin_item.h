@@ -47,7 +47,7 @@ typedef bool password_check(const struct broker_user *user, warren_bytes passwor
 
 /* The index of all items. Changes need the admin mutex too. */
 struct access {
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct map items[DEFINITION_PARAMETER - DEFINITION_USER + 1];
 
     /* NULL until the first user brings it, so that a program with none links no digests. */

@@ -219,7 +219,7 @@ static warren_status binding_change(warren_channel *channel, const warren_bindin
             channel, model.source && to_queue,
             warren_text(model.source ? binding->destination : binding->exchange));
     }
-    pthread_mutex_unlock(&channel->vhost->topology);
+    warren__mutex_unlock(&channel->vhost->topology);
     warren__work_finish(&work);
     return stored ? warren__store_finish(channel, status) : status;
 }

@@ -106,8 +106,8 @@ static warren_status broker_create(const warren_broker_options *options, warren_
     warren__memory_init(&broker->memory, &broker->host, options->memory_limit_bytes);
     warren__pressure_init(broker);
     atomic_init(&broker->next_queue_id, 1);
-    broker->admin = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    broker->registry = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    warren__mutex_init(&broker->admin, &broker->host, LOCK_ADMIN);
+    warren__mutex_init(&broker->registry, &broker->host, LOCK_REGISTRY);
     warren__list_init(&broker->components);
     warren__list_init(&broker->accounts);
     warren__list_init(&broker->connections);
@@ -152,21 +152,21 @@ void warren_broker_shutdown(warren_broker *broker)
     if (!broker) {
         return;
     }
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     atomic_store(&broker->shut_down, true);
     LIST_EACH (link, &broker->connections) {
         warren__connection_end_locked(CONTAINER_OF(link, warren_connection, link),
                                       "the broker has shut down");
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
 }
 
 /* The last member of one of the registry's lists, or NULL. */
 static struct list *broker_last_of(warren_broker *broker, const struct list *list)
 {
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     struct list *last = warren__list_is_empty(list) ? NULL : list->previous;
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     return last;
 }
 
@@ -215,8 +215,8 @@ void warren_broker_close(warren_broker *broker)
     warren__map_free(&broker->host, &broker->vhosts);
     warren__memory_destroy(&broker->memory);
     warren__timers_destroy(&broker->timers);
-    pthread_mutex_destroy(&broker->admin);
-    pthread_mutex_destroy(&broker->registry);
+    warren__mutex_destroy(&broker->admin);
+    warren__mutex_destroy(&broker->registry);
     warren_host host = broker->host;
     warren__free(&host, broker);
 }
@@ -244,15 +244,15 @@ warren_status warren_broker_mount(warren_broker *broker, void (*close)(void *mod
         return WARREN_ERR_NO_MEMORY;
     }
     *mount = (struct mount){.close = close, .module = module};
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     warren__list_append(&broker->mounts, &mount->link);
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     return WARREN_OK;
 }
 
 void warren_broker_unmount(warren_broker *broker, void *module)
 {
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     for (struct list *link = broker->mounts.previous; link != &broker->mounts;
          link = link->previous) {
         struct mount *mount = CONTAINER_OF(link, struct mount, link);
@@ -262,5 +262,5 @@ void warren_broker_unmount(warren_broker *broker, void *module)
             break;
         }
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
 }

@@ -56,7 +56,7 @@ struct vhost {
     struct stripe stripes[VHOST_STRIPES];
 
     /* Guarded by topology, which every declaration, binding and deletion takes. */
-    pthread_mutex_t topology;
+    struct mutex topology;
     bool deleted;
     struct buffer settings; /* The options of warren_vhost_set, as a table. */
     bool quorum_by_default;
@@ -145,11 +145,11 @@ struct warren_broker {
     struct timer rouse_timer;
 
     /* Taken by every change to vhosts, users, permissions, policies and parameters. */
-    pthread_mutex_t admin;
+    struct mutex admin;
     struct list components;
 
     /* Guarded by registry. */
-    pthread_mutex_t registry;
+    struct mutex registry;
     struct map vhosts;
     struct list accounts;
     struct list connections;

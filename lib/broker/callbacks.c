@@ -24,8 +24,10 @@ static bool consumer_call(struct dispatching *run, warren_consumer *consumer,
     run->called = true;
     run->steps++;
     if (delivery) {
+        ASSERT_NO_LOCK_HELD();
         options->on_delivery(options->context, delivery);
     } else if (options->on_cancel) {
+        ASSERT_NO_LOCK_HELD();
         options->on_cancel(options->context, consumer, cause);
     }
     run->channel->running = NULL;
@@ -121,6 +123,7 @@ static void dispatch_all(struct dispatching *run)
         run->called = true;
         atomic_store(&channel->blocked, false);
         if (channel->options.on_retry) {
+            ASSERT_NO_LOCK_HELD();
             channel->options.on_retry(channel->options.context);
         }
     }

@@ -11,9 +11,9 @@ static void channel_destroy(struct counted *counted)
 {
     warren_channel *channel = CONTAINER_OF(counted, warren_channel, counted);
     warren_broker *broker = channel->broker;
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     warren__list_remove(&channel->link);
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     warren__ledger_destroy(&channel->ledger);
     warren__release(&channel->connection->counted);
     warren__free(&broker->host, channel);
@@ -50,7 +50,7 @@ static void channel_init(warren_channel *channel, warren_connection *connection,
 static warren_status channel_register(warren_channel *channel, warren_error *error)
 {
     warren_broker *broker = channel->broker;
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     bool ended = channel->connection->ended || atomic_load(&broker->shut_down);
     if (!ended) {
         channel->id = ++broker->channels_opened;
@@ -58,7 +58,7 @@ static warren_status channel_register(warren_channel *channel, warren_error *err
         warren__list_append(&broker->channels, &channel->link);
         warren__list_append(&channel->connection->channels, &channel->connection_link);
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     return ended ? FAIL(error, WARREN_ERR_CLOSED, "the connection has been ended") : WARREN_OK;
 }
 
@@ -69,7 +69,7 @@ static warren_status channel_create(warren_connection *connection,
     const warren_host *host = &connection->broker->host;
     warren_channel *channel = warren__allocate_zeroed(host, sizeof *channel);
     if (!channel ||
-        !warren__doorbell_init(&channel->ledger.bell, options->on_wake, options->context)) {
+        !warren__doorbell_init(&channel->ledger.bell, host, options->on_wake, options->context)) {
         warren__free(host, channel);
         return FAIL_NO_MEMORY(options->error);
     }
@@ -124,7 +124,7 @@ void warren__channel_tally(warren_channel *channel, warren_counters *counters)
 static void channel_unregister(warren_channel *channel)
 {
     warren_broker *broker = channel->broker;
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     warren__list_remove(&channel->connection_link);
     warren__map_free(&broker->host, &channel->consumers);
     if (channel->vhost) {
@@ -132,7 +132,7 @@ static void channel_unregister(warren_channel *channel)
         warren__channel_tally(channel, &channel->vhost->totals);
         warren__unlock(&channel->vhost->totals_lock);
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
 }
 
 void warren_channel_close(warren_channel *channel)
@@ -183,10 +183,10 @@ warren_status warren__channel_refuse(warren_channel *channel)
     if (!warren__channel_is_ended(channel)) {
         return FAIL(&channel->error, WARREN_ERR_STATE, "the channel was opened with no vhost");
     }
-    pthread_mutex_lock(&channel->broker->registry);
+    warren__mutex_lock(&channel->broker->registry);
     const char *reason = channel->connection->end_reason;
     warren__explain(&channel->error, "%s", reason ? reason : "the channel is closed");
-    pthread_mutex_unlock(&channel->broker->registry);
+    warren__mutex_unlock(&channel->broker->registry);
     return WARREN_ERR_CLOSED;
 }
 
@@ -300,10 +300,10 @@ warren_status warren__channel_find_queue(warren_channel *channel, const char *na
 warren_status warren__channel_lock_topology(warren_channel *channel)
 {
     struct vhost *vhost = channel->vhost;
-    pthread_mutex_lock(&vhost->topology);
+    warren__mutex_lock(&vhost->topology);
     if (!vhost->deleted) {
         return WARREN_OK;
     }
-    pthread_mutex_unlock(&vhost->topology);
+    warren__mutex_unlock(&vhost->topology);
     return FAIL(&channel->error, WARREN_ERR_CLOSED, "vhost '%s' is deleted", vhost->name);
 }

@@ -146,8 +146,10 @@ bool warren__completions_dispatch(warren_channel *channel)
         channel->awaited_first++;
         any = true;
         if (next.confirm_id) {
+            ASSERT_NO_LOCK_HELD();
             channel->options.on_confirm(channel->options.context, next.confirm_id, status);
         } else {
+            ASSERT_NO_LOCK_HELD();
             channel->options.on_complete(channel->options.context, sync_explain(channel, status));
         }
     }

@@ -45,23 +45,23 @@ warren_status warren_component_register(warren_broker *broker, const warren_comp
         return WARREN_ERR_NO_MEMORY;
     }
     registration->component = component;
-    pthread_mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin);
     bool taken = warren__component_find(broker, component->name) != NULL;
     if (taken) {
         warren__free(&broker->host, registration);
     } else {
         warren__list_append(&broker->components, &registration->link);
     }
-    pthread_mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin);
     return taken ? WARREN_ERR_EXISTS : WARREN_OK;
 }
 
 void warren_component_unregister(warren_broker *broker, const warren_component *component)
 {
     if (component) {
-        pthread_mutex_lock(&broker->admin);
+        warren__mutex_lock(&broker->admin);
         components_remove(broker, component);
-        pthread_mutex_unlock(&broker->admin);
+        warren__mutex_unlock(&broker->admin);
     }
 }
 

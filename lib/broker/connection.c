@@ -66,7 +66,7 @@ warren_status warren__connection_create(warren_broker *broker,
     if (status != WARREN_OK) {
         return status;
     }
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     connection->vhost = no_vhost ? NULL : warren__vhost_find_locked(broker, options->vhost);
     if (atomic_load(&broker->shut_down)) {
         status = FAIL(options->error, WARREN_ERR_CLOSED, "the broker has shut down");
@@ -79,7 +79,7 @@ warren_status warren__connection_create(warren_broker *broker,
         connection->logged_in = !options->user;
         warren__list_append(&broker->connections, &connection->link);
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     if (status == WARREN_OK) {
         *out_connection = connection;
     } else {
@@ -94,28 +94,28 @@ void warren_connection_close(warren_connection *connection)
         return;
     }
     warren_broker *broker = connection->broker;
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     warren__list_remove(&connection->link);
     connection->ended = true;
     while (!warren__list_is_empty(&connection->channels)) {
         warren_channel *channel =
             CONTAINER_OF(connection->channels.next, warren_channel, connection_link);
-        pthread_mutex_unlock(&broker->registry);
+        warren__mutex_unlock(&broker->registry);
         channel->owns_connection = false;
         warren_channel_close(channel);
-        pthread_mutex_lock(&broker->registry);
+        warren__mutex_lock(&broker->registry);
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     if (connection->vhost) {
         struct work work;
         struct list *owned = &connection->exclusive_queues;
         warren__work_init(&work, connection->vhost);
-        pthread_mutex_lock(&connection->vhost->topology);
+        warren__mutex_lock(&connection->vhost->topology);
         while (!warren__list_is_empty(owned)) {
             warren__hosted_delete(&work, CONTAINER_OF(owned->next, struct hosted_queue, owner_link),
                                   0, true, NULL);
         }
-        pthread_mutex_unlock(&connection->vhost->topology);
+        warren__mutex_unlock(&connection->vhost->topology);
         warren__work_finish(&work);
     }
     warren__release(&connection->counted);
@@ -150,7 +150,7 @@ warren_status warren_connection_end(warren_channel *channel, uint64_t id, const 
         return status;
     }
     bool found = false;
-    pthread_mutex_lock(&channel->broker->registry);
+    warren__mutex_lock(&channel->broker->registry);
     LIST_EACH (link, &channel->broker->connections) {
         warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
         if (connection->id == id) {
@@ -158,7 +158,7 @@ warren_status warren_connection_end(warren_channel *channel, uint64_t id, const 
             found = true;
         }
     }
-    pthread_mutex_unlock(&channel->broker->registry);
+    warren__mutex_unlock(&channel->broker->registry);
     return found ? WARREN_OK
                  : FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no connection %llu",
                         (unsigned long long)id);

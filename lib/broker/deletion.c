@@ -54,7 +54,7 @@ static warren_status delete_node(warren_channel *channel, bool is_queue, const c
     } else if (node) {
         status = delete_exchange_locked(channel, &work, warren__as_exchange(node), conditions);
     }
-    pthread_mutex_unlock(&channel->vhost->topology);
+    warren__mutex_unlock(&channel->vhost->topology);
     warren__work_finish(&work);
     return stored ? warren__store_finish(channel, status) : status;
 }

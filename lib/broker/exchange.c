@@ -26,6 +26,7 @@ const char *warren__exchange_type_name(const struct exchange *exchange)
 static void exchange_destroy(struct counted *counted)
 {
     struct exchange *exchange = warren__as_exchange(CONTAINER_OF(counted, struct node, counted));
+    warren__lock_destroy(&exchange->uses_lock);
     warren__router_destroy(exchange->router);
     warren__free(exchange->node.vhost->services.host, exchange->alternate);
     if (exchange->holding) {
@@ -85,6 +86,7 @@ warren_status warren__exchange_create(const struct exchange_model *model, bool s
     exchange->internal = model->internal;
     warren__list_init(&exchange->outbound);
     warren__list_init(&exchange->uses);
+    warren__lock_init(&exchange->uses_lock, node->vhost->services.host, LOCK_LEAF);
     warren_status status = warren__exchange_prepare_policy(exchange, &exchange->alternate, error);
     if (status == WARREN_OK && node->name.size) {
         status = warren__router_create(node->vhost->services.host, model->type, node->arguments,

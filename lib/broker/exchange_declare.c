@@ -128,7 +128,7 @@ static warren_status exchange_find_or_create(warren_channel *channel,
     if (!node && status == WARREN_OK) {
         status = warren__exchange_create(model, true, error);
     }
-    pthread_mutex_unlock(&channel->vhost->topology);
+    warren__mutex_unlock(&channel->vhost->topology);
     return model->node.durable ? warren__store_finish(channel, status) : status;
 }
 

@@ -205,11 +205,11 @@ unsigned warren__hosted_delete(struct work *work, struct hosted_queue *queue, un
 
 void warren__hosted_delete_if(struct work *work, struct hosted_queue *queue, unsigned conditions)
 {
-    pthread_mutex_lock(&work->vhost->topology);
+    warren__mutex_lock(&work->vhost->topology);
     if (!queue->node.deleted && !warren__list_is_empty(&queue->node.link)) {
         warren__hosted_delete(work, queue, conditions, true, NULL);
     }
-    pthread_mutex_unlock(&work->vhost->topology);
+    warren__mutex_unlock(&work->vhost->topology);
 }
 
 warren_status warren_queue_purge(warren_channel *channel, const char *name, uint64_t *out_count)

@@ -88,10 +88,10 @@ static void listing_report_queue(struct listing *listing, struct node *node)
                                   .replicated = node->stored && node->vhost->broker->replicated,
                                   .owner_id = queue->owner_id,
                                   .arguments = node->arguments};
-    pthread_mutex_lock(&node->vhost->topology);
+    warren__mutex_lock(&node->vhost->topology);
     report.policy =
         listing_keep_policy(listing, warren__hosted_policy(queue), &report.policy_definition);
-    pthread_mutex_unlock(&node->vhost->topology);
+    warren__mutex_unlock(&node->vhost->topology);
     warren__hosted_inspect(queue, false, &report);
     listing->stopped = listing->failed || !listing->visit.queue(listing->context, &report);
 }
@@ -121,10 +121,10 @@ static void listing_report_exchange(struct listing *listing, struct node *node)
                                      .internal = exchange->internal,
                                      .arguments = node->arguments};
     warren_table definition;
-    pthread_mutex_lock(&node->vhost->topology);
+    warren__mutex_lock(&node->vhost->topology);
     report.policy = listing_keep_policy(listing, warren__exchange_policy(exchange), &definition);
     report.bindings = exchange->binding_count;
-    pthread_mutex_unlock(&node->vhost->topology);
+    warren__mutex_unlock(&node->vhost->topology);
     warren__lock(&exchange->uses_lock);
     report.published_in = exchange->published_in;
     report.published_out = exchange->published_out;
@@ -188,12 +188,12 @@ static void listing_report_bindings(struct listing *listing, struct node *node)
 {
     bool inbound = listing->filter.destination;
     warren__buffer_clear(&listing->text);
-    pthread_mutex_lock(&node->vhost->topology);
+    warren__mutex_lock(&node->vhost->topology);
     LIST_EACH (link, inbound ? &node->inbound : &warren__as_exchange(node)->outbound) {
         listing_keep_binding(listing, inbound ? CONTAINER_OF(link, struct binding, destination_link)
                                               : CONTAINER_OF(link, struct binding, source_link));
     }
-    pthread_mutex_unlock(&node->vhost->topology);
+    warren__mutex_unlock(&node->vhost->topology);
     listing->failed |= listing->text.failed;
     for (size_t offset = 0; warren__listing_goes_on(listing) && offset < listing->text.size;) {
         struct binding_copy copy;
@@ -253,7 +253,7 @@ static void listing_total_queue(struct listing *listing, struct node *node)
 
 static void listing_total_channels(struct vhost *vhost, warren_vhost_report *report)
 {
-    pthread_mutex_lock(&vhost->broker->registry);
+    warren__mutex_lock(&vhost->broker->registry);
     warren__lock(&vhost->totals_lock);
     report->counters = vhost->totals;
     warren__unlock(&vhost->totals_lock);
@@ -268,7 +268,7 @@ static void listing_total_channels(struct vhost *vhost, warren_vhost_report *rep
             }
         }
     }
-    pthread_mutex_unlock(&vhost->broker->registry);
+    warren__mutex_unlock(&vhost->broker->registry);
 }
 
 static void listing_report_vhost(struct listing *listing, struct vhost *vhost)
@@ -284,7 +284,7 @@ static void listing_report_vhost(struct listing *listing, struct vhost *vhost)
     report.memory_bytes = atomic_load(&vhost->account->account.used);
 
     warren__buffer_clear(&listing->text);
-    pthread_mutex_lock(&vhost->topology);
+    warren__mutex_lock(&vhost->topology);
     warren__buffer_append(listing->host, &listing->text, vhost->settings.data,
                           vhost->settings.size);
     report.default_queue_type = vhost->quorum_by_default ? "quorum" : "classic";
@@ -292,7 +292,7 @@ static void listing_report_vhost(struct listing *listing, struct vhost *vhost)
     for (size_t at = 0; at < VHOST_STRIPES; at++) {
         report.exchanges += vhost->stripes[at].exchanges.count;
     }
-    pthread_mutex_unlock(&vhost->topology);
+    warren__mutex_unlock(&vhost->topology);
 
     warren_table settings = warren__table_view(warren__buffer_bytes(&listing->text));
     char *description =
@@ -337,9 +337,9 @@ warren_status warren_broker_inspect(warren_channel *channel, warren_broker_repor
         .replicated = broker->replicated,
         .storage_failing = journal && warren__journal_health(journal) != WARREN_OK,
         .storage_bytes = journal ? warren__journal_stored_bytes(journal) : 0};
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     out_report->connections_opened = broker->connections_opened;
     out_report->channels_opened = broker->channels_opened;
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     return WARREN_OK;
 }

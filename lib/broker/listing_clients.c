@@ -137,7 +137,7 @@ static warren_status clients_list(struct listing *listing, enum client_level lev
                                                  const struct listed_client *))
 {
     warren_broker *broker = listing->channel->broker;
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     LIST_EACH (link, &broker->connections) {
         warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
         if (connection->logged_in &&
@@ -147,7 +147,7 @@ static warren_status clients_list(struct listing *listing, enum client_level lev
             clients_add_connection(listing, connection, level);
         }
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     listing->failed = listing->text.failed;
     const struct listed_client *clients = (void *)listing->text.data;
     for (size_t at = 0; at < listing->text.size / sizeof *clients; at++) {

@@ -31,6 +31,7 @@ static struct login_verdict login_judge(warren_broker *broker,
     } else if (login->trusted) {
         verdict.accepted = hooks->authorize != NULL;
     } else if (hooks->authenticate) {
+        ASSERT_NO_LOCK_HELD();
         verdict.accepted = hooks->authenticate(hooks->context, login->user, login->password,
                                                login->from_loopback, &verdict.tags);
     }
@@ -115,9 +116,9 @@ static warren_status connection_log_in(warren_connection *connection,
         return status;
     }
     /* A revocation during the login passed this connection by, so it is checked once more. */
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     bool admitted = connection->logged_in = !connection->ended && login_still_holds(connection);
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     return admitted ? WARREN_OK
                     : FAIL(options->error, WARREN_ERR_ACCESS,
                            "access to vhost '%s' was withdrawn from user '%s'",
@@ -175,7 +176,7 @@ static bool connection_may_keep_consuming(const warren_connection *connection)
 
 void warren__connections_review(warren_broker *broker, const char *user, const char *reason)
 {
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     LIST_EACH (link, &broker->connections) {
         warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
         const char *own = connection->options.user;
@@ -186,5 +187,5 @@ void warren__connections_review(warren_broker *broker, const char *user, const c
             }
         }
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
 }

@@ -95,7 +95,7 @@ bool warren__nodes_snapshot(struct vhost *vhost, bool is_queue, const char *name
                             struct buffer *nodes)
 {
     const warren_host *host = vhost->services.host;
-    pthread_mutex_lock(&vhost->topology);
+    warren__mutex_lock(&vhost->topology);
     if (name) {
         snapshot_add_node(host, nodes, warren__node_lookup(vhost, is_queue, warren_text(name)));
     } else {
@@ -103,7 +103,7 @@ bool warren__nodes_snapshot(struct vhost *vhost, bool is_queue, const char *name
             snapshot_add_node(host, nodes, CONTAINER_OF(link, struct node, link));
         }
     }
-    pthread_mutex_unlock(&vhost->topology);
+    warren__mutex_unlock(&vhost->topology);
     return !nodes->failed;
 }
 

@@ -84,9 +84,9 @@ warren_status warren_parameter_set(warren_channel *channel, const warren_paramet
     }
     warren_broker *broker = channel->broker;
     struct definition_key key = parameter_key(given.vhost, given.component, given.name);
-    pthread_mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin);
     status = parameter_define(broker, &key, given.value, true, &channel->error);
-    pthread_mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin);
     return warren__store_finish(channel, status);
 }
 
@@ -103,13 +103,13 @@ warren_status warren_parameter_check(warren_channel *channel, const warren_param
     struct admin_item *item;
     status = warren__item_create(broker, &parameter_shape, &key, given.value, &item, error);
     if (status == WARREN_OK) {
-        pthread_mutex_lock(&broker->admin);
+        warren__mutex_lock(&broker->admin);
         if (warren__component_find(broker, given.component)) {
             status = parameter_ask_component(item, error);
         } else {
             status = FAIL(error, WARREN_ERR_NOT_FOUND, "no component '%s'", given.component);
         }
-        pthread_mutex_unlock(&broker->admin);
+        warren__mutex_unlock(&broker->admin);
     }
     warren__item_release(item);
     return status;
@@ -124,7 +124,7 @@ warren_status warren_parameter_delete(warren_channel *channel, const char *vhost
     }
     warren_broker *broker = channel->broker;
     struct definition_key key = parameter_key(vhost, component, name);
-    pthread_mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin);
     struct admin_item *item = warren__item_find(broker, &key);
     if (item) {
         warren__parameter_remove(item, true);
@@ -132,7 +132,7 @@ warren_status warren_parameter_delete(warren_channel *channel, const char *vhost
         status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no %s parameter '%s' in vhost '%.*s'",
                       component, name, BYTES_FORMAT(key.parts[0]));
     }
-    pthread_mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin);
     warren__item_release(item);
     return warren__store_finish(channel, status);
 }

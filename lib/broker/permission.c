@@ -55,13 +55,13 @@ warren_status warren_permission_set(warren_channel *channel, const warren_permis
     warren_table value = WARREN_TABLE(permission_field(WARREN_RIGHT_CONFIGURE, given.configure),
                                       permission_field(WARREN_RIGHT_WRITE, given.write),
                                       permission_field(WARREN_RIGHT_READ, given.read));
-    pthread_mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin);
     struct admin_item *replaced = warren__item_find(broker, &key);
     status = warren__permission_define(broker, &key, value, true, &channel->error);
     if (status == WARREN_OK && replaced) {
         warren__connections_review(broker, given.user, "the user's permissions were changed");
     }
-    pthread_mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin);
     warren__item_release(replaced);
     return warren__store_finish(channel, status);
 }
@@ -74,7 +74,7 @@ warren_status warren_permission_delete(warren_channel *channel, const char *vhos
     }
     warren_broker *broker = channel->broker;
     struct definition_key key = warren__key_in_vhost(DEFINITION_PERMISSION, vhost, user);
-    pthread_mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin);
     struct admin_item *item = warren__item_find(broker, &key);
     if (item) {
         warren__item_withdraw(item, true);
@@ -83,7 +83,7 @@ warren_status warren_permission_delete(warren_channel *channel, const char *vhos
         status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND,
                       "user '%s' has no permissions in vhost '%s'", user, vhost ? vhost : "/");
     }
-    pthread_mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin);
     warren__item_release(item);
     return warren__store_finish(channel, status);
 }

@@ -234,7 +234,7 @@ static warren_status policy_carry_out(struct policy_plan *plan, bool store, stru
 {
     struct vhost *vhost = plan->vhost;
     struct admin_item *added = plan->added;
-    pthread_mutex_lock(&vhost->topology);
+    warren__mutex_lock(&vhost->topology);
     policies_exchange_locked(vhost, plan->replaced, added);
     warren_status status = policy_prepare_locked(plan, &vhost->exchanges, error);
     if (status == WARREN_OK) {
@@ -252,7 +252,7 @@ static warren_status policy_carry_out(struct policy_plan *plan, bool store, stru
         warren__item_withdraw(plan->replaced, true);
     }
     policy_conclude_locked(plan, status == WARREN_OK ? work : NULL);
-    pthread_mutex_unlock(&vhost->topology);
+    warren__mutex_unlock(&vhost->topology);
     return status;
 }
 
@@ -261,10 +261,10 @@ static warren_status policy_put(warren_broker *broker, const struct definition_k
                                 const warren_table *value, bool store, warren_error *error)
 {
     struct policy_plan plan = {0};
-    pthread_mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin);
     warren_status status = warren__key_vhost(broker, key, &plan.vhost, error);
     if (status != WARREN_OK) {
-        pthread_mutex_unlock(&broker->admin);
+        warren__mutex_unlock(&broker->admin);
         return status;
     }
     struct work work;
@@ -284,7 +284,7 @@ static warren_status policy_put(warren_broker *broker, const struct definition_k
     }
     warren__item_release(plan.added);
     warren__item_release(plan.replaced);
-    pthread_mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin);
 
     /* Under no lock, as trimming a queue runs the event callback. */
     warren__work_finish(&work);

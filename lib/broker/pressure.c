@@ -128,11 +128,11 @@ static void pressure_compact_ledger(warren_channel *channel, struct buffer *repl
 static void pressure_compact_unsettled(warren_broker *broker)
 {
     struct buffer replaced = {0};
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     LIST_EACH (link, &broker->channels) {
         pressure_compact_ledger(CONTAINER_OF(link, warren_channel, link), &replaced);
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     for (size_t at = 0; at < replaced.size / sizeof(struct message *); at++) {
         warren__message_release(((struct message **)(void *)replaced.data)[at]);
     }
@@ -211,12 +211,12 @@ static bool pressure_may_use_reserve(warren_channel *channel)
 {
     bool holds = warren__ledger_has_unsettled(&channel->ledger);
     if (!holds && !channel->owns_connection) {
-        pthread_mutex_lock(&channel->broker->registry);
+        warren__mutex_lock(&channel->broker->registry);
         LIST_EACH (link, &channel->connection->channels) {
             holds = holds || warren__ledger_has_unsettled(
                                  &CONTAINER_OF(link, warren_channel, connection_link)->ledger);
         }
-        pthread_mutex_unlock(&channel->broker->registry);
+        warren__mutex_unlock(&channel->broker->registry);
     }
     return holds;
 }

@@ -235,6 +235,7 @@ static NO_INLINE void publish_report(const warren_channel *channel, warren_event
 {
     const warren_broker_options *options = &channel->broker->options;
     if (options->on_event) {
+        ASSERT_MAY_CALL_HOOK();
         options->on_event(options->context,
                           &(warren_event){kind, reason, channel->vhost->name, NULL, *content, 1});
     }
@@ -247,6 +248,7 @@ warren_status warren__publish_unroutable(warren_channel *channel, const warren_c
     publish_report(channel, mandatory ? WARREN_EVENT_RETURNED : WARREN_EVENT_DROPPED,
                    mandatory ? WARREN_REASON_NONE : WARREN_REASON_UNROUTABLE, content);
     if (mandatory && channel->options.on_return) {
+        ASSERT_NO_LOCK_HELD();
         channel->options.on_return(channel->options.context, content);
     }
     /* Publishing to nobody is routine, so this sentence is put together without printf. */

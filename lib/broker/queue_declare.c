@@ -143,7 +143,7 @@ static warren_status queue_declare_actively(warren_channel *channel,
     if (status == WARREN_OK) {
         warren__retain(&(*out_queue)->node.counted);
     }
-    pthread_mutex_unlock(&channel->vhost->topology);
+    warren__mutex_unlock(&channel->vhost->topology);
     warren__buffer_free(&channel->broker->host, &request.arguments);
     return status;
 }

@@ -87,13 +87,13 @@ static warren_status recovery_restore_node(warren_broker *broker, const struct d
     }
     uint64_t id = (uint64_t)warren__table_get(value, "id").integer;
     atomic_store(&broker->next_queue_id, MAX_OF(atomic_load(&broker->next_queue_id), id + 1));
-    pthread_mutex_lock(&vhost->topology);
+    warren__mutex_lock(&vhost->topology);
     warren_status status =
         key->kind == DEFINITION_BINDING
             ? warren__binding_restore(vhost, key, error)
             : (key->kind == DEFINITION_QUEUE ? warren__hosted_restore
                                              : warren__exchange_restore)(vhost, key, value, error);
-    pthread_mutex_unlock(&vhost->topology);
+    warren__mutex_unlock(&vhost->topology);
     warren__release(&vhost->counted);
     return status;
 }

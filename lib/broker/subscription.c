@@ -55,14 +55,14 @@ static warren_status consumer_read_arguments(warren_channel *channel,
 static void consumer_set_listed(warren_consumer *consumer, bool listed)
 {
     warren_channel *channel = warren__channel_of(consumer->ledger);
-    pthread_mutex_lock(&channel->broker->registry);
+    warren__mutex_lock(&channel->broker->registry);
     if (listed) {
         warren__map_insert(&channel->broker->host, &channel->consumers, &consumer->tag_node,
                            tag_hash(channel, consumer->options.tag));
     } else {
         warren__map_remove(&channel->consumers, &consumer->tag_node);
     }
-    pthread_mutex_unlock(&channel->broker->registry);
+    warren__mutex_unlock(&channel->broker->registry);
 }
 
 static warren_status consumer_attach_or_explain(warren_channel *channel, warren_consumer *consumer)
@@ -151,7 +151,7 @@ warren_status warren__reply_consumer_open(warren_channel *channel,
         warren__retain(&queue->node.counted);
         warren__node_link(&queue->node);
     }
-    pthread_mutex_unlock(&channel->vhost->topology);
+    warren__mutex_unlock(&channel->vhost->topology);
     if (status == WARREN_OK) {
         status = consumer_start(channel, queue, options, out_consumer);
         if (status != WARREN_OK) {
@@ -239,6 +239,7 @@ void warren__channel_drop_getter(warren_channel *channel)
 void warren__consumer_dismiss(warren_consumer *consumer)
 {
     if (consumer->options.on_close) {
+        ASSERT_NO_LOCK_HELD();
         consumer->options.on_close(consumer->options.context);
     }
     warren__consumer_let_go(consumer);

@@ -196,9 +196,9 @@ warren_status warren_user_set(warren_channel *channel, const warren_user *user)
         hashed.password_hash = text;
     }
     warren_broker *broker = channel->broker;
-    pthread_mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin);
     status = user_set_locked(broker, hashed, error);
-    pthread_mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin);
     return warren__store_finish(channel, status);
 }
 
@@ -209,7 +209,7 @@ warren_status warren_user_delete(warren_channel *channel, const char *name)
         return status;
     }
     warren_broker *broker = channel->broker;
-    pthread_mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin);
     struct broker_user *user = warren__user_find(broker, name);
     if (user) {
         LIST_EACH (link, &user->permissions) {
@@ -220,7 +220,7 @@ warren_status warren_user_delete(warren_channel *channel, const char *name)
     } else {
         status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no user '%s'", name);
     }
-    pthread_mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin);
     warren__user_release(user);
     return warren__store_finish(channel, status);
 }

@@ -38,9 +38,9 @@ struct vhost *warren__vhost_find_locked(warren_broker *broker, const char *name)
 
 struct vhost *warren__vhost_find(warren_broker *broker, const char *name)
 {
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     struct vhost *vhost = warren__vhost_find_locked(broker, name);
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     return vhost;
 }
 
@@ -53,7 +53,7 @@ static void snapshot_add_vhost(const warren_host *host, struct buffer *vhosts, s
 
 bool warren__vhosts_snapshot(warren_broker *broker, const char *name, struct buffer *vhosts)
 {
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     if (name) {
         snapshot_add_vhost(&broker->host, vhosts, vhost_lookup(broker, name));
     } else {
@@ -61,7 +61,7 @@ bool warren__vhosts_snapshot(warren_broker *broker, const char *name, struct buf
             snapshot_add_vhost(&broker->host, vhosts, CONTAINER_OF(node, struct vhost, name_node));
         }
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     return !vhosts->failed;
 }
 
@@ -94,7 +94,11 @@ static void vhost_destroy(struct counted *counted)
     }
     warren__map_free(host, &vhost->bindings);
     warren__buffer_free(host, &vhost->settings);
-    pthread_mutex_destroy(&vhost->topology);
+    warren__lock_destroy(&vhost->totals_lock);
+    for (size_t i = 0; i < VHOST_STRIPES; i++) {
+        warren__wide_lock_destroy(&vhost->stripes[i].lock);
+    }
+    warren__mutex_destroy(&vhost->topology);
     atomic_store(&vhost->account->orphaned, true);
     warren__free(host, vhost);
 }
@@ -124,22 +128,26 @@ static struct vhost *vhost_allocate(warren_broker *broker, const char *name)
         .stopping = &broker->stopping,
         .finish = warren__services_finish,
         .make_room = warren__services_make_room};
-    vhost->topology = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    warren__mutex_init(&vhost->topology, &broker->host, LOCK_TOPOLOGY);
+    warren__lock_init(&vhost->totals_lock, &broker->host, LOCK_VHOST_TOTALS);
+    for (size_t i = 0; i < VHOST_STRIPES; i++) {
+        warren__wide_lock_init(&vhost->stripes[i].lock, &broker->host);
+    }
     warren__list_init(&vhost->exchanges);
     warren__list_init(&vhost->queues);
     warren__list_init(&vhost->policies);
     warren__list_init(&vhost->parameters);
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     warren__accounts_free(broker);
     warren__list_append(&broker->accounts, &account->link);
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     return vhost;
 }
 
 /* Removes everything in a vhost that is in no table. */
 static void vhost_dismantle(struct vhost *vhost, bool erase, struct work *work)
 {
-    pthread_mutex_lock(&vhost->topology);
+    warren__mutex_lock(&vhost->topology);
     vhost->deleted = true;
     while (!warren__list_is_empty(&vhost->exchanges)) {
         warren__node_remove(work, CONTAINER_OF(vhost->exchanges.next, struct node, link), erase);
@@ -150,14 +158,14 @@ static void vhost_dismantle(struct vhost *vhost, bool erase, struct work *work)
                               0, erase, NULL);
     }
     warren__policies_clear(vhost, erase);
-    pthread_mutex_unlock(&vhost->topology);
+    warren__mutex_unlock(&vhost->topology);
     warren__parameters_clear(vhost, erase);
 }
 
 void warren__vhost_take_out(struct vhost *vhost, bool erase, struct work *work)
 {
     warren_broker *broker = vhost->broker;
-    pthread_mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->registry);
     warren__map_remove(&broker->vhosts, &vhost->name_node);
     LIST_EACH (link, &broker->connections) {
         warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
@@ -165,7 +173,7 @@ void warren__vhost_take_out(struct vhost *vhost, bool erase, struct work *work)
             warren__connection_end_locked(connection, "its vhost was deleted");
         }
     }
-    pthread_mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->registry);
     if (erase) {
         warren__unstore(broker,
                         &(struct definition_key){DEFINITION_VHOST, 1, {warren_text(vhost->name)}});
@@ -189,7 +197,7 @@ static void vhost_configure(struct vhost *vhost, struct buffer *settings)
     warren_broker *broker = vhost->broker;
     warren_table table = warren__table_view(warren__buffer_bytes(settings));
     uint64_t limit = (uint64_t)warren__table_get(table, "memory-limit").integer;
-    pthread_mutex_lock(&vhost->topology);
+    warren__mutex_lock(&vhost->topology);
     struct buffer previous = vhost->settings;
     vhost->settings = *settings;
     *settings = previous;
@@ -197,7 +205,7 @@ static void vhost_configure(struct vhost *vhost, struct buffer *settings)
         warren__bytes_are(warren__table_get(table, "default-queue-type").bytes, "quorum");
     atomic_store(&vhost->account->account.limit,
                  limit && limit < broker->memory.limit ? (size_t)limit : broker->memory.limit);
-    pthread_mutex_unlock(&vhost->topology);
+    warren__mutex_unlock(&vhost->topology);
     warren__account_charge(&vhost->account->account, 0); /* Measures it against the new limit. */
     warren__memory_rouse(&broker->memory);
 }
@@ -222,10 +230,10 @@ warren_status warren__vhost_put(warren_broker *broker, const char *name, warren_
         vhost_configure(vhost, &settings);
     }
     if (created && status == WARREN_OK) {
-        pthread_mutex_lock(&broker->registry);
+        warren__mutex_lock(&broker->registry);
         warren__map_insert(&broker->host, &broker->vhosts, &created->name_node,
                            warren__hash(warren_text(name), broker->seed));
-        pthread_mutex_unlock(&broker->registry);
+        warren__mutex_unlock(&broker->registry);
     } else if (created) {
         struct work work;
         warren__work_init(&work, created);

@@ -34,9 +34,9 @@ warren_status warren_vhost_set(warren_channel *channel, const warren_vhost_optio
                                          given.default_queue_type ? given.default_queue_type : ""),
                      warren_field_array("tags", given.tags),
                      warren_field_integer("memory-limit", (int64_t)given.memory_limit_bytes));
-    pthread_mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin);
     status = warren__vhost_put(broker, given.name, settings, true, &channel->error);
-    pthread_mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin);
     return warren__store_finish(channel, status);
 }
 
@@ -51,13 +51,13 @@ warren_status warren_vhost_delete(warren_channel *channel, const char *name)
     }
     warren_broker *broker = channel->broker;
     struct work work;
-    pthread_mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin);
     struct vhost *vhost = warren__vhost_find(broker, name);
     if (vhost) {
         warren__vhost_take_out(vhost, true, &work);
         warren__release(&vhost->counted); /* The table's reference. */
     }
-    pthread_mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin);
     if (!vhost) {
         return FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no vhost '%s'", name);
     }

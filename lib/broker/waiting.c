@@ -51,17 +51,20 @@ static bool patience_spin_until(struct patience *patience, bool (*ready)(const v
     return patience_learn(patience, true);
 }
 
+static bool queue_is_stirred(const void *queue)
+{
+    return atomic_load_explicit(&((const struct queue *)queue)->stirred, memory_order_relaxed);
+}
+
 void warren__linger(warren_consumer *consumer)
 {
     struct patience *patience = &consumer->lingering;
     if (patience_allows(patience)) {
-        patience_learn(patience, warren__turnstile_watch(&consumer->queue->tail, LINGER_NS) > 0);
+        for (uint64_t until_ns = warren__real_ns() + LINGER_NS; warren__real_ns() < until_ns;) {
+            warren__relax();
+        }
+        patience_learn(patience, queue_is_stirred(consumer->queue));
     }
-}
-
-static bool queue_is_stirred(const void *queue)
-{
-    return atomic_load_explicit(&((const struct queue *)queue)->stirred, memory_order_relaxed);
 }
 
 bool warren__consumer_watch(warren_consumer *consumer)

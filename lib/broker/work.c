@@ -63,6 +63,7 @@ static void work_report(struct work *work)
         if (one->message) {
             event.content = warren__message_content(one->message);
         }
+        ASSERT_MAY_CALL_HOOK();
         broker->options.on_event(broker->options.context, &event);
         if (one->message) {
             warren__message_release(one->message);

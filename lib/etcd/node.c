@@ -32,29 +32,29 @@ struct etcd_key warren__etcd_key(const warren_etcd *node, const char *format, ..
 /* Tidies etcd and waits, until the deadline passes, the node closes, or `term`, if any, ends. */
 static void node_pass_time(warren_etcd *node, const struct term *term, uint64_t deadline_ns)
 {
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     while (!node->closing && !(term && term->ended) && warren__real_ns() < deadline_ns) {
         uint64_t due_ns = warren__etcd_tidy_due_locked(node);
         if (due_ns > warren__real_ns()) {
             warren__condition_wait(&node->changed, &node->lock, MIN_OF(due_ns, deadline_ns));
         } else {
-            pthread_mutex_unlock(&node->lock);
+            warren__mutex_unlock(&node->lock);
             warren__etcd_tidy(node);
-            pthread_mutex_lock(&node->lock);
+            warren__mutex_lock(&node->lock);
         }
     }
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
 }
 
 /* Clears the interrupt that a term's end leaves behind, unless the node is closing. */
 static bool node_carries_on(warren_etcd *node)
 {
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     bool closing = node->closing;
     if (!closing) {
         warren__beacon_lower(&node->interrupt);
     }
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
     return !closing;
 }
 
@@ -85,10 +85,10 @@ static void node_serve(warren_etcd *node, struct term *term)
     }
     node_pass_time(node, term, NEVER);
 
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     bool lost = term->ended;
     warren__explain(&reason, "%s", lost ? term->reason.text : "it is closing");
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
     node_announce_standby(node, lost ? WARREN_LOG_WARNING : WARREN_LOG_INFO, reason.text);
     node->on_standby(node->context, reason.text);
 }
@@ -172,10 +172,10 @@ static warren_status node_new(const warren_etcd_options *options, warren_etcd **
         .on_active = options->on_active,
         .on_standby = options->on_standby,
         .context = options->context,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
         .references = 1,
         .worth_rescuing = true,
     };
+    warren__mutex_init(&node->lock, &host, LOCK_LEAF);
     node->members.patience_ns = node->lease_s * NS_PER_SECOND / ATTEMPTS_PER_LEASE;
     (void)snprintf(node->cluster, sizeof node->cluster, "%s", options->cluster);
     (void)snprintf(node->name, sizeof node->name, "%s", options->node);
@@ -193,16 +193,16 @@ static warren_status node_new(const warren_etcd_options *options, warren_etcd **
 
 void warren__etcd_release(warren_etcd *node)
 {
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     bool last = --node->references == 0;
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
     if (last) {
         warren_host host = node->members.host;
         warren__gateway_free(&node->gateway);
         warren__etcd_members_free(&node->members);
         warren__beacon_close(&node->interrupt);
         pthread_cond_destroy(&node->changed);
-        pthread_mutex_destroy(&node->lock);
+        warren__mutex_destroy(&node->lock);
         warren__free(&host, node);
     }
 }
@@ -229,7 +229,8 @@ warren_status warren_etcd_open(const warren_etcd_options *options, warren_etcd *
         warren__term_check_vacancy(node, 2 * node->members.patience_ns) == WARREN_ERR_ACCESS) {
         status = FAIL(options->error, WARREN_ERR_ACCESS, "%s", node->gateway.error.text);
     }
-    if (status == WARREN_OK && !warren__thread_start(&node->thread, node_run, node)) {
+    if (status == WARREN_OK &&
+        !warren__thread_start(&node->members.host, "warren-etcd", &node->thread, node_run, node)) {
         status = FAIL(options->error, WARREN_ERR_SYSTEM, "cannot start a thread for the node");
     }
     if (status != WARREN_OK) {
@@ -245,11 +246,11 @@ void warren_etcd_close(warren_etcd *etcd)
     if (!etcd) {
         return;
     }
-    pthread_mutex_lock(&etcd->lock);
+    warren__mutex_lock(&etcd->lock);
     etcd->closing = true;
     warren__beacon_raise(&etcd->interrupt);
     pthread_cond_broadcast(&etcd->changed);
-    pthread_mutex_unlock(&etcd->lock);
+    warren__mutex_unlock(&etcd->lock);
     pthread_join(etcd->thread, NULL);
     warren__etcd_release(etcd);
 }

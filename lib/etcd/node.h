@@ -44,7 +44,7 @@ struct warren_etcd {
     uint64_t next_rescue_ns;
 
     /* Guarded by lock. */
-    pthread_mutex_t lock;
+    struct mutex lock;
     pthread_cond_t changed;  /* Signalled for any change below, and when a term ends. */
     struct beacon interrupt; /* Raised when `closing` is set, and when a term ends. */
     unsigned references;     /* The host's, and one for each term. */

@@ -45,11 +45,11 @@ struct etcd_storage {
     uint64_t overspent_bytes; /* By recent writes, beyond their shares. */
 
     /* Changed by the writing thread with `lock` held, as are the objects in it. */
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct map objects;
 
     /* Guarded by reader_lock. */
-    pthread_mutex_t reader_lock;
+    struct mutex reader_lock;
     struct gateway reader;
     struct buffer piece;
 };
@@ -71,18 +71,18 @@ static struct etcd_object *etcd_object_add(struct etcd_storage *storage, warren_
     struct etcd_object *object = warren__allocate_zeroed(storage->host, sizeof *object);
     if (object) {
         memcpy(object->name, name.data, name.size);
-        pthread_mutex_lock(&storage->lock);
+        warren__mutex_lock(&storage->lock);
         warren__map_insert(storage->host, &storage->objects, &object->node, warren__hash(name, 0));
-        pthread_mutex_unlock(&storage->lock);
+        warren__mutex_unlock(&storage->lock);
     }
     return object;
 }
 
 static void etcd_object_forget(struct etcd_storage *storage, struct etcd_object *object)
 {
-    pthread_mutex_lock(&storage->lock);
+    warren__mutex_lock(&storage->lock);
     warren__map_remove(&storage->objects, &object->node);
-    pthread_mutex_unlock(&storage->lock);
+    warren__mutex_unlock(&storage->lock);
     storage->total_bytes -= object->stored_bytes + object->pending.size;
     warren__buffer_free(storage->host, &object->pending);
     warren__free(storage->host, object);
@@ -136,9 +136,9 @@ static warren_status etcd_storage_call(struct etcd_storage *storage, struct gate
 static bool etcd_storage_has_ended(const struct etcd_storage *storage)
 {
     warren_etcd *node = storage->term->node;
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     bool ended = storage->term->ended;
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
     return ended;
 }
 
@@ -213,11 +213,11 @@ static warren_status etcd_object_flush(struct etcd_storage *storage, struct etcd
     storage->overspent_bytes += object->pending.size;
     storage->overspent_bytes -= MIN_OF(storage->overspent_bytes, etcd_write_share(storage));
     if (status == WARREN_OK) {
-        pthread_mutex_lock(&storage->lock);
+        warren__mutex_lock(&storage->lock);
         object->known_to_etcd = true;
         object->stored_bytes = offset;
         warren__buffer_free(storage->host, &object->pending);
-        pthread_mutex_unlock(&storage->lock);
+        warren__mutex_unlock(&storage->lock);
     }
     return status;
 }
@@ -244,10 +244,10 @@ static warren_status etcd_object_gather(struct etcd_storage *storage, struct etc
             }
         }
         size_t size = MIN_OF(part.size - done, etcd_write_limit(storage) - object->pending.size);
-        pthread_mutex_lock(&storage->lock);
+        warren__mutex_lock(&storage->lock);
         bool gathered = warren__buffer_append(storage->host, &object->pending,
                                               (const uint8_t *)part.data + done, size);
-        pthread_mutex_unlock(&storage->lock);
+        warren__mutex_unlock(&storage->lock);
         if (!gathered) {
             return WARREN_ERR_NO_MEMORY;
         }
@@ -356,7 +356,7 @@ static warren_status etcd_span_fetch(struct etcd_storage *storage, const char *n
 {
     struct gateway *gateway = &storage->reader;
     warren_status status = WARREN_OK;
-    pthread_mutex_lock(&storage->reader_lock);
+    warren__mutex_lock(&storage->reader_lock);
     while (span.size > 0 && status == WARREN_OK) {
         uint64_t limit = span.offset + MIN_OF(span.size, (size_t)TRANSACTION_BYTES);
         put_key_range(warren__gateway_begin(gateway),
@@ -371,7 +371,7 @@ static warren_status etcd_span_fetch(struct etcd_storage *storage, const char *n
             status = WARREN_ERR_STORAGE;
         }
     }
-    pthread_mutex_unlock(&storage->reader_lock);
+    warren__mutex_unlock(&storage->reader_lock);
     return status;
 }
 
@@ -394,10 +394,10 @@ static warren_status etcd_hook_read(void *context, const char *name, uint64_t of
 {
     struct etcd_storage *storage = context;
     struct etcd_span span = {buffer, offset, size};
-    pthread_mutex_lock(&storage->lock);
+    warren__mutex_lock(&storage->lock);
     const struct etcd_object *object = etcd_object_find(storage, name);
     *out_size = object ? etcd_span_split_locked(object, &span) : 0;
-    pthread_mutex_unlock(&storage->lock);
+    warren__mutex_unlock(&storage->lock);
     return object ? etcd_span_fetch(storage, name, span) : WARREN_ERR_STORAGE;
 }
 
@@ -485,8 +485,8 @@ static void etcd_storage_free(struct etcd_storage *storage)
     warren__buffer_free(storage->host, &storage->piece);
     warren__gateway_free(&storage->reader);
     warren__gateway_free(&storage->writer);
-    pthread_mutex_destroy(&storage->reader_lock);
-    pthread_mutex_destroy(&storage->lock);
+    warren__mutex_destroy(&storage->reader_lock);
+    warren__mutex_destroy(&storage->lock);
     warren__free(storage->host, storage);
 }
 
@@ -507,10 +507,9 @@ warren_status warren__etcd_storage_open(struct term *term, warren_storage *out_s
     if (!storage) {
         return FAIL_NO_MEMORY(error);
     }
-    *storage = (struct etcd_storage){.term = term,
-                                     .host = &node->members.host,
-                                     .lock = PTHREAD_MUTEX_INITIALIZER,
-                                     .reader_lock = PTHREAD_MUTEX_INITIALIZER};
+    *storage = (struct etcd_storage){.term = term, .host = &node->members.host};
+    warren__mutex_init(&storage->reader_lock, storage->host, LOCK_ETCD_READER);
+    warren__mutex_init(&storage->lock, storage->host, LOCK_LEAF);
     warren__gateway_init(&storage->writer, &node->members, &term->end);
     warren__gateway_init(&storage->reader, &node->members, &term->end);
     size_t voters = 0;
@@ -527,9 +526,9 @@ warren_status warren__etcd_storage_open(struct term *term, warren_storage *out_s
         warren__log(storage->host, WARREN_LOG_WARNING,
                     "etcd has only one voting member, so nothing is replicated");
     }
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     term->references++;
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
     *out_storage = (warren_storage){.engine = warren_journal_engine(),
                                     .list = etcd_hook_list,
                                     .create = etcd_hook_create,

@@ -17,27 +17,27 @@ enum {
 
 void warren__etcd_note_removal(warren_etcd *node, int64_t revision)
 {
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     node->removed_revision = revision;
     node->worth_rescuing = true;
     pthread_cond_broadcast(&node->changed);
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
 }
 
 void warren__etcd_note_over_quota(warren_etcd *node)
 {
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     node->over_quota = true;
     pthread_cond_broadcast(&node->changed);
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
 }
 
 void warren__etcd_note_activity(warren_etcd *node)
 {
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     node->over_quota = false;
     node->worth_rescuing = true;
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
 }
 
 static uint64_t rescue_due_locked(const warren_etcd *node)
@@ -131,16 +131,16 @@ static void tidy_by_rescue(warren_etcd *node)
     }
     warren__log(host, WARREN_LOG_ERROR, "cannot win back space from etcd: %s",
                 node->gateway.error.text);
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     node->worth_rescuing |= status != WARREN_ERR_ACCESS;
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
 }
 
 void warren__etcd_tidy(warren_etcd *node)
 {
     uint64_t now_ns = warren__real_ns();
     int64_t revision = 0;
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     bool rescuing = rescue_due_locked(node) <= now_ns;
     if (rescuing) {
         node->over_quota = node->worth_rescuing = false;
@@ -149,7 +149,7 @@ void warren__etcd_tidy(warren_etcd *node)
         revision = node->removed_revision;
         node->removed_revision = 0;
     }
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
 
     if (rescuing) {
         tidy_by_rescue(node);

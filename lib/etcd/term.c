@@ -70,7 +70,7 @@ struct json_writer *warren__term_fence(const struct term *term, struct gateway *
 void warren__term_end(struct term *term, const char *format, ...)
 {
     warren_etcd *node = term->node;
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     if (!term->ended) {
         va_list values;
         va_start(values, format);
@@ -81,7 +81,7 @@ void warren__term_end(struct term *term, const char *format, ...)
         warren__beacon_raise(&node->interrupt);
         pthread_cond_broadcast(&node->changed);
     }
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
 }
 
 /* False if the term has ended. */
@@ -89,11 +89,11 @@ static bool keeper_rest(struct term *term)
 {
     warren_etcd *node = term->node;
     uint64_t until_ns = warren__real_ns() + term->lease_ns / RENEWALS_PER_LEASE;
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     while (!term->ended && warren__condition_wait(&node->changed, &node->lock, until_ns)) {
     }
     bool ended = term->ended;
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
     return !ended;
 }
 
@@ -242,15 +242,16 @@ warren_status warren__term_begin(warren_etcd *node, struct term **out_term)
         warren__free(&node->members.host, term);
         return FAIL(error, WARREN_ERR_SYSTEM, "no descriptor is free");
     }
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     node->references++;
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
 
     status = lease_grant(term);
     if (status == WARREN_OK) {
         status = owner_claim(term);
     }
-    if (status == WARREN_OK && !warren__thread_start(&term->keeper, keeper_run, term)) {
+    if (status == WARREN_OK && !warren__thread_start(&node->members.host, "warren-lease",
+                                                     &term->keeper, keeper_run, term)) {
         status = FAIL(error, WARREN_ERR_SYSTEM, "cannot start a thread to keep the lease");
     }
     if (status == WARREN_OK) {
@@ -276,9 +277,9 @@ void warren__term_finish(struct term *term)
 void warren__term_release(struct term *term)
 {
     warren_etcd *node = term->node;
-    pthread_mutex_lock(&node->lock);
+    warren__mutex_lock(&node->lock);
     bool last = --term->references == 0;
-    pthread_mutex_unlock(&node->lock);
+    warren__mutex_unlock(&node->lock);
     if (last) {
         warren__beacon_close(&term->end);
         warren__free(&node->members.host, term);

@@ -19,6 +19,7 @@ static void http_server_free(void *owner)
     struct http_site *site = &server->site;
     warren_broker_unmount(site->broker, server);
     warren__workers_stop(&server->workers);
+    warren__lock_destroy(&site->rates.lock);
     warren__rates_free(site->host, &site->rates);
     warren__free(site->host, site->node_name);
     warren__free(site->host, site->host_names);
@@ -132,7 +133,8 @@ warren_status warren_http_listen(warren_broker *broker, const warren_http_option
         given.max_request_bytes ? given.max_request_bytes : HTTP_DEFAULT_REQUEST_BYTES;
     server->timeout_ns =
         NS_PER_MS * (given.timeout_ms ? given.timeout_ms : HTTP_DEFAULT_TIMEOUT_MS);
-    warren__workers_init(&server->workers);
+    warren__workers_init(&server->workers, server->site.host);
+    warren__lock_init(&server->site.rates.lock, server->site.host, LOCK_LEAF);
     warren_status status = http_server_start(server, &given);
     if (status != WARREN_OK) {
         http_server_free(server);

@@ -16,17 +16,17 @@ static void *http_worker_run(void *context)
 {
     struct http_workers *workers = context;
     warren_channel *admin = NULL;
-    pthread_mutex_lock(&workers->mutex);
+    warren__mutex_lock(&workers->mutex);
     while (!workers->stopping) {
         if (warren__list_is_empty(&workers->waiting)) {
-            pthread_cond_wait(&workers->changed, &workers->mutex);
+            warren__condition_wait(&workers->changed, &workers->mutex, NEVER);
             continue;
         }
         struct http_job *job = CONTAINER_OF(workers->waiting.next, struct http_job, link);
         warren__list_remove(&job->link);
-        pthread_mutex_unlock(&workers->mutex);
+        warren__mutex_unlock(&workers->mutex);
         warren__request_serve(&job->request, &admin);
-        pthread_mutex_lock(&workers->mutex);
+        warren__mutex_lock(&workers->mutex);
         workers->unfinished--;
         job->done = true;
         if (job->session) {
@@ -35,24 +35,25 @@ static void *http_worker_run(void *context)
             warren__http_job_free(job);
         }
     }
-    pthread_mutex_unlock(&workers->mutex);
+    warren__mutex_unlock(&workers->mutex);
     warren_channel_close(admin);
     return NULL;
 }
 
-void warren__workers_init(struct http_workers *workers)
+void warren__workers_init(struct http_workers *workers, const warren_host *host)
 {
-    *workers = (struct http_workers){.mutex = PTHREAD_MUTEX_INITIALIZER,
-                                     .changed = PTHREAD_COND_INITIALIZER};
+    *workers = (struct http_workers){.host = host, .changed = PTHREAD_COND_INITIALIZER};
+    warren__mutex_init(&workers->mutex, host, LOCK_HTTP_WORKERS);
     warren__list_init(&workers->waiting);
 }
 
 bool warren__workers_submit(struct http_workers *workers, struct http_job *job,
                             struct session *session)
 {
-    pthread_mutex_lock(&workers->mutex);
+    warren__mutex_lock(&workers->mutex);
     if (workers->unfinished >= workers->count && workers->count < HTTP_WORKERS_MAX &&
-        warren__thread_start(&workers->threads[workers->count], http_worker_run, workers)) {
+        warren__thread_start(workers->host, "warren-http", &workers->threads[workers->count],
+                             http_worker_run, workers)) {
         workers->count++;
     }
     bool taken = workers->count > 0;
@@ -61,40 +62,40 @@ bool warren__workers_submit(struct http_workers *workers, struct http_job *job,
         workers->unfinished++;
         warren__list_append(&workers->waiting, &job->link);
     }
-    pthread_mutex_unlock(&workers->mutex);
+    warren__mutex_unlock(&workers->mutex);
     pthread_cond_signal(&workers->changed);
     return taken;
 }
 
 bool warren__workers_are_done(struct http_workers *workers, const struct http_job *job)
 {
-    pthread_mutex_lock(&workers->mutex);
+    warren__mutex_lock(&workers->mutex);
     bool done = job->done;
-    pthread_mutex_unlock(&workers->mutex);
+    warren__mutex_unlock(&workers->mutex);
     return done;
 }
 
 void warren__workers_abandon(struct http_workers *workers, struct http_job *job)
 {
-    pthread_mutex_lock(&workers->mutex);
+    warren__mutex_lock(&workers->mutex);
     bool waiting = !warren__list_is_empty(&job->link);
     bool running = !waiting && !job->done;
     workers->unfinished -= waiting;
     warren__list_remove(&job->link);
     job->session = NULL;
-    pthread_mutex_unlock(&workers->mutex);
+    warren__mutex_unlock(&workers->mutex);
     warren__http_job_free(running ? NULL : job);
 }
 
 void warren__workers_stop(struct http_workers *workers)
 {
-    pthread_mutex_lock(&workers->mutex);
+    warren__mutex_lock(&workers->mutex);
     workers->stopping = true;
     pthread_cond_broadcast(&workers->changed);
-    pthread_mutex_unlock(&workers->mutex);
+    warren__mutex_unlock(&workers->mutex);
     for (size_t i = 0; i < workers->count; i++) {
         pthread_join(workers->threads[i], NULL);
     }
     pthread_cond_destroy(&workers->changed);
-    pthread_mutex_destroy(&workers->mutex);
+    warren__mutex_destroy(&workers->mutex);
 }

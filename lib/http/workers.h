@@ -26,8 +26,10 @@ struct http_job {
 };
 
 struct http_workers {
+    const warren_host *host;
+
     /* Guarded by mutex. */
-    pthread_mutex_t mutex;
+    struct mutex mutex;
     pthread_cond_t changed;
     struct list waiting;
     size_t unfinished;
@@ -38,7 +40,7 @@ struct http_workers {
 
 void warren__http_job_free(struct http_job *job);
 
-void warren__workers_init(struct http_workers *workers);
+void warren__workers_init(struct http_workers *workers, const warren_host *host);
 
 /* False if there is no thread to do it. Otherwise the job is the workers' until it is done. */
 bool warren__workers_submit(struct http_workers *workers, struct http_job *job,

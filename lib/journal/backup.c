@@ -33,7 +33,7 @@ static void backup_note_object(void *context, const char *name, uint64_t size)
 static bool backup_freeze(struct journal_backup *backup)
 {
     struct journal *journal = backup->journal;
-    pthread_mutex_lock(&journal->store.lock);
+    warren__mutex_lock(&journal->store.lock);
     bool frozen =
         !journal->log.unapplied && warren__snapshot_take(&journal->index, &backup->snapshot);
     LIST_EACH (link, &journal->store.objects) {
@@ -45,7 +45,7 @@ static bool backup_freeze(struct journal_backup *backup)
             object->pins += frozen;
         }
     }
-    pthread_mutex_unlock(&journal->store.lock);
+    warren__mutex_unlock(&journal->store.lock);
     return frozen;
 }
 
@@ -91,11 +91,11 @@ static warren_status backup_write(struct journal_backup *backup)
 static void backup_free(struct journal_backup *backup)
 {
     struct journal *journal = backup->journal;
-    pthread_mutex_lock(&journal->store.lock);
+    warren__mutex_lock(&journal->store.lock);
     for (size_t i = 0; i < LENGTH_OF(struct backup_source, backup->sources); i++) {
         warren__writer_unpin(journal, ARRAY_OF(struct backup_source, backup->sources)[i].object);
     }
-    pthread_mutex_unlock(&journal->store.lock);
+    warren__mutex_unlock(&journal->store.lock);
     warren__objects_free(&backup->target);
     warren__snapshot_free(journal->host, &backup->snapshot);
     warren__buffer_free(journal->host, &backup->sources);

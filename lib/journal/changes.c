@@ -177,7 +177,7 @@ static void changes_join(const warren_host *host, struct change_list *to, struct
 void warren__changes_take(struct journal *journal)
 {
     struct journal_intake *intake = &journal->intake;
-    pthread_mutex_lock(&journal->store.lock);
+    warren__mutex_lock(&journal->store.lock);
     warren__lock(&intake->lock);
     if (journal->pending.changes.size == 0) {
         struct change_list spare = journal->pending;
@@ -192,7 +192,7 @@ void warren__changes_take(struct journal *journal)
         atomic_store_explicit(&journal->congested, 0, memory_order_relaxed);
     }
     warren__unlock(&intake->lock);
-    pthread_mutex_unlock(&journal->store.lock);
+    warren__mutex_unlock(&journal->store.lock);
 }
 
 void warren__changes_release(struct journal *journal, const struct buffer *changes)
@@ -208,9 +208,9 @@ void warren__changes_release(struct journal *journal, const struct buffer *chang
 void warren__changes_finish(struct journal *journal)
 {
     struct buffer finished = journal->pending.changes;
-    pthread_mutex_lock(&journal->store.lock);
+    warren__mutex_lock(&journal->store.lock);
     changes_empty(&journal->pending);
-    pthread_mutex_unlock(&journal->store.lock);
+    warren__mutex_unlock(&journal->store.lock);
     warren__changes_release(journal, &finished);
 }
 

@@ -202,9 +202,9 @@ static warren_status track_sweep(struct journal_index *index, struct journal_tra
                                  struct buffer *items)
 {
     struct object_store *store = index->store;
-    pthread_mutex_lock(&store->lock);
+    warren__mutex_lock(&store->lock);
     bool sorted = warren__array_sort(store->host, &track->edits, sizeof(struct journal_edit), NULL);
-    pthread_mutex_unlock(&store->lock);
+    warren__mutex_unlock(&store->lock);
     if (!sorted) {
         return WARREN_ERR_NO_MEMORY;
     }
@@ -219,19 +219,19 @@ static warren_status track_sweep(struct journal_index *index, struct journal_tra
         struct journal_extent rest = extents[i];
         warren_status status = extent_sweep(store, &rest, edits, left, items);
         if (status == WARREN_OK) {
-            pthread_mutex_lock(&store->lock);
+            warren__mutex_lock(&store->lock);
             warren__extent_replace(index, &extents[i], rest.count > 0 ? &rest : NULL);
-            pthread_mutex_unlock(&store->lock);
+            warren__mutex_unlock(&store->lock);
         } else if (status != WARREN_ERR_EMPTY) {
             failure = status;
         }
     }
-    pthread_mutex_lock(&store->lock);
+    warren__mutex_lock(&store->lock);
     warren__track_drop_empty_extents(index, track);
     if (failure == WARREN_OK) {
         warren__buffer_free(store->host, &track->edits);
     }
-    pthread_mutex_unlock(&store->lock);
+    warren__mutex_unlock(&store->lock);
     return failure;
 }
 

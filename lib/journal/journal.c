@@ -27,8 +27,9 @@ static void journal_free(struct journal *journal)
     pthread_cond_destroy(&journal->writer_wakes);
     pthread_cond_destroy(&journal->loader_wakes);
     pthread_cond_destroy(&journal->outcome_known);
-    pthread_mutex_destroy(&journal->signal_lock);
-    pthread_mutex_destroy(&journal->waiter_lock);
+    warren__lock_destroy(&journal->intake.lock);
+    warren__mutex_destroy(&journal->signal_lock);
+    warren__mutex_destroy(&journal->waiter_lock);
     warren__free(journal->host, journal);
 }
 
@@ -42,8 +43,9 @@ static void journal_init(struct journal *journal, const struct journal_options *
     journal->object_bytes =
         hint ? MIN_OF(MAX_OF(hint, JOURNAL_LEAST_OBJECT_BYTES), JOURNAL_MOST_OBJECT_BYTES)
              : JOURNAL_OBJECT_BYTES;
-    journal->signal_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    journal->waiter_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    warren__mutex_init(&journal->signal_lock, journal->host, LOCK_LEAF);
+    warren__mutex_init(&journal->waiter_lock, journal->host, LOCK_JOURNAL_WAITERS);
+    warren__lock_init(&journal->intake.lock, journal->host, LOCK_JOURNAL);
     journal->writer_wakes = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     journal->loader_wakes = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     journal->outcome_known = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
@@ -57,9 +59,9 @@ static void journal_init(struct journal *journal, const struct journal_options *
 
 static void journal_stop_loader(struct journal *journal)
 {
-    pthread_mutex_lock(&journal->signal_lock);
+    warren__mutex_lock(&journal->signal_lock);
     journal->loader_stops = true;
-    pthread_mutex_unlock(&journal->signal_lock);
+    warren__mutex_unlock(&journal->signal_lock);
     pthread_cond_signal(&journal->loader_wakes);
     pthread_join(journal->loader, NULL);
 }
@@ -68,10 +70,12 @@ static bool journal_start(struct journal *journal)
 {
     if (!warren__condition_init(&journal->writer_wakes) ||
         !warren__condition_init(&journal->loader_wakes) ||
-        !warren__thread_start(&journal->loader, warren__loader_run, journal)) {
+        !warren__thread_start(journal->host, "warren-loader", &journal->loader, warren__loader_run,
+                              journal)) {
         return false;
     }
-    if (!warren__thread_start(&journal->writer, warren__writer_run, journal)) {
+    if (!warren__thread_start(journal->host, "warren-writer", &journal->writer, warren__writer_run,
+                              journal)) {
         journal_stop_loader(journal);
         return false;
     }
@@ -139,9 +143,9 @@ static void journal_mark_clean(struct journal *journal)
 void warren__journal_close(struct journal *journal, bool clean)
 {
     journal_stop_loader(journal);
-    pthread_mutex_lock(&journal->signal_lock);
+    warren__mutex_lock(&journal->signal_lock);
     journal->writer_stops = true;
-    pthread_mutex_unlock(&journal->signal_lock);
+    warren__mutex_unlock(&journal->signal_lock);
     pthread_cond_signal(&journal->writer_wakes);
     pthread_join(journal->writer, NULL);
 

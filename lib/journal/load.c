@@ -19,9 +19,9 @@ struct load_change {
 
 void warren__journal_load(struct journal *journal, struct journal_load *load)
 {
-    pthread_mutex_lock(&journal->signal_lock);
+    warren__mutex_lock(&journal->signal_lock);
     warren__list_append(&journal->loads, &load->link);
-    pthread_mutex_unlock(&journal->signal_lock);
+    warren__mutex_unlock(&journal->signal_lock);
     pthread_cond_signal(&journal->loader_wakes);
 }
 
@@ -123,7 +123,7 @@ static void load_copy_payloads(const struct journal *journal, struct load_view *
 static bool load_look(struct journal *journal, const struct run *run, struct load_view *view)
 {
     bool copied = true;
-    pthread_mutex_lock(&journal->store.lock);
+    warren__mutex_lock(&journal->store.lock);
     for (int transient = 0; copied && transient < 2; transient++) {
         const struct journal_track *track = warren__track_find(
             &journal->index, run->queue, warren__track_key(run->lane, transient));
@@ -136,13 +136,13 @@ static bool load_look(struct journal *journal, const struct run *run, struct loa
     load_copy_changes(journal, &journal->intake.incoming, run, view);
     warren__unlock(&journal->intake.lock);
     load_copy_payloads(journal, view);
-    pthread_mutex_unlock(&journal->store.lock);
+    warren__mutex_unlock(&journal->store.lock);
     return copied && !view->changes.failed && !view->unwritten.failed;
 }
 
 static void load_let_go(struct journal *journal, struct load_view *view)
 {
-    pthread_mutex_lock(&journal->store.lock);
+    warren__mutex_lock(&journal->store.lock);
     for (size_t t = 0; t < COUNT_OF(view->tracks); t++) {
         struct journal_track *track = &view->tracks[t];
         for (size_t i = 0; i < LENGTH_OF(struct journal_item, track->entries); i++) {
@@ -157,7 +157,7 @@ static void load_let_go(struct journal *journal, struct load_view *view)
         warren__buffer_free(journal->host, &track->extents);
         warren__buffer_free(journal->host, &track->edits);
     }
-    pthread_mutex_unlock(&journal->store.lock);
+    warren__mutex_unlock(&journal->store.lock);
     warren__buffer_free(journal->host, &view->changes);
     warren__buffer_free(journal->host, &view->unwritten);
     view->items.size = 0;
@@ -261,7 +261,7 @@ static warren_status load_run(struct journal *journal, struct journal_load *load
 static struct journal_load *load_await(struct journal *journal, uint64_t deadline_ns)
 {
     struct journal_load *load = NULL;
-    pthread_mutex_lock(&journal->signal_lock);
+    warren__mutex_lock(&journal->signal_lock);
     while (warren__list_is_empty(&journal->loads) && !journal->loader_stops &&
            warren__condition_wait(&journal->loader_wakes, &journal->signal_lock, deadline_ns)) {
     }
@@ -269,7 +269,7 @@ static struct journal_load *load_await(struct journal *journal, uint64_t deadlin
         load = CONTAINER_OF(journal->loads.next, struct journal_load, link);
         warren__list_remove(&load->link);
     }
-    pthread_mutex_unlock(&journal->signal_lock);
+    warren__mutex_unlock(&journal->signal_lock);
     return load;
 }
 

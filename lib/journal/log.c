@@ -166,12 +166,12 @@ static warren_status log_apply(struct journal *journal)
     struct record_reader reader = {log->records.data + log->applied_size,
                                    log->records.size - log->applied_size, false};
     struct journal_record record;
-    pthread_mutex_lock(&journal->store.lock);
+    warren__mutex_lock(&journal->store.lock);
     while (warren__record_read(&reader, &record) && warren__index_apply(&journal->index, &record)) {
         log->applied_size = log->records.size - reader.left;
     }
     log->unapplied = log->applied_size < log->records.size;
-    pthread_mutex_unlock(&journal->store.lock);
+    warren__mutex_unlock(&journal->store.lock);
     return log->unapplied ? WARREN_ERR_NO_MEMORY : WARREN_OK;
 }
 

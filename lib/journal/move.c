@@ -84,9 +84,9 @@ static warren_status move_choose_extents(struct journal_move *move, struct journ
             move->fetch.failed = extent->object;
             return status;
         }
-        pthread_mutex_lock(&move->index->store->lock);
+        warren__mutex_lock(&move->index->store->lock);
         extent->moving = *out_any = true;
-        pthread_mutex_unlock(&move->index->store->lock);
+        warren__mutex_unlock(&move->index->store->lock);
         move->room -= MIN_OF(move->room, extent->payload_bytes);
     }
     return WARREN_OK;
@@ -141,9 +141,9 @@ static warren_status move_choose_all(struct journal_move *move)
             (move->evict_from != SIZE_MAX && track->small_entries < move->evict_from)) {
             continue;
         }
-        pthread_mutex_lock(&index->store->lock);
+        warren__mutex_lock(&index->store->lock);
         bool ordered = warren__track_order(index, track);
-        pthread_mutex_unlock(&index->store->lock);
+        warren__mutex_unlock(&index->store->lock);
         status = ordered ? move_choose(move, track) : WARREN_ERR_NO_MEMORY;
     }
     warren__free(move->host, move->fingerprints);
@@ -211,10 +211,10 @@ static bool move_lay_out(struct journal_move *move)
                       : move_make_extent(move, share->track, &items[at], share->items_end - at);
         }
         share->extents_end = LENGTH_OF(struct journal_extent, move->extents);
-        pthread_mutex_lock(&move->index->store->lock);
+        warren__mutex_lock(&move->index->store->lock);
         reserved =
             warren__array_reserve(move->host, &share->track->extents, move->extents.size - before);
-        pthread_mutex_unlock(&move->index->store->lock);
+        warren__mutex_unlock(&move->index->store->lock);
     }
     return reserved && !move->directories.failed && !move->extents.failed;
 }
@@ -264,7 +264,7 @@ static void move_finish(struct journal_move *move, struct stored_object *pack)
 {
     struct journal_extent *made = ARRAY_OF(struct journal_extent, move->extents);
     size_t at = 0;
-    pthread_mutex_lock(&move->index->store->lock);
+    warren__mutex_lock(&move->index->store->lock);
     for (size_t i = 0; i < LENGTH_OF(struct move_share, move->shares); i++) {
         const struct move_share *share = &ARRAY_OF(struct move_share, move->shares)[i];
         struct journal_track *track = share->track;
@@ -280,7 +280,7 @@ static void move_finish(struct journal_move *move, struct stored_object *pack)
             warren__track_add_extent(move->index, track, &made[at]);
         }
     }
-    pthread_mutex_unlock(&move->index->store->lock);
+    warren__mutex_unlock(&move->index->store->lock);
 }
 
 static warren_status move_run(struct journal_index *index, size_t evict_from, size_t pack_bytes,

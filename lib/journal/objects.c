@@ -50,19 +50,19 @@ static struct stored_object *object_add(struct object_store *store, struct liste
     object->size = listed.size;
     store->bytes += listed.size;
     store->next_id = MAX_OF(store->next_id, listed.id + 1);
-    pthread_mutex_lock(&store->lock);
+    warren__mutex_lock(&store->lock);
     warren__map_insert(store->host, &store->by_id, &object->node, listed.id);
     warren__list_append(&store->objects, &object->link);
-    pthread_mutex_unlock(&store->lock);
+    warren__mutex_unlock(&store->lock);
     return object;
 }
 
 static void object_forget(struct object_store *store, struct stored_object *object)
 {
-    pthread_mutex_lock(&store->lock);
+    warren__mutex_lock(&store->lock);
     warren__map_remove(&store->by_id, &object->node);
     warren__list_remove(&object->link);
-    pthread_mutex_unlock(&store->lock);
+    warren__mutex_unlock(&store->lock);
     store->bytes -= object->size;
     warren__free(store->host, object);
 }
@@ -101,7 +101,7 @@ void warren__objects_init(struct object_store *store, const warren_host *host,
 {
     store->host = host;
     store->storage = *storage;
-    store->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    warren__mutex_init(&store->lock, host, LOCK_JOURNAL_OBJECTS);
     store->next_id = 1;
     store->salt = salt;
     warren__list_init(&store->objects);
@@ -144,7 +144,7 @@ void warren__objects_free(struct object_store *store)
         warren__free(store->host, CONTAINER_OF(link, struct stored_object, link));
     }
     warren__map_free(store->host, &store->by_id);
-    pthread_mutex_destroy(&store->lock);
+    warren__mutex_destroy(&store->lock);
 }
 
 struct stored_object *warren__object_find(const struct object_store *store, uint64_t id)
@@ -183,9 +183,9 @@ warren_status warren__object_append(struct object_store *store, struct stored_ob
             added += parts[i].size;
         }
         store->bytes += added;
-        pthread_mutex_lock(&store->lock);
+        warren__mutex_lock(&store->lock);
         object->size += added;
-        pthread_mutex_unlock(&store->lock);
+        warren__mutex_unlock(&store->lock);
     }
     return status;
 }

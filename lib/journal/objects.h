@@ -7,13 +7,13 @@
 #ifndef WARREN_JOURNAL_OBJECTS_H
 #define WARREN_JOURNAL_OBJECTS_H
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include <warren/storage.h>
 
 #include "base/checksum.h"
 #include "base/list.h"
+#include "base/lock.h"
 #include "base/map.h"
 
 enum {
@@ -62,7 +62,7 @@ struct object_store {
 
     /* Guards the objects, and the index and pending changes above them. The writer alone changes
      * those, pins aside, so it reads them without. Never held across a call to storage. */
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct map by_id;
     struct list objects; /* Oldest first. */
 

@@ -166,7 +166,7 @@ void warren__changes_salvage(struct journal *journal)
     size_t count = salvage_prepare(journal, &salvage)
                        ? LENGTH_OF(struct journal_change, journal->pending.changes)
                        : 0;
-    pthread_mutex_lock(&journal->store.lock);
+    warren__mutex_lock(&journal->store.lock);
     for (size_t i = 0; i < count; i++) {
         if ((changes[i].flags & CHANGE_ALONE) &&
             (changes[i].kind == RECORD_REMOVE || changes[i].kind == RECORD_DROP)) {
@@ -175,7 +175,7 @@ void warren__changes_salvage(struct journal *journal)
     }
     salvage_squeeze(journal, &cancelled);
     salvage_finish_moves(journal);
-    pthread_mutex_unlock(&journal->store.lock);
+    warren__mutex_unlock(&journal->store.lock);
     warren__changes_release(journal, &cancelled);
     warren__buffer_free(journal->host, &cancelled);
     warren__buffer_free(journal->host, &salvage.puts);

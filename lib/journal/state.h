@@ -112,7 +112,7 @@ struct journal {
     char after_intake[CACHE_LINE];
 
     /* Guarded by signal_lock, though the writer may watch `writer_called` without. */
-    pthread_mutex_t signal_lock;
+    struct mutex signal_lock;
     pthread_cond_t writer_wakes;
     pthread_cond_t loader_wakes;
     atomic_bool writer_called;
@@ -121,7 +121,7 @@ struct journal {
     struct list loads;
 
     /* Guarded by waiter_lock. */
-    pthread_mutex_t waiter_lock;
+    struct mutex waiter_lock;
     pthread_cond_t outcome_known;
     struct list waiters;
 

@@ -63,9 +63,9 @@ size_t warren__upkeep_remove(struct journal *journal, size_t most, bool early)
         }
         if (upkeep_may_remove(journal, object, early)) {
             /* Nothing pins an object anew once it is empty. */
-            pthread_mutex_lock(&store->lock);
+            warren__mutex_lock(&store->lock);
             bool pinned = object->pins > 0;
-            pthread_mutex_unlock(&store->lock);
+            warren__mutex_unlock(&store->lock);
             removed += !pinned && warren__object_remove(store, object) == WARREN_OK;
         }
     }

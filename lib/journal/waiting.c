@@ -27,11 +27,11 @@ warren_status warren__journal_wait(struct journal *journal, uint64_t ticket)
         return outcome;
     }
     waiting_ask_for_sync(journal, ticket);
-    pthread_mutex_lock(&journal->waiter_lock);
+    warren__mutex_lock(&journal->waiter_lock);
     while ((outcome = warren__journal_outcome(journal, ticket)) == WARREN_PENDING) {
-        pthread_cond_wait(&journal->outcome_known, &journal->waiter_lock);
+        warren__condition_wait(&journal->outcome_known, &journal->waiter_lock, NEVER);
     }
-    pthread_mutex_unlock(&journal->waiter_lock);
+    warren__mutex_unlock(&journal->waiter_lock);
     return outcome;
 }
 
@@ -43,7 +43,7 @@ static bool waiter_is_waiting(const struct journal_waiter *waiter)
 bool warren__journal_watch(struct journal *journal, struct journal_waiter *waiter, uint64_t ticket)
 {
     waiting_ask_for_sync(journal, ticket);
-    pthread_mutex_lock(&journal->waiter_lock);
+    warren__mutex_lock(&journal->waiter_lock);
     bool pending = warren__journal_outcome(journal, ticket) == WARREN_PENDING;
     if (pending && waiter_is_waiting(waiter)) {
         waiter->ticket = MIN_OF(waiter->ticket, ticket);
@@ -51,17 +51,17 @@ bool warren__journal_watch(struct journal *journal, struct journal_waiter *waite
         waiter->ticket = ticket;
         warren__list_append(&journal->waiters, &waiter->link);
     }
-    pthread_mutex_unlock(&journal->waiter_lock);
+    warren__mutex_unlock(&journal->waiter_lock);
     return pending;
 }
 
 void warren__journal_unwatch(struct journal *journal, struct journal_waiter *waiter)
 {
-    pthread_mutex_lock(&journal->waiter_lock);
+    warren__mutex_lock(&journal->waiter_lock);
     if (waiter_is_waiting(waiter)) {
         warren__list_remove(&waiter->link);
     }
-    pthread_mutex_unlock(&journal->waiter_lock);
+    warren__mutex_unlock(&journal->waiter_lock);
 }
 
 void warren__waiters_announce(struct journal *journal, uint64_t synced, uint64_t failed)
@@ -69,7 +69,7 @@ void warren__waiters_announce(struct journal *journal, uint64_t synced, uint64_t
     if (synced <= journal->synced && failed <= journal->failed) {
         return;
     }
-    pthread_mutex_lock(&journal->waiter_lock);
+    warren__mutex_lock(&journal->waiter_lock);
     journal->synced = MAX_OF(synced, journal->synced);
     journal->failed = MAX_OF(failed, journal->failed);
     LIST_EACH (link, &journal->waiters) {
@@ -79,7 +79,7 @@ void warren__waiters_announce(struct journal *journal, uint64_t synced, uint64_t
             waiter->on_outcome(waiter);
         }
     }
-    pthread_mutex_unlock(&journal->waiter_lock);
+    warren__mutex_unlock(&journal->waiter_lock);
     pthread_cond_broadcast(&journal->outcome_known);
 }
 

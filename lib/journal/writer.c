@@ -29,9 +29,9 @@ struct writer_schedule {
 
 void warren__writer_call(struct journal *journal)
 {
-    pthread_mutex_lock(&journal->signal_lock);
+    warren__mutex_lock(&journal->signal_lock);
     journal->writer_called = true;
-    pthread_mutex_unlock(&journal->signal_lock);
+    warren__mutex_unlock(&journal->signal_lock);
     pthread_cond_signal(&journal->writer_wakes);
 }
 
@@ -46,13 +46,13 @@ void warren__writer_unpin(struct journal *journal, struct stored_object *object)
 /* False once it is time to stop. */
 static bool writer_wait(struct journal *journal, uint64_t deadline_ns)
 {
-    pthread_mutex_lock(&journal->signal_lock);
+    warren__mutex_lock(&journal->signal_lock);
     while (deadline_ns > 0 && !journal->writer_called && !journal->writer_stops &&
            warren__condition_wait(&journal->writer_wakes, &journal->signal_lock, deadline_ns)) {
     }
     journal->writer_called = false;
     bool going = !journal->writer_stops;
-    pthread_mutex_unlock(&journal->signal_lock);
+    warren__mutex_unlock(&journal->signal_lock);
     return going;
 }
 
@@ -214,7 +214,7 @@ static warren_status writer_tidy(struct journal *journal)
     writer_forgive_objects(journal);
     warren__buffer_free(journal->host, &journal->log.records);
     warren__buffer_free(journal->host, &journal->log.parts);
-    pthread_mutex_lock(&journal->store.lock);
+    warren__mutex_lock(&journal->store.lock);
     warren__index_prune(&journal->index);
     warren__changes_free(journal, &journal->pending);
     warren__lock(&journal->intake.lock);
@@ -222,7 +222,7 @@ static warren_status writer_tidy(struct journal *journal)
         warren__changes_free(journal, &journal->intake.incoming);
     }
     warren__unlock(&journal->intake.lock);
-    pthread_mutex_unlock(&journal->store.lock);
+    warren__mutex_unlock(&journal->store.lock);
     if (journal->store.storage.rest) {
         journal->store.storage.rest(journal->store.storage.context);
     }

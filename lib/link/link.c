@@ -20,20 +20,20 @@ void warren__link_set_state(struct link *link, warren_link_state state, const ch
                     failed ? "failed: " : "is running", reason);
     }
     uint64_t now_ms = warren__wall_ms(link->host);
-    pthread_mutex_lock(&link->lock);
+    warren__mutex_lock(&link->lock);
     status->since_wall_ms = state == status->state ? status->since_wall_ms : now_ms;
     status->state = state;
     warren__explain(&status->reason, "%s", reason);
-    pthread_mutex_unlock(&link->lock);
+    warren__mutex_unlock(&link->lock);
 }
 
 static void link_show_progress(struct link *link)
 {
-    pthread_mutex_lock(&link->lock);
+    warren__mutex_lock(&link->lock);
     link->status.forwarded = link->forwarded;
     link->status.pending = link->window.end - link->window.first;
     link->status.blocked = link->destination.blocked || link->window.refusal_wait_ms;
-    pthread_mutex_unlock(&link->lock);
+    warren__mutex_unlock(&link->lock);
 }
 
 /* ---- Ends ---------------------------------------------------------------------------------- */
@@ -94,10 +94,10 @@ static void link_end_select_uri(struct link_end *end, size_t index)
     struct link *link = end->link;
     end->uri_index = index % end->side->uri_count;
     (void)warren__link_uri_parse(end->side->uris[end->uri_index], &end->uri, NULL);
-    pthread_mutex_lock(&link->lock);
+    warren__mutex_lock(&link->lock);
     *(end == &link->source ? &link->status.source_uri : &link->status.destination_uri) =
         warren__link_uri_show(&end->uri);
-    pthread_mutex_unlock(&link->lock);
+    warren__mutex_unlock(&link->lock);
 }
 
 /* Tries each URI once, starting with the one that was used last. */

@@ -146,7 +146,7 @@ struct link {
     struct buffer properties;
 
     /* Guarded by lock. */
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct link_status status;
 };
 

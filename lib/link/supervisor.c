@@ -19,7 +19,7 @@ struct warren_links {
     warren_component component;
 
     /* Guarded by lock. The supervisor alone changes `links`, and reads it without. */
-    pthread_mutex_t lock;
+    struct mutex lock;
     pthread_cond_t changed;
     pthread_t thread;
     bool has_thread;
@@ -51,7 +51,7 @@ static void link_free(struct link *link)
     warren__buffer_free(link->host, &link->header_fields);
     warren__buffer_free(link->host, &link->properties);
     warren__buffer_free(link->host, &link->value);
-    pthread_mutex_destroy(&link->lock);
+    warren__mutex_destroy(&link->lock);
     warren__free(link->host, link);
 }
 
@@ -66,7 +66,7 @@ static struct link *link_new(const warren_links *links, const warren_parameter *
     link->host = links->host;
     link->wrapper = links->wrapper;
     link->component = &links->component;
-    link->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    warren__mutex_init(&link->lock, link->host, LOCK_LEAF);
     link->status.since_wall_ms = warren__wall_ms(link->host);
     (void)snprintf(link->vhost, sizeof link->vhost, "%s", parameter->vhost);
     (void)snprintf(link->name, sizeof link->name, "%s", parameter->name);
@@ -101,7 +101,7 @@ static bool link_start(struct link *link)
     link->has_thread =
         warren__link_window_open(link) &&
         warren_loop_open(&(warren_loop_options){.host = *link->host}, &link->loop) == WARREN_OK &&
-        warren__thread_start(&link->thread, warren__link_run, link);
+        warren__thread_start(link->host, "warren-link", &link->thread, warren__link_run, link);
     return link->has_thread;
 }
 
@@ -170,9 +170,9 @@ static warren_status links_visit_parameters(const warren_links *links,
 
 static void links_remove(warren_links *links, struct link *link)
 {
-    pthread_mutex_lock(&links->lock);
+    warren__mutex_lock(&links->lock);
     warren__map_remove(&links->links, &link->node);
-    pthread_mutex_unlock(&links->lock);
+    warren__mutex_unlock(&links->lock);
 }
 
 /* With no `successors`, the links are only pausing until the broker next opens. */
@@ -208,9 +208,9 @@ static void links_stop_unwanted(warren_links *links, const struct map *successor
 /* A link is listed from before it does anything until it has stopped. */
 static bool links_add(warren_links *links, struct link *link)
 {
-    pthread_mutex_lock(&links->lock);
+    warren__mutex_lock(&links->lock);
     warren__map_insert(links->host, &links->links, &link->node, link_hash(link));
-    pthread_mutex_unlock(&links->lock);
+    warren__mutex_unlock(&links->lock);
     if (link_start(link)) {
         return true;
     }
@@ -259,18 +259,18 @@ static void *links_supervise(void *context)
 {
     warren_links *links = context;
     uint64_t retry_ns = NEVER;
-    pthread_mutex_lock(&links->lock);
+    warren__mutex_lock(&links->lock);
     while (!links->closing) {
         if (!links->out_of_step &&
             warren__condition_wait(&links->changed, &links->lock, retry_ns)) {
             continue;
         }
         links->out_of_step = false;
-        pthread_mutex_unlock(&links->lock);
+        warren__mutex_unlock(&links->lock);
         retry_ns = links_reconcile(links) ? NEVER : warren__deadline_after(SUPERVISOR_RETRY_MS);
-        pthread_mutex_lock(&links->lock);
+        warren__mutex_lock(&links->lock);
     }
-    pthread_mutex_unlock(&links->lock);
+    warren__mutex_unlock(&links->lock);
     links_want_none(links);
     links_stop_unwanted(links, NULL);
     return NULL;
@@ -280,12 +280,13 @@ static void *links_supervise(void *context)
 
 static warren_status links_need_supervisor(warren_links *links, warren_error *error)
 {
-    pthread_mutex_lock(&links->lock);
+    warren__mutex_lock(&links->lock);
     if (!links->has_thread && !links->closing) {
-        links->has_thread = warren__thread_start(&links->thread, links_supervise, links);
+        links->has_thread = warren__thread_start(links->host, "warren-links", &links->thread,
+                                                 links_supervise, links);
     }
     bool is_served = links->has_thread || links->closing;
-    pthread_mutex_unlock(&links->lock);
+    warren__mutex_unlock(&links->lock);
     return is_served ? WARREN_OK
                      : FAIL(error, WARREN_ERR_SYSTEM, "cannot start a thread for the links");
 }
@@ -301,21 +302,21 @@ static warren_status links_check(void *context, const warren_parameter *paramete
 static void links_on_change(void *context)
 {
     warren_links *links = context;
-    pthread_mutex_lock(&links->lock);
+    warren__mutex_lock(&links->lock);
     links->out_of_step = true;
     pthread_cond_signal(&links->changed);
-    pthread_mutex_unlock(&links->lock);
+    warren__mutex_unlock(&links->lock);
 }
 
 /* Before the broker shuts down, so that confirms on their way can still be acted on. */
 static void links_stop_all(void *context)
 {
     warren_links *links = context;
-    pthread_mutex_lock(&links->lock);
+    warren__mutex_lock(&links->lock);
     bool is_running = links->has_thread && !links->closing;
     links->closing = true;
     pthread_cond_signal(&links->changed);
-    pthread_mutex_unlock(&links->lock);
+    warren__mutex_unlock(&links->lock);
     if (is_running) {
         pthread_join(links->thread, NULL);
     }
@@ -331,7 +332,7 @@ static void links_free(warren_links *links)
 {
     warren__map_free(links->host, &links->links);
     pthread_cond_destroy(&links->changed);
-    pthread_mutex_destroy(&links->lock);
+    warren__mutex_destroy(&links->lock);
     warren__free(links->host, links);
 }
 
@@ -360,8 +361,8 @@ warren_status warren_links_open(warren_broker *broker, const warren_links_option
         .host = host,
         .wrapper = given.wrapper,
         .component = {WARREN_LINK_COMPONENT, links_check, links_on_change, links, links_stop_all},
-        .lock = PTHREAD_MUTEX_INITIALIZER,
         .out_of_step = true};
+    warren__mutex_init(&links->lock, host, LOCK_LINKS);
     if (!warren__condition_init(&links->changed)) {
         warren__free(host, links);
         return FAIL_NO_MEMORY(given.error);
@@ -437,11 +438,11 @@ warren_status warren_link_list(warren_links *links,
                                bool (*visit)(void *, const warren_link_report *), void *context)
 {
     size_t count = 0;
-    pthread_mutex_lock(&links->lock);
+    warren__mutex_lock(&links->lock);
     struct link_snapshot *snapshots =
         warren__allocate(links->host, links->links.count * sizeof *snapshots);
     if (!snapshots) {
-        pthread_mutex_unlock(&links->lock);
+        warren__mutex_unlock(&links->lock);
         return WARREN_ERR_NO_MEMORY;
     }
     MAP_EACH (node, &links->links) {
@@ -451,11 +452,11 @@ warren_status warren_link_list(warren_links *links,
         memcpy(snapshot->name, link->name, sizeof link->name);
         snapshot->source = link->definition.source;
         snapshot->destination = link->definition.destination;
-        pthread_mutex_lock(&link->lock);
+        warren__mutex_lock(&link->lock);
         snapshot->status = link->status;
-        pthread_mutex_unlock(&link->lock);
+        warren__mutex_unlock(&link->lock);
     }
-    pthread_mutex_unlock(&links->lock);
+    warren__mutex_unlock(&links->lock);
     for (size_t i = 0; i < count; i++) {
         warren_link_report report = link_snapshot_report(&snapshots[i]);
         if (!visit(context, &report)) {

@@ -11,8 +11,9 @@ struct pooled {
 
 void warren__memory_init(struct memory *memory, const warren_host *host, size_t limit)
 {
-    *memory =
-        (struct memory){.host = host, .limit = limit, .waiter_mutex = PTHREAD_MUTEX_INITIALIZER};
+    *memory = (struct memory){.host = host, .limit = limit};
+    warren__mutex_init(&memory->waiter_mutex, host, LOCK_MEMORY_WAITERS);
+    warren__lock_init(&memory->pool_lock, host, LOCK_LEAF);
     warren__list_init(&memory->waiters);
 }
 
@@ -23,7 +24,8 @@ void warren__memory_destroy(struct memory *memory)
         memory->pool = pooled->next;
         warren__free(memory->host, pooled);
     }
-    pthread_mutex_destroy(&memory->waiter_mutex);
+    warren__mutex_destroy(&memory->waiter_mutex);
+    warren__lock_destroy(&memory->pool_lock);
 }
 
 static bool memory_waiter_has_room(const struct memory_waiter *waiter)
@@ -33,7 +35,7 @@ static bool memory_waiter_has_room(const struct memory_waiter *waiter)
 
 static void memory_call_waiters(struct memory *memory, bool all)
 {
-    pthread_mutex_lock(&memory->waiter_mutex);
+    warren__mutex_lock(&memory->waiter_mutex);
     LIST_EACH (link, &memory->waiters) {
         struct memory_waiter *waiter = CONTAINER_OF(link, struct memory_waiter, link);
         if (all || memory_waiter_has_room(waiter)) {
@@ -42,7 +44,7 @@ static void memory_call_waiters(struct memory *memory, bool all)
         }
     }
     atomic_store(&memory->has_waiters, !warren__list_is_empty(&memory->waiters));
-    pthread_mutex_unlock(&memory->waiter_mutex);
+    warren__mutex_unlock(&memory->waiter_mutex);
 }
 
 void warren__memory_rouse(struct memory *memory)
@@ -54,7 +56,7 @@ bool warren__memory_watch(struct memory_waiter *waiter, const struct account *ac
                           bool may_use_reserve)
 {
     struct memory *memory = account->memory;
-    pthread_mutex_lock(&memory->waiter_mutex);
+    warren__mutex_lock(&memory->waiter_mutex);
     warren__list_remove(&waiter->link);
     waiter->account = account;
     waiter->size = size;
@@ -65,15 +67,15 @@ bool warren__memory_watch(struct memory_waiter *waiter, const struct account *ac
     if (must_wait) {
         warren__list_append(&memory->waiters, &waiter->link);
     }
-    pthread_mutex_unlock(&memory->waiter_mutex);
+    warren__mutex_unlock(&memory->waiter_mutex);
     return must_wait;
 }
 
 void warren__memory_unwatch(struct memory *memory, struct memory_waiter *waiter)
 {
-    pthread_mutex_lock(&memory->waiter_mutex);
+    warren__mutex_lock(&memory->waiter_mutex);
     warren__list_remove(&waiter->link);
-    pthread_mutex_unlock(&memory->waiter_mutex);
+    warren__mutex_unlock(&memory->waiter_mutex);
 }
 
 /* Only charges set the flag, so one that a race leaves wrong is put right by the next. */

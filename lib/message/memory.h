@@ -8,8 +8,6 @@
 #ifndef WARREN_MESSAGE_MEMORY_H
 #define WARREN_MESSAGE_MEMORY_H
 
-#include <pthread.h>
-
 #include "base/host.h"
 #include "base/list.h"
 #include "base/lock.h"
@@ -39,7 +37,7 @@ struct memory {
     size_t pool_bytes;
 
     /* Guarded by waiter_mutex. */
-    pthread_mutex_t waiter_mutex;
+    struct mutex waiter_mutex;
     struct list waiters;
 };
 

@@ -20,7 +20,7 @@ struct warren_feed {
     warren_feed_options options;
 
     /* Guarded by mutex. */
-    pthread_mutex_t mutex;
+    struct mutex mutex;
     struct feed_pipe inward;
     struct feed_pipe outward;
     void (*wake)(void *waker);
@@ -79,10 +79,10 @@ static warren_status feed_unlock(warren_feed *feed, bool by_host, warren_status 
         feed->options.on_ready(feed->options.context);
     }
     bool abandoned = feed->host_closed && feed->stream_closed;
-    pthread_mutex_unlock(&feed->mutex);
+    warren__mutex_unlock(&feed->mutex);
     if (abandoned) {
         warren_host host = feed->host;
-        pthread_mutex_destroy(&feed->mutex);
+        warren__mutex_destroy(&feed->mutex);
         warren__buffer_free(&host, &feed->inward.bytes);
         warren__buffer_free(&host, &feed->outward.bytes);
         warren__free(&host, feed);
@@ -96,7 +96,7 @@ static warren_status feed_stream_read(void *context, void *buffer, size_t capaci
                                       size_t *out_size)
 {
     warren_feed *feed = context;
-    pthread_mutex_lock(&feed->mutex);
+    warren__mutex_lock(&feed->mutex);
     return feed_unlock(feed, false,
                        feed_take_locked(feed, &feed->inward, buffer, capacity, out_size));
 }
@@ -106,23 +106,23 @@ static warren_status feed_stream_write(void *context, const warren_bytes *parts,
 {
     (void)count;
     warren_feed *feed = context;
-    pthread_mutex_lock(&feed->mutex);
+    warren__mutex_lock(&feed->mutex);
     return feed_unlock(feed, false, feed_put_locked(feed, &feed->outward, parts[0], out_size));
 }
 
 static void feed_stream_start(void *context, void (*wake)(void *waker), void *waker)
 {
     warren_feed *feed = context;
-    pthread_mutex_lock(&feed->mutex);
+    warren__mutex_lock(&feed->mutex);
     feed->wake = wake;
     feed->waker = waker;
-    pthread_mutex_unlock(&feed->mutex);
+    warren__mutex_unlock(&feed->mutex);
 }
 
 static void feed_stream_close(void *context)
 {
     warren_feed *feed = context;
-    pthread_mutex_lock(&feed->mutex);
+    warren__mutex_lock(&feed->mutex);
     feed->stream_closed = feed->outward.ended = true;
     feed_unlock(feed, false, WARREN_OK);
 }
@@ -140,7 +140,8 @@ warren_status warren_feed_open(warren_listener *listener, const warren_feed_opti
     if (!feed) {
         return WARREN_ERR_NO_MEMORY;
     }
-    *feed = (warren_feed){.host = *host, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *feed = (warren_feed){.host = *host};
+    warren__mutex_init(&feed->mutex, host, LOCK_FEED);
     if (options) {
         feed->options = *options;
     }
@@ -163,14 +164,14 @@ warren_status warren_feed_open(warren_listener *listener, const warren_feed_opti
 warren_status warren_feed_write(warren_feed *feed, warren_bytes bytes, size_t *out_size)
 {
     *out_size = 0;
-    pthread_mutex_lock(&feed->mutex);
+    warren__mutex_lock(&feed->mutex);
     return feed_unlock(feed, true, feed_put_locked(feed, &feed->inward, bytes, out_size));
 }
 
 warren_status warren_feed_read(warren_feed *feed, void *buffer, size_t capacity, size_t *out_size)
 {
     *out_size = 0;
-    pthread_mutex_lock(&feed->mutex);
+    warren__mutex_lock(&feed->mutex);
     return feed_unlock(feed, true,
                        feed_take_locked(feed, &feed->outward, buffer, capacity, out_size));
 }
@@ -178,7 +179,7 @@ warren_status warren_feed_read(warren_feed *feed, void *buffer, size_t capacity,
 void warren_feed_close(warren_feed *feed)
 {
     if (feed) {
-        pthread_mutex_lock(&feed->mutex);
+        warren__mutex_lock(&feed->mutex);
         feed->host_closed = feed->inward.ended = true;
         feed_unlock(feed, true, WARREN_OK);
     }

@@ -204,6 +204,7 @@ static void listener_free(warren_listener *listener)
     for (size_t i = 0; i < listener->worker_count; i++) {
         struct listener_worker *worker = &listener->workers[i];
         warren__loop_call(worker->loop, listener_stop_sessions, worker);
+        warren__lock_destroy(&worker->lock);
         if (listener->owns_loops) {
             warren_loop_close(worker->loop);
         }
@@ -279,6 +280,7 @@ static warren_status listener_add_worker(warren_listener *listener, warren_loop 
         }
     }
     struct listener_worker *worker = &listener->workers[listener->worker_count++];
+    warren__lock_init(&worker->lock, &loop->host, LOCK_LEAF);
     worker->listener = listener;
     worker->loop = loop;
     warren__list_init(&worker->sessions);

@@ -63,7 +63,7 @@ struct loop_call {
     struct loop_task task;
     void (*run)(void *context);
     void *context;
-    pthread_mutex_t mutex;
+    struct mutex mutex;
     pthread_cond_t changed;
     bool done;
 };
@@ -72,10 +72,10 @@ static void loop_run_call(struct loop_task *task)
 {
     struct loop_call *call = CONTAINER_OF(task, struct loop_call, task);
     call->run(call->context);
-    pthread_mutex_lock(&call->mutex);
+    warren__mutex_lock(&call->mutex);
     call->done = true;
     pthread_cond_signal(&call->changed);
-    pthread_mutex_unlock(&call->mutex);
+    warren__mutex_unlock(&call->mutex);
 }
 
 void warren__loop_call(warren_loop *loop, void (*run)(void *context), void *context)
@@ -84,19 +84,17 @@ void warren__loop_call(warren_loop *loop, void (*run)(void *context), void *cont
         run(context);
         return;
     }
-    struct loop_call call = {.run = run,
-                             .context = context,
-                             .mutex = PTHREAD_MUTEX_INITIALIZER,
-                             .changed = PTHREAD_COND_INITIALIZER};
+    struct loop_call call = {.run = run, .context = context, .changed = PTHREAD_COND_INITIALIZER};
+    warren__mutex_init(&call.mutex, &loop->host, LOCK_LEAF);
     warren__loop_task_init(&call.task, loop_run_call);
     warren__loop_post(loop, &call.task);
-    pthread_mutex_lock(&call.mutex);
+    warren__mutex_lock(&call.mutex);
     while (!call.done) {
-        pthread_cond_wait(&call.changed, &call.mutex);
+        warren__condition_wait(&call.changed, &call.mutex, NEVER);
     }
-    pthread_mutex_unlock(&call.mutex);
+    warren__mutex_unlock(&call.mutex);
     pthread_cond_destroy(&call.changed);
-    pthread_mutex_destroy(&call.mutex);
+    warren__mutex_destroy(&call.mutex);
 }
 
 /* ---- One turn ------------------------------------------------------------------------------ */
@@ -278,7 +276,8 @@ static warren_status loop_start(warren_loop *loop, warren_error *error)
     if (!warren__loop_watch(loop, &loop->beacon_watch, POLLER_READ)) {
         return FAIL_NO_MEMORY(error);
     }
-    if (loop->own_thread && !warren__thread_start(&loop->thread, loop_thread, loop)) {
+    if (loop->own_thread &&
+        !warren__thread_start(&loop->host, "warren-loop", &loop->thread, loop_thread, loop)) {
         return FAIL(error, WARREN_ERR_SYSTEM, "cannot start a thread for an event loop");
     }
     return WARREN_OK;
@@ -293,6 +292,7 @@ static void loop_free(warren_loop *loop)
     warren__poller_close(&host, &loop->poller);
     warren__buffer_free(&host, &loop->shared_input);
     warren__buffer_free(&host, &loop->spare_output);
+    warren__lock_destroy(&loop->lock);
     warren__free(&host, loop);
 }
 
@@ -315,6 +315,7 @@ warren_status warren_loop_open(const warren_loop_options *options, warren_loop *
                           .asleep = true};
     warren__list_init(&loop->posted);
     warren__list_init(&loop->due);
+    warren__lock_init(&loop->lock, &host, LOCK_LEAF);
 
     warren_status status = loop_start(loop, given.error);
     if (status != WARREN_OK) {

@@ -66,7 +66,7 @@ enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct 
 /* The same for one that is to leave, for its `reason`. False if the queue has been deleted. */
 bool warren__consumer_condemn(warren_consumer *consumer, struct loose_entry loose);
 
-/* ---- Within the queue layer, with head.lock held ------------------------------------------- */
+/* ---- Within the queue layer, with the head lock held -------------------------------------- */
 
 void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_standing standing);
 

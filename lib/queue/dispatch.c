@@ -272,7 +272,7 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
 {
     struct queue *queue = consumer->queue;
     struct ledger *ledger = consumer->ledger;
-    warren__queue_lock_to_take(queue);
+    warren__queue_lock(queue);
     bool overtaken = false;
     if (UNLIKELY(take_must_advance(queue, consumer))) {
         overtaken = queue->backlog.ready && queue->traits.max_priority && queue->gate_open;
@@ -301,7 +301,6 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
     if (UNLIKELY(advance || (queue->alerted_descriptor && !queue->backlog.ready))) {
         warren__queue_advance(queue, after);
     }
-    warren__turnstile_count(&queue->head, status == WARREN_OK);
     taken->remaining = queue->backlog.ready;
     taken->streaming = (overtaken || (queue->last_collected > 1 && !queue->backlog.ready)) &&
                        queue->last_collected < AMPLE_BATCH;

@@ -1,31 +1,33 @@
 #include "queue/doorbell.h"
 
-bool warren__doorbell_init(struct doorbell *bell, void (*hook)(void *), void *context)
+bool warren__doorbell_init(struct doorbell *bell, const warren_host *host, void (*hook)(void *),
+                           void *context)
 {
-    *bell = (struct doorbell){.mutex = PTHREAD_MUTEX_INITIALIZER, .hook = hook, .context = context};
+    *bell = (struct doorbell){.hook = hook, .context = context};
+    warren__mutex_init(&bell->mutex, host, LOCK_DOORBELL);
     atomic_init(&bell->bits, hook ? BELL_HOOK_ARMED : 0);
     return warren__condition_init(&bell->rung);
 }
 
 void warren__doorbell_silence(struct doorbell *bell)
 {
-    pthread_mutex_lock(&bell->mutex);
+    warren__mutex_lock(&bell->mutex);
     bell->hook = NULL;
     if (atomic_fetch_and(&bell->bits, ~(unsigned)(BELL_HOOK_ARMED | BELL_BEACON)) & BELL_BEACON) {
         warren__beacon_close(&bell->beacon);
     }
-    pthread_mutex_unlock(&bell->mutex);
+    warren__mutex_unlock(&bell->mutex);
 }
 
 void warren__doorbell_destroy(struct doorbell *bell)
 {
     pthread_cond_destroy(&bell->rung);
-    pthread_mutex_destroy(&bell->mutex);
+    warren__mutex_destroy(&bell->mutex);
 }
 
 void warren__doorbell_notify(struct doorbell *bell)
 {
-    pthread_mutex_lock(&bell->mutex);
+    warren__mutex_lock(&bell->mutex);
     unsigned bits = atomic_load(&bell->bits);
     bool readable = bits & BELL_READABLE;
     if ((bits & BELL_BEACON) && readable != bell->beacon_raised) {
@@ -36,7 +38,7 @@ void warren__doorbell_notify(struct doorbell *bell)
         (atomic_fetch_and(&bell->bits, ~(unsigned)BELL_HOOK_ARMED) & BELL_HOOK_ARMED)) {
         bell->hook(bell->context);
     }
-    pthread_mutex_unlock(&bell->mutex);
+    warren__mutex_unlock(&bell->mutex);
     if (bits & BELL_SLEEPER) {
         pthread_cond_signal(&bell->rung);
     }
@@ -62,13 +64,13 @@ bool warren__doorbell_take(struct doorbell *bell, unsigned bit)
 
 bool warren__doorbell_wait(struct doorbell *bell, unsigned bits, uint64_t deadline_ns)
 {
-    pthread_mutex_lock(&bell->mutex);
+    warren__mutex_lock(&bell->mutex);
     atomic_fetch_or(&bell->bits, BELL_SLEEPER);
     while (!(atomic_load(&bell->bits) & bits) &&
            warren__condition_wait(&bell->rung, &bell->mutex, deadline_ns)) {
     }
     unsigned found = atomic_fetch_and(&bell->bits, ~(unsigned)BELL_SLEEPER);
-    pthread_mutex_unlock(&bell->mutex);
+    warren__mutex_unlock(&bell->mutex);
     return found & bits;
 }
 

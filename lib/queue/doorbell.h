@@ -34,7 +34,7 @@ struct doorbell {
     atomic_uint bits;
 
     /* Guarded by mutex. */
-    pthread_mutex_t mutex;
+    struct mutex mutex;
     pthread_cond_t rung;
     void (*hook)(void *context);
     void *context;
@@ -42,7 +42,8 @@ struct doorbell {
     bool beacon_raised;
 };
 
-bool warren__doorbell_init(struct doorbell *bell, void (*hook)(void *), void *context);
+bool warren__doorbell_init(struct doorbell *bell, const warren_host *host, void (*hook)(void *),
+                           void *context);
 
 /* Afterwards the hook is not running and will not start, and the descriptor is closed. */
 void warren__doorbell_silence(struct doorbell *bell);

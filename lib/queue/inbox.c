@@ -103,9 +103,9 @@ static void inbox_swap_locked(struct queue *queue, bool open)
 bool warren__queue_collect(struct queue *queue, bool shut)
 {
     if (UNLIKELY(queue->intake.count) && !intake_file(queue, NEVER)) {
-        warren__lock(&queue->tail.lock);
+        warren__lock(&queue->tail);
         queue->gate_room = 0;
-        warren__unlock(&queue->tail.lock);
+        warren__unlock(&queue->tail);
         queue->gate_open = false;
         return false;
     }
@@ -113,10 +113,10 @@ bool warren__queue_collect(struct queue *queue, bool shut)
     if (queue->gate_open && queue->intake.capacity < queue->inbox_wanted) {
         inbox_resize(queue->services->account, &queue->intake, queue->inbox_wanted);
     }
-    warren__lock(&queue->tail.lock);
+    warren__lock(&queue->tail);
     uint64_t body_bytes = queue->granted_bytes - queue->gate_bytes;
     inbox_swap_locked(queue, queue->gate_open);
-    warren__unlock(&queue->tail.lock);
+    warren__unlock(&queue->tail);
     if (!queue->intake.count) {
         return true;
     }

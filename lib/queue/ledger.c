@@ -24,6 +24,7 @@ void warren__aftermath_ring(struct aftermath *after)
 
 void warren__ledger_init(struct ledger *ledger)
 {
+    warren__lock_init(&ledger->lock, ledger->host, LOCK_LEDGER);
     warren__list_init(&ledger->mail);
     warren__list_init(&ledger->dispatchable);
     warren__list_init(&ledger->nextable);
@@ -46,6 +47,7 @@ void warren__ledger_destroy(struct ledger *ledger)
     warren__refund_pay(&ledger->refund);
     warren__free(ledger->host, ledger->slots);
     warren__doorbell_destroy(&ledger->bell);
+    warren__lock_destroy(&ledger->lock);
 }
 
 bool warren__ledger_has_unsettled(struct ledger *ledger)

@@ -40,22 +40,13 @@ static void loan_end(struct queue *queue)
     block->first = (uint16_t)(block->first + taken);
     queue->backlog.ready -= taken;
     queue->backlog.ready_bytes -= loan.taken_bytes;
-    warren__turnstile_count(&queue->head, taken);
     queue->streak = taken < LOAN_MIN_ENTRIES ? 0 : queue->streak;
     queue->lent = false;
 }
 
 void warren__queue_lock(struct queue *queue)
 {
-    warren__lock(&queue->head.lock);
-    if (queue->lent) {
-        loan_end(queue);
-    }
-}
-
-void warren__queue_lock_to_take(struct queue *queue)
-{
-    warren__turnstile_enter(&queue->head);
+    warren__lock(&queue->head);
     if (queue->lent) {
         loan_end(queue);
     }

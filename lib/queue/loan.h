@@ -19,9 +19,6 @@ enum loan_kind {
 /* Follows a take that left messages behind, with both locks held. */
 enum loan_kind warren__loan_offer(warren_consumer *consumer);
 
-/* Locks the queue for a consumer, which first stands back if another is draining it alone. */
-void warren__queue_lock_to_take(struct queue *queue);
-
 /* Whether it has room for two, as the queue may have to hear that the last of it is used. */
 static ALWAYS_INLINE bool warren__loan_is_within_limits(const warren_consumer *consumer)
 {

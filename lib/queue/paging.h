@@ -44,7 +44,7 @@ void warren__queue_page_out(struct queue *queue);
 warren_status warren__queue_await_front(struct queue *queue, struct load_waiter *waiter);
 void warren__queue_forget_waiter(struct queue *queue, struct load_waiter *waiter);
 
-/* ---- With head.lock held ------------------------------------------------------------------- */
+/* ---- With the head lock held -------------------------------------------------------------- */
 
 /* Starts loading a paged block, unless a load is under way. */
 void warren__queue_load(struct queue *queue, struct block *block);

@@ -58,6 +58,8 @@ static void queue_on_timer(struct timer *timer)
 
 void warren__queue_init(struct queue *queue, uint64_t first_sequence)
 {
+    warren__lock_init(&queue->head, queue->services->host, LOCK_QUEUE_HEAD);
+    warren__lock_init(&queue->tail, queue->services->host, LOCK_QUEUE_TAIL);
     warren__backlog_init(&queue->backlog, queue->services->account);
     warren__list_init(&queue->holders);
     warren__list_init(&queue->available);
@@ -81,6 +83,8 @@ void warren__queue_destroy(struct queue *queue)
     warren__seen_destroy(queue);
     warren__queue_free_settings(host, queue->settings);
     warren__free(host, queue->counters);
+    warren__lock_destroy(&queue->head);
+    warren__lock_destroy(&queue->tail);
 }
 
 void warren__queue_configure(struct queue *queue, const struct settings *kept,

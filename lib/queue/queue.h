@@ -11,14 +11,14 @@
  *
  * Routing, names and dead-lettering belong to the broker, which finds its work in an aftermath.
  *
- * Lock order: the journal, head.lock, then tail.lock or one ledger's lock.
+ * Lock order: the journal, head, then tail or one ledger's lock.
  */
 #ifndef WARREN_QUEUE_QUEUE_H
 #define WARREN_QUEUE_QUEUE_H
 
 #include <warren/admin.h>
 
-#include "base/turnstile.h"
+#include "base/lock.h"
 #include "journal/journal.h"
 #include "queue/backlog.h"
 #include "queue/ledger.h"
@@ -77,7 +77,7 @@ struct queue {
 
     atomic_uint inbox_priority; /* The highest in the inbox. */
 
-    /* Seldom touched too, and guarded by head.lock. */
+    /* Seldom touched too, and guarded by head. */
     uint64_t page_down_to;  /* Resident bytes that paging is to leave, or NEVER. */
     uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again for a while. */
     uint64_t kept_until_ms;
@@ -85,8 +85,8 @@ struct queue {
     uint64_t last_used_ms;
     struct list load_waiters;
 
-    /* Guarded by tail.lock. While the gate is shut, head.lock guards the inbox and sequence. */
-    struct turnstile tail;
+    /* Guarded by tail. While the gate is shut, head guards the inbox and sequence. */
+    struct lock tail;
     uint32_t gate_room;
     struct inbox inbox;
     uint64_t next_sequence;
@@ -97,8 +97,8 @@ struct queue {
     atomic_bool stirred;   /* Something has arrived since the inbox was last collected. */
     char apart_from_head[CACHE_LINE - sizeof(uint64_t)];
 
-    /* Guarded by head.lock. */
-    struct turnstile head;
+    /* Guarded by head. */
+    struct lock head;
     bool gate_open;
     bool deleted;
     bool tending; /* Some thread has it in an aftermath. */
@@ -141,12 +141,12 @@ enum {
     QUEUE_RETRY_MS = 50
 };
 
-/* Takes head.lock, and ends any loan. */
+/* Takes the head lock, and ends any loan. */
 void warren__queue_lock(struct queue *queue);
 
 static inline void warren__queue_unlock(struct queue *queue)
 {
-    warren__unlock(&queue->head.lock);
+    warren__unlock(&queue->head);
 }
 
 /* The caller has zeroed it and set the constant fields. Configuring comes next. */
@@ -228,15 +228,14 @@ static ALWAYS_INLINE bool warren__queue_pass_gate(struct queue *queue, struct ar
 {
     struct message *message = arrival->message;
     uint32_t size = message->body_size;
-    warren__turnstile_enter(&queue->tail);
+    warren__lock(&queue->tail);
     uint64_t ttl_ms = MIN_OF(arrival->ttl_ms, queue->gate_ttl_ms);
     uint64_t deadline_ms = warren__arrival_deadline(queue, arrival, ttl_ms);
     if (UNLIKELY(!queue->gate_room || size > queue->gate_bytes || !ttl_ms ||
                  deadline_ms < queue->gate_deadline_ms || arrival->delay_ms || arrival->again)) {
-        warren__unlock(&queue->tail.lock);
+        warren__unlock(&queue->tail);
         return false;
     }
-    warren__turnstile_count(&queue->tail, 1);
     queue->gate_room--;
     queue->gate_bytes -= size;
     struct entry entry = {message, queue->next_sequence++,
@@ -257,12 +256,12 @@ static ALWAYS_INLINE bool warren__queue_pass_gate(struct queue *queue, struct ar
         atomic_store_explicit(&queue->inbox_priority, queue->gate_priority, memory_order_relaxed);
     }
     atomic_store_explicit(&queue->stirred, true, memory_order_relaxed);
-    warren__unlock(&queue->tail.lock);
+    warren__unlock(&queue->tail);
     *out_entry = entry;
     return true;
 }
 
-/* ---- With head.lock held ------------------------------------------------------------------- */
+/* ---- With the head lock held -------------------------------------------------------------- */
 
 /* Collects the inbox, then dispatches, expires and trims, and sets the timer and the gate. */
 void warren__queue_advance(struct queue *queue, struct aftermath *after);

@@ -8,7 +8,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -58,7 +57,7 @@ struct file_directory {
     pid_t owner;
 
     /* Guarded by lock. */
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct open_file files[FILES_OPEN_MAX];
     uint64_t uses;
     int last_error;
@@ -80,10 +79,10 @@ static warren_status files_fail(struct file_directory *directory, const char *ac
                                 const char *name)
 {
     int number = errno;
-    pthread_mutex_lock(&directory->lock);
+    warren__mutex_lock(&directory->lock);
     bool repeats = directory->last_error == number;
     directory->last_error = number;
-    pthread_mutex_unlock(&directory->lock);
+    warren__mutex_unlock(&directory->lock);
     if (!repeats) {
         warren__log(&directory->host, WARREN_LOG_ERROR, "cannot %s %s/%s: %s", action,
                     directory->path, name, warren__errno_text(number).text);
@@ -149,7 +148,7 @@ static struct open_file *files_acquire(struct file_directory *directory, const c
         return NULL;
     }
     int number = EMFILE;
-    pthread_mutex_lock(&directory->lock);
+    warren__mutex_lock(&directory->lock);
     struct open_file *file = files_find_locked(directory, name);
     if (!file && (file = files_least_used_locked(directory))) {
         files_close_slot(file);
@@ -162,25 +161,25 @@ static struct open_file *files_acquire(struct file_directory *directory, const c
         file->users++;
         file->last_use = ++directory->uses;
     }
-    pthread_mutex_unlock(&directory->lock);
+    warren__mutex_unlock(&directory->lock);
     errno = number;
     return file;
 }
 
 static void files_release(struct file_directory *directory, struct open_file *file)
 {
-    pthread_mutex_lock(&directory->lock);
+    warren__mutex_lock(&directory->lock);
     if (--file->users == 0 && file->name[0] == '\0') {
         files_close_slot(file);
     }
-    pthread_mutex_unlock(&directory->lock);
+    warren__mutex_unlock(&directory->lock);
 }
 
 static void files_hold(struct file_directory *directory, struct open_file *file, bool held)
 {
-    pthread_mutex_lock(&directory->lock);
+    warren__mutex_lock(&directory->lock);
     file->held = held;
-    pthread_mutex_unlock(&directory->lock);
+    warren__mutex_unlock(&directory->lock);
 }
 
 /* ---- Space that is kept for speed ---------------------------------------------------------- */
@@ -204,9 +203,9 @@ static void files_cut_hinted(struct file_directory *directory, uint64_t slack)
 {
     for (size_t i = 0; i < FILES_OPEN_MAX; i++) {
         struct open_file *file = &directory->files[i];
-        pthread_mutex_lock(&directory->lock);
+        warren__mutex_lock(&directory->lock);
         bool hinted = file->held && file->hinted;
-        pthread_mutex_unlock(&directory->lock);
+        warren__mutex_unlock(&directory->lock);
         if (hinted) {
             files_cut(file, file->size + slack);
             file->hinted = slack > 0 || file->allocated > file->size;
@@ -520,14 +519,14 @@ static warren_status files_read(void *context, const char *name, uint64_t offset
 static warren_status files_remove(void *context, const char *name)
 {
     struct file_directory *directory = context;
-    pthread_mutex_lock(&directory->lock);
+    warren__mutex_lock(&directory->lock);
     struct open_file *file = files_find_locked(directory, name);
     if (file) {
         file->name[0] = '\0';
         file->held = false;
         file->users++;
     }
-    pthread_mutex_unlock(&directory->lock);
+    warren__mutex_unlock(&directory->lock);
     /* Closing first leaves the slow part, freeing the blocks, outside the lock. */
     if (file) {
         files_release(directory, file);
@@ -548,7 +547,7 @@ static void files_free(struct file_directory *directory)
     if (directory->descriptor >= 0) {
         close(directory->descriptor);
     }
-    pthread_mutex_destroy(&directory->lock);
+    warren__mutex_destroy(&directory->lock);
     warren__free(&host, directory->path);
     warren__free(&host, directory);
 }
@@ -647,8 +646,8 @@ warren_status warren_file_storage_open(const warren_file_storage_options *option
                                 .path = warren__copy_bytes(&host, warren_text(options->directory)),
                                 .descriptor = -1,
                                 .owner = getpid(),
-                                .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .names_changed = true};
+    warren__mutex_init(&directory->lock, &host, LOCK_LEAF);
     for (size_t i = 0; i < FILES_OPEN_MAX; i++) {
         directory->files[i].descriptor = -1;
     }

@@ -1,10 +1,10 @@
 /* Storage in memory. It is also the shortest example of a backend. */
-#include <pthread.h>
 
 #include <warren/storage.h>
 
 #include "base/buffer.h"
 #include "base/bytes.h"
+#include "base/lock.h"
 #include "base/map.h"
 
 struct memory_object {
@@ -19,7 +19,7 @@ struct warren_memory_store {
     uint64_t capacity_bytes;
 
     /* Guarded by lock. */
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct map objects;
     uint64_t used_bytes;
     bool open;
@@ -50,12 +50,12 @@ static warren_status memory_store_list(void *context, void (*found)(void *, cons
                                        void *found_context)
 {
     warren_memory_store *store = context;
-    pthread_mutex_lock(&store->lock);
+    warren__mutex_lock(&store->lock);
     MAP_EACH (node, &store->objects) {
         const struct memory_object *object = CONTAINER_OF(node, struct memory_object, node);
         found(found_context, object->name, object->contents.size);
     }
-    pthread_mutex_unlock(&store->lock);
+    warren__mutex_unlock(&store->lock);
     return WARREN_OK;
 }
 
@@ -69,10 +69,10 @@ static warren_status memory_store_create(void *context, const char *name, uint64
         return WARREN_ERR_NO_MEMORY;
     }
     memcpy(object->name, name, size);
-    pthread_mutex_lock(&store->lock);
+    warren__mutex_lock(&store->lock);
     warren__map_insert(&store->host, &store->objects, &object->node,
                        warren__hash(warren_text(name), 0));
-    pthread_mutex_unlock(&store->lock);
+    warren__mutex_unlock(&store->lock);
     return WARREN_OK;
 }
 
@@ -85,7 +85,7 @@ static warren_status memory_store_append(void *context, const char *name, const 
         size += parts[i].size;
     }
     warren_status status = WARREN_OK;
-    pthread_mutex_lock(&store->lock);
+    warren__mutex_lock(&store->lock);
     struct memory_object *object = memory_object_find(store, name);
     if (!object) {
         status = WARREN_ERR_STORAGE;
@@ -100,7 +100,7 @@ static warren_status memory_store_append(void *context, const char *name, const 
         }
         store->used_bytes += size;
     }
-    pthread_mutex_unlock(&store->lock);
+    warren__mutex_unlock(&store->lock);
     return status;
 }
 
@@ -116,35 +116,35 @@ static warren_status memory_store_read(void *context, const char *name, uint64_t
 {
     warren_memory_store *store = context;
     *out_size = 0;
-    pthread_mutex_lock(&store->lock);
+    warren__mutex_lock(&store->lock);
     const struct memory_object *object = memory_object_find(store, name);
     if (object && offset < object->contents.size) {
         *out_size = MIN_OF(size, object->contents.size - (size_t)offset);
         memcpy(buffer, object->contents.data + offset, *out_size);
     }
-    pthread_mutex_unlock(&store->lock);
+    warren__mutex_unlock(&store->lock);
     return object ? WARREN_OK : WARREN_ERR_STORAGE;
 }
 
 static warren_status memory_store_remove(void *context, const char *name)
 {
     warren_memory_store *store = context;
-    pthread_mutex_lock(&store->lock);
+    warren__mutex_lock(&store->lock);
     struct memory_object *object = memory_object_find(store, name);
     if (object) {
         memory_object_free(store, object);
     }
-    pthread_mutex_unlock(&store->lock);
+    warren__mutex_unlock(&store->lock);
     return WARREN_OK;
 }
 
 /* Returns what it was before. */
 static bool memory_store_set_open(warren_memory_store *store, bool open)
 {
-    pthread_mutex_lock(&store->lock);
+    warren__mutex_lock(&store->lock);
     bool was_open = store->open;
     store->open = open;
-    pthread_mutex_unlock(&store->lock);
+    warren__mutex_unlock(&store->lock);
     return was_open;
 }
 
@@ -163,9 +163,8 @@ warren_status warren_memory_store_create(const warren_memory_store_options *opti
         return WARREN_ERR_NO_MEMORY;
     }
     **out_store = (warren_memory_store){
-        .host = host,
-        .capacity_bytes = given.capacity_bytes ? given.capacity_bytes : UINT64_MAX,
-        .lock = PTHREAD_MUTEX_INITIALIZER};
+        .host = host, .capacity_bytes = given.capacity_bytes ? given.capacity_bytes : UINT64_MAX};
+    warren__mutex_init(&(*out_store)->lock, &host, LOCK_LEAF);
     return WARREN_OK;
 }
 
@@ -179,7 +178,7 @@ void warren_memory_store_destroy(warren_memory_store *store)
         memory_object_free(store, CONTAINER_OF(node, struct memory_object, node));
     }
     warren__map_free(&host, &store->objects);
-    pthread_mutex_destroy(&store->lock);
+    warren__mutex_destroy(&store->lock);
     warren__free(&host, store);
 }
 

@@ -16,8 +16,9 @@ struct rig *rig_open(warren_broker_options broker, warren_amqp_options amqp)
     struct rig *rig = calloc(1, sizeof *rig);
     assert_non_null(rig);
     warren__list_init(&rig->peers);
-    rig->hooks = (warren_host){counting_allocator_hooks(&rig->allocator),
-                               fake_clock_hooks(&rig->clock), log_catcher_hooks(&rig->log)};
+    rig->hooks = (warren_host){.allocator = counting_allocator_hooks(&rig->allocator),
+                               .clock = fake_clock_hooks(&rig->clock),
+                               .log = log_catcher_hooks(&rig->log)};
     broker.host = rig->hooks;
     broker.manual_timers = true;
     assert_ok(warren_broker_open(&broker, &rig->broker));

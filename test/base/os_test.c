@@ -21,7 +21,7 @@ static void a_thread_has_stack_enough_for_hooks(void **state)
     (void)state;
     pthread_t thread;
     size_t size = 0;
-    assert_true(warren__thread_start(&thread, measure_stack, &size));
+    assert_true(warren__thread_start(&(warren_host){0}, "test", &thread, measure_stack, &size));
     pthread_join(thread, NULL);
     assert_true(size >= (size_t)1 << 20);
 }

@@ -15,8 +15,9 @@ void scene_reopen(warren_broker_options options)
     warren_broker_close(broker);
     broker = NULL;
     options.manual_timers = true;
-    options.host = (warren_host){counting_allocator_hooks(&scene_allocator),
-                                 fake_clock_hooks(&scene_clock), log_catcher_hooks(&scene_log)};
+    options.host = (warren_host){.allocator = counting_allocator_hooks(&scene_allocator),
+                                 .clock = fake_clock_hooks(&scene_clock),
+                                 .log = log_catcher_hooks(&scene_log)};
     assert_ok(warren_broker_open(&options, &broker));
     assert_ok(warren_channel_open(broker, NULL, &channel));
 }

@@ -6,7 +6,7 @@ COVERAGE = $(BUILD)/coverage
 
 coverage:
 	@$(RM) $(COVERAGE)/objects/*/*.gcda $(COVERAGE)/objects/*/*/*.gcda
-	+$(MAKE) CC=gcc SMALL= CFLAGS='-O0 --coverage -fprofile-update=atomic' BUILD=$(COVERAGE) test
+	+$(MAKE) CC=gcc CFLAGS='-O0 --coverage -fprofile-update=atomic' BUILD=$(COVERAGE) test
 	@test/coverage/report $(COVERAGE)
 
 # gcov's own library calls glibc's open, where these programs stand in only for open64.

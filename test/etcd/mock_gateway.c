@@ -499,7 +499,7 @@ struct mock *mock_start(void)
                    first, second);
     pthread_mutex_init(&mock->lock, NULL);
     assert_true(warren__beacon_open(&mock->stop));
-    assert_true(warren__thread_start(&mock->thread, run, mock));
+    assert_true(warren__thread_start(&(warren_host){0}, "gateway", &mock->thread, run, mock));
     return mock;
 }
 

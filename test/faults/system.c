@@ -239,7 +239,7 @@ WRAPPER(uint64_t, warren__deadline_after, int timeout_ms)
 }
 
 /* A wait with a limit wakes early, as any may, and so sees the time that was skipped. */
-WRAPPER(bool, warren__condition_wait, pthread_cond_t *condition, pthread_mutex_t *mutex,
+WRAPPER(bool, warren__condition_wait, pthread_cond_t *condition, struct mutex *mutex,
         uint64_t deadline_ns)
 {
     uint64_t slice_ns = deadline_ns == NEVER ? NEVER : REAL(warren__deadline_after)(WAIT_SLICE_MS);

@@ -23,8 +23,11 @@ static struct scene {
 
 /* ---- In place of threads, waits and sockets ------------------------------------------------ */
 
-WRAPPER(bool, warren__thread_start, pthread_t *out_thread, void *(*run)(void *), void *context)
+WRAPPER(bool, warren__thread_start, const warren_host *host, const char *name,
+        pthread_t *out_thread, void *(*run)(void *), void *context)
 {
+    (void)host;
+    (void)name;
     *out_thread = pthread_self();
     scene.run = run;
     scene.context = context;
@@ -38,7 +41,7 @@ WRAPPER(int, pthread_join, pthread_t thread, void **out_result)
     return 0;
 }
 
-WRAPPER(bool, warren__condition_wait, pthread_cond_t *condition, pthread_mutex_t *mutex,
+WRAPPER(bool, warren__condition_wait, pthread_cond_t *condition, struct mutex *mutex,
         uint64_t deadline_ns)
 {
     (void)condition;

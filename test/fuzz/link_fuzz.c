@@ -190,8 +190,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (warren__json_read(&host, warren__http_cut(&scene.script, '\n'), &document, NULL) ==
         WARREN_OK) {
         struct form form = {.host = &host, .object = document.root};
-        struct link link = {
-            .host = &host, .vhost = "/", .name = "l", .lock = PTHREAD_MUTEX_INITIALIZER};
+        struct link link = {.host = &host, .vhost = "/", .name = "l"};
+        warren__mutex_init(&link.lock, &host, LOCK_LEAF);
         warren_table value = warren__form_table(&form, "value");
         warren_parameter parameter = {"/", WARREN_LINK_COMPONENT, "l", {0}};
         if (warren__table_append(&host, &link.value, value, "link", NULL) == WARREN_OK) {
