@@ -40,7 +40,6 @@ BEGIN {
     print "#ifndef _GNU_SOURCE\n#define _GNU_SOURCE\n#endif"
     print "#ifndef _FILE_OFFSET_BITS\n#define _FILE_OFFSET_BITS 64\n#endif"
     print "#ifndef _TIME_BITS\n#define _TIME_BITS 64\n#endif"
-    print "#define WARREN_ONE_FILE"
     for (i = 1; i < ARGC; i++) {
         emit(ARGV[i])
     }

@@ -9,7 +9,7 @@
 
 #include <warren/admin.h>
 
-#include "journal/optional.h"
+#include "journal/journal.h"
 #include "queue/queue.h"
 
 enum {

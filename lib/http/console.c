@@ -15,36 +15,6 @@ static const char *console_type_of(const char *name)
     return "text/html; charset=utf-8";
 }
 
-/*
- * A packed byte below 128 stands for itself, and 128 for the byte after it. Any other, less 128, is
- * how many bytes to repeat, from as far back as the next two say. So unpacking starts at the first
- * file, and what precedes the wanted one is dropped afterwards.
- */
-static void console_unpack(const warren_host *host, const struct console_file *file,
-                           struct buffer *text)
-{
-    size_t end = file->start + file->size;
-    uint8_t *out = warren__buffer_extend(host, text, end);
-    if (!out) {
-        return;
-    }
-    const uint8_t *packed = console_packed;
-    for (size_t at = 0; at < end;) {
-        uint8_t code = *packed++;
-        if (code <= 128) {
-            out[at++] = code < 128 ? code : *packed++;
-            continue;
-        }
-        size_t back = warren__load16(packed);
-        packed += 2;
-        for (size_t stop = MIN_OF(at + code - 128, end); at < stop; at++) {
-            out[at] = out[at - back];
-        }
-    }
-    memmove(out, out + file->start, file->size);
-    text->size -= file->start;
-}
-
 bool warren__console_serve(struct http_request *request)
 {
     warren_bytes rest = request->head.target;
@@ -60,7 +30,8 @@ bool warren__console_serve(struct http_request *request)
             struct http_answer *answer = &request->answer;
             answer->code = 200;
             answer->content_type = console_type_of(file->name);
-            console_unpack(answer->body.host, file, &answer->body.text);
+            warren__buffer_append(answer->body.host, &answer->body.text,
+                                  console_bytes + file->start, file->size);
             return true;
         }
     }

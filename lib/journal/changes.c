@@ -9,7 +9,7 @@ enum {
     CHANGES_CONGESTED_WEIGHT = 4 << 20
 };
 
-void warren__journal_begin(struct journal *journal)
+void warren__engine_begin(struct journal *journal)
 {
     struct journal_intake *intake = &journal->intake;
     warren__lock(&intake->lock);
@@ -17,7 +17,7 @@ void warren__journal_begin(struct journal *journal)
     intake->commit_has_put = false;
 }
 
-uint64_t warren__journal_commit(struct journal *journal, bool urgent)
+uint64_t warren__engine_commit(struct journal *journal, bool urgent)
 {
     struct journal_intake *intake = &journal->intake;
     struct change_list *list = &intake->incoming;
@@ -50,7 +50,7 @@ uint64_t warren__journal_commit(struct journal *journal, bool urgent)
     return ticket;
 }
 
-bool warren__journal_reserve(struct journal *journal, size_t changes, size_t bytes)
+bool warren__engine_reserve(struct journal *journal, size_t changes, size_t bytes)
 {
     struct change_list *list = &journal->intake.incoming;
     return changes <= SIZE_MAX / sizeof(struct journal_change) &&
@@ -84,18 +84,18 @@ static bool change_definition(struct journal *journal, enum journal_record_kind 
            change_add(journal, change, key.size + value.size);
 }
 
-bool warren__journal_define(struct journal *journal, warren_bytes key, warren_bytes value)
+bool warren__engine_define(struct journal *journal, warren_bytes key, warren_bytes value)
 {
     return change_definition(journal, RECORD_DEFINE, key, value);
 }
 
-bool warren__journal_undefine(struct journal *journal, warren_bytes key)
+bool warren__engine_undefine(struct journal *journal, warren_bytes key)
 {
     return change_definition(journal, RECORD_UNDEFINE, key, (warren_bytes){NULL, 0});
 }
 
-bool warren__journal_put(struct journal *journal, struct place place, struct standing standing,
-                         void *message)
+bool warren__engine_put(struct journal *journal, struct place place, struct standing standing,
+                        void *message)
 {
     struct payload payload = journal->payload(message);
     struct journal_change change = {.kind = RECORD_PUT,
@@ -125,23 +125,23 @@ static ALWAYS_INLINE bool change_edit(struct journal *journal, enum journal_reco
                       0);
 }
 
-bool warren__journal_amend(struct journal *journal, struct place place, uint32_t deliveries)
+bool warren__engine_amend(struct journal *journal, struct place place, uint32_t deliveries)
 {
     return change_edit(journal, RECORD_AMEND, place, place.sequence, deliveries);
 }
 
-bool warren__journal_remove(struct journal *journal, struct place place)
+bool warren__engine_remove(struct journal *journal, struct place place)
 {
     return change_edit(journal, RECORD_REMOVE, place, place.sequence, 0);
 }
 
-bool warren__journal_remove_run(struct journal *journal, const struct run *run)
+bool warren__engine_remove_run(struct journal *journal, const struct run *run)
 {
     struct place first = {.queue = run->queue, .sequence = run->first, .lane = run->lane};
     return run->last < run->first || change_edit(journal, RECORD_REMOVE, first, run->last, 0);
 }
 
-bool warren__journal_drop_queue(struct journal *journal, uint64_t queue)
+bool warren__engine_drop_queue(struct journal *journal, uint64_t queue)
 {
     return change_edit(journal, RECORD_DROP, (struct place){.queue = queue}, UINT64_MAX, 0);
 }

@@ -15,6 +15,28 @@ static void journal_close_storage(const warren_storage *storage)
     }
 }
 
+static const struct journal_calls journal_engine_calls = {
+    .close = warren__engine_close,
+    .begin = warren__engine_begin,
+    .commit = warren__engine_commit,
+    .reserve = warren__engine_reserve,
+    .define = warren__engine_define,
+    .undefine = warren__engine_undefine,
+    .put = warren__engine_put,
+    .amend = warren__engine_amend,
+    .remove = warren__engine_remove,
+    .remove_run = warren__engine_remove_run,
+    .drop_queue = warren__engine_drop_queue,
+    .outcome = warren__engine_outcome,
+    .wait = warren__engine_wait,
+    .watch = warren__engine_watch,
+    .unwatch = warren__engine_unwatch,
+    .health = warren__engine_health,
+    .congestion = warren__engine_congestion,
+    .stored_bytes = warren__engine_stored_bytes,
+    .load = warren__engine_load,
+};
+
 static void journal_free(struct journal *journal)
 {
     warren__changes_free(journal, &journal->pending);
@@ -37,6 +59,7 @@ static void journal_init(struct journal *journal, const struct journal_options *
                          uint64_t salt)
 {
     uint64_t hint = options->storage.object_size_hint;
+    journal->calls = &journal_engine_calls;
     journal->host = options->host;
     journal->payload = options->payload;
     journal->release = options->release;
@@ -140,7 +163,7 @@ static void journal_mark_clean(struct journal *journal)
     }
 }
 
-void warren__journal_close(struct journal *journal, bool clean)
+void warren__engine_close(struct journal *journal, bool clean)
 {
     journal_stop_loader(journal);
     warren__mutex_lock(&journal->signal_lock);

@@ -17,7 +17,7 @@ struct load_change {
     struct journal_item item;
 };
 
-void warren__journal_load(struct journal *journal, struct journal_load *load)
+void warren__engine_load(struct journal *journal, struct journal_load *load)
 {
     warren__mutex_lock(&journal->signal_lock);
     warren__list_append(&journal->loads, &load->link);

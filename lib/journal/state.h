@@ -92,6 +92,8 @@ struct journal_log {
 };
 
 struct journal {
+    const struct journal_calls *calls; /* First, for warren__journal_calls. */
+
     /* Constant once open. */
     const warren_host *host;
     struct payload (*payload)(const void *message);
@@ -235,5 +237,27 @@ void *warren__loader_run(void *context);
 warren_status warren__journal_recover(struct journal *journal, warren_error *error);
 warren_status warren__journal_hand_over(struct journal *journal,
                                         const struct journal_options *options);
+
+/* The entries of `calls`. Their contracts are in journal.h. */
+void warren__engine_close(struct journal *journal, bool clean);
+void warren__engine_begin(struct journal *journal);
+uint64_t warren__engine_commit(struct journal *journal, bool urgent);
+bool warren__engine_reserve(struct journal *journal, size_t changes, size_t bytes);
+bool warren__engine_define(struct journal *journal, warren_bytes key, warren_bytes value);
+bool warren__engine_undefine(struct journal *journal, warren_bytes key);
+bool warren__engine_put(struct journal *journal, struct place place, struct standing standing,
+                        void *message);
+bool warren__engine_amend(struct journal *journal, struct place place, uint32_t deliveries);
+bool warren__engine_remove(struct journal *journal, struct place place);
+bool warren__engine_remove_run(struct journal *journal, const struct run *run);
+bool warren__engine_drop_queue(struct journal *journal, uint64_t queue);
+warren_status warren__engine_outcome(const struct journal *journal, uint64_t ticket);
+warren_status warren__engine_wait(struct journal *journal, uint64_t ticket);
+bool warren__engine_watch(struct journal *journal, struct journal_waiter *waiter, uint64_t ticket);
+void warren__engine_unwatch(struct journal *journal, struct journal_waiter *waiter);
+warren_status warren__engine_health(const struct journal *journal);
+uint64_t warren__engine_congestion(const struct journal *journal);
+uint64_t warren__engine_stored_bytes(const struct journal *journal);
+void warren__engine_load(struct journal *journal, struct journal_load *load);
 
 #endif

@@ -8,7 +8,7 @@
 #ifndef WARREN_QUEUE_PAGING_H
 #define WARREN_QUEUE_PAGING_H
 
-#include "journal/optional.h"
+#include "journal/journal.h"
 #include "queue/queue.h"
 
 /* Hears, once, that a queue's load has ended. */

@@ -1,4 +1,4 @@
-/* The console's files are packed into the library, and must come out as they went in. */
+/* The console's files are compiled into the library, and must come out as they went in. */
 #include "rig.h"
 
 #include <dirent.h>
