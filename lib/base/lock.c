@@ -1,15 +1,6 @@
 #include "base/lock.h"
 
-#include <sched.h>
-#include <time.h>
-
 #include "base/os.h"
-
-enum {
-    SPINNING_ROUNDS = 8,
-    YIELDING_ROUNDS = 16,
-    NAP_NS = 50000
-};
 
 void warren__mutex_init(struct mutex *mutex, const warren_host *host, enum lock_rank rank)
 {
@@ -40,27 +31,29 @@ void warren__mutex_unlock(struct mutex *mutex)
     pthread_mutex_unlock(&mutex->system);
 }
 
-/* Doubling lets the holder run on with the cache line, rather than lose it each time. */
-static void lock_pause(unsigned round)
+void warren__latch_init(struct latch *latch)
 {
-    for (unsigned turn = 0; turn < 2U << round; turn++) {
-        warren__relax();
-    }
+    sem_init(&latch->opened, 0, 0);
 }
 
-void warren__back_off(unsigned round)
+void warren__latch_open(struct latch *latch)
 {
-    if (round < SPINNING_ROUNDS) {
-        lock_pause(round);
-    } else if (round < SPINNING_ROUNDS + YIELDING_ROUNDS) {
-        sched_yield();
-    } else {
-        /* Yielding never gives way to a holder with a lower real-time priority. */
-        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    sem_post(&latch->opened);
+}
+
+void warren__latch_await(struct latch *latch)
+{
+    while (sem_wait(&latch->opened) != 0) {
+        /* A signal interrupted it. */
     }
+    sem_destroy(&latch->opened);
 }
 
 #ifdef WARREN_LINUX
+enum {
+    LOCK_SPIN_NS = 4000 /* With the last pause, about what it costs to sleep and be woken. */
+};
+
 void warren__lock_init(struct lock *lock, const warren_host *host, enum lock_rank rank)
 {
     atomic_init(&lock->state, host->threads.inherit_priority ? LOCK_INHERITS : LOCK_IS_FREE);
@@ -84,8 +77,12 @@ void warren__lock_slowly(struct lock *lock)
         warren__futex_own(&lock->owner);
         return;
     }
-    for (unsigned round = 0; round < SPINNING_ROUNDS; round++) {
-        lock_pause(round);
+    /* Doubling lets the holder run on with the cache line, rather than lose it each time. */
+    uint64_t until_ns = warren__real_ns() + LOCK_SPIN_NS;
+    for (unsigned pauses = 2; warren__real_ns() < until_ns; pauses *= 2) {
+        for (unsigned pause = 0; pause < pauses; pause++) {
+            warren__relax();
+        }
         if (lock_state(lock) == LOCK_IS_FREE && warren__lock_if_free(lock)) {
             return;
         }

@@ -6,6 +6,7 @@
 #define WARREN_BASE_LOCK_H
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -110,8 +111,19 @@ bool warren__try_lock(struct lock *lock);
 
 void warren__lock_init(struct lock *lock, const warren_host *host, enum lock_rank rank);
 
-/* Waits a little, and longer as `round` counts up from 0. */
-void warren__back_off(unsigned round);
+/* ---- A latch: one thread waits, once, for another -------------------------------------------- */
+
+struct latch {
+    sem_t opened;
+};
+
+void warren__latch_init(struct latch *latch);
+
+/* The waiter may free the latch as soon as this has begun. */
+void warren__latch_open(struct latch *latch);
+
+/* Sleeps until it is open, and destroys it. */
+void warren__latch_await(struct latch *latch);
 
 /* ---- A wide lock: a stripe's, for data that is read far more than written -------------------- */
 

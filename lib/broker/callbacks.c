@@ -153,7 +153,7 @@ static void dispatch_until_called(struct dispatching *run, int timeout_ms)
         }
         deadline_ns = deadline_ns ? deadline_ns : warren__deadline_after(timeout_ms);
         dispatch_set_listening(&channel->ledger, true);
-        in_time = warren__channel_wait(channel, BELL_DISPATCH, &channel->patience, deadline_ns) &&
+        in_time = warren__channel_wait(channel, BELL_DISPATCH, &channel->spinner, deadline_ns) &&
                   (deadline_ns == NEVER || warren__real_ns() < deadline_ns);
         dispatch_set_listening(&channel->ledger, false);
     }

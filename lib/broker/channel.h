@@ -62,7 +62,7 @@ struct warren_channel {
     warren_consumer *requester; /* Behind warren_request. */
     uint64_t request_count;
     warren_consumer *running; /* Its callback is running. */
-    struct patience patience;
+    struct spinner spinner;
 
     /* Guarded by the broker's registry mutex. */
     struct list link;
@@ -246,7 +246,7 @@ warren_status warren__channel_take(warren_channel *channel, warren_consumer *con
                                    enum take_mode mode, struct taken *taken);
 
 /* Spins, then sleeps, until one of the bell's bits is set. False if the deadline came first. */
-bool warren__channel_wait(warren_channel *channel, unsigned bits, struct patience *patience,
+bool warren__channel_wait(warren_channel *channel, unsigned bits, struct spinner *spinner,
                           uint64_t deadline_ns);
 
 /* Lets a few more messages gather, for a consumer that has caught up with a stream of them. */

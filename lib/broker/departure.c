@@ -303,6 +303,11 @@ static void departure_forget_ids(struct work *work, struct queue *queue)
     warren__queue_unlock(queue);
 }
 
+struct turn_waiter {
+    struct turn_waiter *next;
+    struct latch turn_ended;
+};
+
 /*
  * One batch at a time keeps a queue's dead letters in order. A helper that has waited for another's
  * batch has been slowed enough, and gets no turn. Returns with the head lock held if it has one.
@@ -310,18 +315,33 @@ static void departure_forget_ids(struct work *work, struct queue *queue)
 static bool tending_take_turn(struct queue *queue, bool is_helper)
 {
     warren__queue_lock(queue);
-    unsigned found = queue->tending_turn;
-    for (unsigned round = 0; queue->tending_turn % 2; round++) {
-        bool has_waited = queue->tending_turn != found;
+    while (queue->turn_is_taken) {
+        struct turn_waiter waiter = {.next = queue->turn_waiters};
+        warren__latch_init(&waiter.turn_ended);
+        queue->turn_waiters = &waiter;
         warren__queue_unlock(queue);
-        if (is_helper && has_waited) {
+        warren__latch_await(&waiter.turn_ended);
+        if (is_helper) {
             return false;
         }
-        warren__back_off(round);
         warren__queue_lock(queue);
     }
-    queue->tending_turn++;
+    queue->turn_is_taken = true;
     return true;
+}
+
+/* Also unlocks the queue. */
+static void tending_end_turn(struct queue *queue)
+{
+    struct turn_waiter *waiter = queue->turn_waiters;
+    queue->turn_waiters = NULL;
+    queue->turn_is_taken = false;
+    warren__queue_unlock(queue);
+    while (waiter) {
+        struct turn_waiter *next = waiter->next;
+        warren__latch_open(&waiter->turn_ended);
+        waiter = next;
+    }
 }
 
 void warren__tend(struct work *work, struct queue *queue, bool is_helper)
@@ -363,7 +383,6 @@ void warren__tend(struct work *work, struct queue *queue, bool is_helper)
 
     warren__queue_lock(queue);
     leaving_forget(queue, done);
-    queue->tending_turn++;
     queue->tending &= !stays;
     if (done < count) {
         warren__queue_stall(queue);
@@ -372,5 +391,5 @@ void warren__tend(struct work *work, struct queue *queue, bool is_helper)
                 warren__queue_is_abandoned(queue) || departure_has_stale_ids(queue))) {
         warren__queue_needs_tending(queue, &work->after);
     }
-    warren__queue_unlock(queue);
+    tending_end_turn(queue);
 }

@@ -129,7 +129,6 @@ static bool status_is_nothing_yet(warren_status status)
 static NO_INLINE warren_status consumer_await(warren_channel *channel, warren_consumer *consumer,
                                               int timeout_ms, struct taken *taken)
 {
-    struct patience *patience = taken->may_spin ? NULL : &consumer->patience;
     warren_status status = WARREN_ERR_EMPTY;
     if (taken->may_spin && warren__consumer_watch(consumer)) {
         status = warren__channel_take(channel, consumer, TAKE_LOOK, taken);
@@ -139,8 +138,8 @@ static NO_INLINE warren_status consumer_await(warren_channel *channel, warren_co
         warren__doorbell_take(&channel->ledger.bell, BELL_CALL);
         status = warren__channel_take(channel, consumer, TAKE_WAIT, taken);
         if (status_is_nothing_yet(status)) {
-            bool rung =
-                warren__channel_wait(channel, BELL_CALL | BELL_CLOSED, patience, deadline_ns);
+            bool rung = warren__channel_wait(channel, BELL_CALL | BELL_CLOSED, &consumer->spinner,
+                                             deadline_ns);
             if (!rung || warren__channel_is_ended(channel)) {
                 return warren__channel_take(channel, consumer, TAKE_LEAVE, taken);
             }

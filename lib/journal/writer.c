@@ -2,8 +2,8 @@
  * The thread that writes. Each turn stores all that was committed during the last, which is all
  * there is to group commit, and then does upkeep in proportion.
  */
-#include <sched.h>
 
+#include "base/spin.h"
 #include "journal/state.h"
 
 enum {
@@ -11,20 +11,15 @@ enum {
     WRITER_QUIET_MS = 100, /* With no change for this long, it tidies, and then sleeps for good. */
     WRITER_FIRST_RETRY_MS = 20,
     WRITER_LAST_RETRY_MS = 500,
-    WRITER_MENDING_STEPS = 64,
-
-    /* Waking takes a good part of a fast sync, so the writer stays up for a publisher that sends
-     * each message just after the last is confirmed. */
-    WRITER_SPIN_NS = 150000,
-    WRITER_SPIN_MAX_CHANGES = 4
+    WRITER_MENDING_STEPS = 64
 };
 
 struct writer_schedule {
     uint64_t quiet_ns; /* When to tidy, or NEVER. */
     uint64_t retry_ns;
     uint64_t retry_delay_ns;
-    uint64_t confirmed_ns; /* When the last sync that someone wanted ended. */
-    uint64_t spin_ns;      /* Until when the next is worth spinning for. */
+    bool has_confirmed; /* The last sync was one that somebody waited for. */
+    struct spinner spinner;
 };
 
 void warren__writer_call(struct journal *journal)
@@ -71,20 +66,23 @@ static enum writer_rest writer_lie_down(struct journal *journal, enum writer_res
     return deepest;
 }
 
-static void writer_spin(struct journal *journal, uint64_t until_ns)
+static bool writer_is_wanted(void *context)
 {
-    while (atomic_load_explicit(&journal->intake.wanted, memory_order_relaxed) <= journal->synced &&
-           warren__real_ns() < until_ns) {
-        sched_yield();
-    }
+    const struct journal *journal = context;
+    return atomic_load_explicit(&journal->intake.wanted, memory_order_relaxed) > journal->synced;
 }
 
-static bool writer_rest(struct journal *journal, const struct writer_schedule *schedule, bool busy)
+static bool writer_rest(struct journal *journal, struct writer_schedule *schedule, bool busy)
 {
     if (journal->broken) {
         return writer_wait(journal, schedule->retry_ns);
     }
-    writer_spin(journal, busy ? 0 : schedule->spin_ns);
+    if (!busy && schedule->has_confirmed) {
+        /* A publisher often sends its next message as soon as the last is confirmed. */
+        schedule->has_confirmed = false;
+        warren__spin_or_poll(&schedule->spinner, journal->host,
+                             warren__deadline_after(WRITER_LINGER_MS), writer_is_wanted, journal);
+    }
     enum writer_rest rest = writer_lie_down(journal, busy ? WRITER_BUSY : WRITER_SLEEPS);
     if (rest == WRITER_SLEEPS) {
         if (!writer_wait(journal, MIN_OF(schedule->quiet_ns, schedule->retry_ns))) {
@@ -236,17 +234,13 @@ static warren_status writer_work(struct journal *journal, struct writer_schedule
     warren__changes_take(journal);
     uint64_t steps = 1 + journal->pending.weight / (journal->object_bytes / 8);
     size_t changes = LENGTH_OF(struct journal_change, journal->pending.changes);
-    bool confirms = journal->wanted > journal->synced;
-    bool in_lockstep = confirms && changes <= WRITER_SPIN_MAX_CHANGES &&
-                       warren__real_ns() - schedule->confirmed_ns < WRITER_SPIN_NS;
+    schedule->has_confirmed = journal->wanted > journal->synced;
     warren_status status = warren__log_flush(journal);
     if (status != WARREN_OK || journal->health != WARREN_OK) {
         schedule->quiet_ns = NEVER;
         return status;
     }
     uint64_t now_ns = warren__real_ns();
-    schedule->confirmed_ns = confirms ? now_ns : schedule->confirmed_ns;
-    schedule->spin_ns = in_lockstep ? now_ns + WRITER_SPIN_NS : 0;
     if (changes > 0 || (journal->unpinned && schedule->quiet_ns == NEVER)) {
         schedule->quiet_ns = now_ns + WRITER_QUIET_MS * NS_PER_MS;
     }

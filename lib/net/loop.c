@@ -3,13 +3,6 @@
 #include <errno.h>
 #include <limits.h>
 
-enum {
-    /* About what it costs to sleep and be woken, which is what a spin that succeeds saves. */
-    LOOP_SPIN_NS = 32000,
-    LOOP_SPIN_FAILURE_DEBT = 4, /* So many successes pay for one failure. */
-    LOOP_SPIN_DEBT_MAX = 8 * LOOP_SPIN_FAILURE_DEBT
-};
-
 bool warren__loop_watch(warren_loop *loop, struct loop_watch *watch, unsigned events)
 {
     for (size_t i = 0; !events && i < loop->event_count; i++) {
@@ -63,19 +56,14 @@ struct loop_call {
     struct loop_task task;
     void (*run)(void *context);
     void *context;
-    struct mutex mutex;
-    pthread_cond_t changed;
-    bool done;
+    struct latch done;
 };
 
 static void loop_run_call(struct loop_task *task)
 {
     struct loop_call *call = CONTAINER_OF(task, struct loop_call, task);
     call->run(call->context);
-    warren__mutex_lock(&call->mutex);
-    call->done = true;
-    pthread_cond_signal(&call->changed);
-    warren__mutex_unlock(&call->mutex);
+    warren__latch_open(&call->done);
 }
 
 void warren__loop_call(warren_loop *loop, void (*run)(void *context), void *context)
@@ -84,17 +72,11 @@ void warren__loop_call(warren_loop *loop, void (*run)(void *context), void *cont
         run(context);
         return;
     }
-    struct loop_call call = {.run = run, .context = context, .changed = PTHREAD_COND_INITIALIZER};
-    warren__mutex_init(&call.mutex, &loop->host, LOCK_LEAF);
+    struct loop_call call = {.run = run, .context = context};
+    warren__latch_init(&call.done);
     warren__loop_task_init(&call.task, loop_run_call);
     warren__loop_post(loop, &call.task);
-    warren__mutex_lock(&call.mutex);
-    while (!call.done) {
-        warren__condition_wait(&call.changed, &call.mutex, NEVER);
-    }
-    warren__mutex_unlock(&call.mutex);
-    pthread_cond_destroy(&call.changed);
-    warren__mutex_destroy(&call.mutex);
+    warren__latch_await(&call.done);
 }
 
 /* ---- One turn ------------------------------------------------------------------------------ */
@@ -219,34 +201,16 @@ size_t warren_loop_waits(warren_loop *loop, warren_wait *out_waits, size_t capac
 
 /* ---- Opening and closing ------------------------------------------------------------------- */
 
-/*
- * Looks for work without sleeping, as a peer that has just been answered often asks again at once.
- * Each failure doubles the number of waits that go without, so a trickle costs next to nothing.
- * It does not yield: on a busy machine that gives away a whole time slice, where sleeping does not.
- */
-static bool loop_spin(warren_loop *loop)
+static bool loop_finds_work(void *loop)
 {
-    if (loop->spins_to_skip > 0) {
-        loop->spins_to_skip--;
-        return false;
-    }
-    uint64_t until_ns = warren__real_ns() + LOOP_SPIN_NS;
-    while (!loop_turn(loop, 0)) {
-        if (warren__real_ns() > until_ns) {
-            loop->spin_debt = MIN_OF(loop->spin_debt + LOOP_SPIN_FAILURE_DEBT, LOOP_SPIN_DEBT_MAX);
-            loop->spins_to_skip = (1U << loop->spin_debt / LOOP_SPIN_FAILURE_DEBT) - 1;
-            return false;
-        }
-    }
-    loop->spin_debt -= loop->spin_debt > 0;
-    return true;
+    return loop_turn(loop, 0);
 }
 
 static void *loop_thread(void *context)
 {
     warren_loop *loop = context;
     while (!loop->stopping) {
-        if (!loop_spin(loop)) {
+        if (!warren__spin_or_poll(&loop->spinner, &loop->host, NEVER, loop_finds_work, loop)) {
             loop_turn(loop, WARREN_FOREVER);
         }
     }

@@ -13,6 +13,7 @@
 #include "base/list.h"
 #include "base/lock.h"
 #include "base/os_net.h"
+#include "base/spin.h"
 
 struct loop_watch {
     struct poller_entry entry; /* Set its descriptor, and leave the rest zero. */
@@ -40,8 +41,7 @@ struct warren_loop {
     uint64_t now_ns; /* The host's monotonic clock, as of this turn. */
     bool running;
     bool stopping;
-    unsigned spin_debt;
-    unsigned spins_to_skip;
+    struct spinner spinner;
     struct poller poller;
     struct loop_watch beacon_watch;
     struct heap timers;

@@ -12,6 +12,7 @@
 
 #include "base/buffer.h"
 #include "base/map.h"
+#include "base/spin.h"
 #include "base/timers.h"
 #include "queue/aftermath.h"
 #include "queue/doorbell.h"
@@ -79,12 +80,6 @@ struct tally {
     uint64_t acknowledged;
 };
 
-/* Spinning pays only while it succeeds, so each failure doubles the waits that go without. */
-struct patience {
-    uint16_t skip;
-    uint16_t failures;
-};
-
 /* Entries at the front of a queue that a consumer may take without visiting it. See loan.h. */
 struct loan {
     const struct entry *next;
@@ -130,8 +125,8 @@ struct warren_consumer {
     bool needs_visit; /* Its mail has run out. */
 
     /* The channel's thread only. */
-    struct patience patience;
-    struct patience lingering;
+    struct spinner spinner;
+    struct spinner lingering;
     bool caught_up;   /* With a stream of messages, so it should let some gather. */
     uint8_t borrowed; /* The loan_kind that its last visit brought, though it may have ended. */
     bool closed;

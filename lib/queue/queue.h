@@ -129,7 +129,8 @@ struct queue {
     struct buffer leaving;           /* `struct loose_entry`, for whoever tends the queue. */
     size_t left_count;               /* Of those, how many have been dealt with. */
     struct queue *next_to_tend;
-    unsigned tending_turn; /* Odd while a thread is dealing with a batch of them. */
+    bool turn_is_taken; /* A thread is dealing with a batch of them. */
+    struct turn_waiter *turn_waiters;
     struct load *load;
     struct seen_ids *seen;
     uint64_t timer_due_ms;

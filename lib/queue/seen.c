@@ -142,7 +142,7 @@ struct seen_load {
     struct journal_load request;
     struct queue *queue;
     warren_status status;
-    atomic_bool finished; /* Set last: the journal's thread will not touch this again. */
+    struct latch finished;
 };
 
 static bool seen_on_message(struct journal_load *request, uint64_t sequence,
@@ -172,7 +172,7 @@ static void seen_on_done(struct journal_load *request, warren_status status)
     if (status != WARREN_OK) {
         load->status = status;
     }
-    atomic_store(&load->finished, true);
+    warren__latch_open(&load->finished);
 }
 
 warren_status warren__seen_restore(struct queue *queue, const struct run *run)
@@ -180,10 +180,9 @@ warren_status warren__seen_restore(struct queue *queue, const struct run *run)
     struct seen_load load = {
         .request = {.run = *run, .on_message = seen_on_message, .on_done = seen_on_done},
         .queue = queue};
+    warren__latch_init(&load.finished);
     warren__journal_load(queue->services->journal, &load.request);
-    for (unsigned round = 0; !atomic_load(&load.finished); round++) {
-        warren__back_off(round);
-    }
+    warren__latch_await(&load.finished);
     return load.status;
 }
 
