@@ -21,6 +21,7 @@
 #include "base/os.h"
 
 #define FILES_SPARE_PREFIX "_spare-"
+#define FILES_LOCK_NAME "_lock"
 
 enum {
     FILES_NAME_SIZE = 64,
@@ -53,7 +54,8 @@ struct file_directory {
     /* Constant. */
     warren_host host;
     char *path;
-    int descriptor; /* It holds the lock against other brokers. */
+    int descriptor; /* These two hold the locks against other brokers. */
+    int lock_file;
     pid_t owner;
 
     /* Guarded by lock. */
@@ -544,6 +546,9 @@ static void files_free(struct file_directory *directory)
     for (size_t i = 0; i < FILES_OPEN_MAX; i++) {
         files_close_slot(&directory->files[i]);
     }
+    if (directory->lock_file >= 0) {
+        close(directory->lock_file);
+    }
     if (directory->descriptor >= 0) {
         close(directory->descriptor);
     }
@@ -559,6 +564,7 @@ static void files_close(void *context)
     if (getpid() == directory->owner) {
         files_drop_spares(directory);
         files_cut_hinted(directory, 0);
+        flock(directory->lock_file, LOCK_UN);
         flock(directory->descriptor, LOCK_UN);
     }
     files_free(directory);
@@ -607,6 +613,11 @@ static int files_open_directory(char *path)
     return files_make_directory(path) ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 }
 
+/*
+ * Only the lock on a file reaches other machines: NFS keeps one on a directory to itself. That one
+ * is what 0.1.0 heeds, and it outlasts the file's deletion. The file stays, since a successor may
+ * have opened it already.
+ */
 static warren_status files_claim(struct file_directory *directory, warren_error *error)
 {
     if (!directory->path) {
@@ -616,6 +627,9 @@ static warren_status files_claim(struct file_directory *directory, warren_error 
     if (directory->descriptor >= 0 &&
         faccessat(directory->descriptor, ".", W_OK, AT_EACCESS) == 0 &&
         flock(directory->descriptor, LOCK_EX | LOCK_NB) == 0) {
+        directory->lock_file = files_open(directory, FILES_LOCK_NAME, O_CREAT);
+    }
+    if (directory->lock_file >= 0 && flock(directory->lock_file, LOCK_EX | LOCK_NB) == 0) {
         return WARREN_OK;
     }
     if (errno == EWOULDBLOCK) {
@@ -645,6 +659,7 @@ warren_status warren_file_storage_open(const warren_file_storage_options *option
         (struct file_directory){.host = host,
                                 .path = warren__copy_bytes(&host, warren_text(options->directory)),
                                 .descriptor = -1,
+                                .lock_file = -1,
                                 .owner = getpid(),
                                 .names_changed = true};
     warren__mutex_init(&directory->lock, &host, LOCK_LEAF);

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -209,6 +210,33 @@ static void a_directory_has_one_user_whatever_children_do(void **state)
     assert_int_equal(bytes_in(*state), strlen("kept"));
 }
 
+/* On NFS, the lock on this file is all that a broker on another machine shows. */
+static void a_broker_on_another_machine_keeps_this_one_out(void **state)
+{
+    warren_storage storage;
+    int elsewhere = open(path_in(*state, "_lock").text, O_RDWR | O_CREAT, 0600);
+    assert_int_equal(flock(elsewhere, LOCK_EX | LOCK_NB), 0);
+    assert_status(open_files(*state, &storage), WARREN_ERR_LOCKED);
+    assert_int_equal(flock(elsewhere, LOCK_UN), 0);
+    assert_ok(open_files(*state, &storage));
+    assert_int_equal(flock(elsewhere, LOCK_EX | LOCK_NB), -1);
+    storage.close(storage.context);
+    close(elsewhere);
+}
+
+static void a_broker_that_locks_only_the_directory_is_heeded_and_kept_out(void **state)
+{
+    warren_storage storage;
+    int older = open(*state, O_RDONLY | O_DIRECTORY);
+    assert_int_equal(flock(older, LOCK_EX | LOCK_NB), 0);
+    assert_status(open_files(*state, &storage), WARREN_ERR_LOCKED);
+    assert_int_equal(flock(older, LOCK_UN), 0);
+    assert_ok(open_files(*state, &storage));
+    assert_int_equal(flock(older, LOCK_EX | LOCK_NB), -1);
+    storage.close(storage.context);
+    close(older);
+}
+
 static void descriptors_are_few_and_close_on_exec(void **state)
 {
     bool was_open[DESCRIPTORS_SEEN];
@@ -343,6 +371,8 @@ int main(void)
         cmocka_unit_test(a_memory_store_has_one_user_and_a_capacity),
         in_a_directory(directories_are_made_and_everything_is_private),
         in_a_directory(a_directory_has_one_user_whatever_children_do),
+        in_a_directory(a_broker_on_another_machine_keeps_this_one_out),
+        in_a_directory(a_broker_that_locks_only_the_directory_is_heeded_and_kept_out),
         in_a_directory(descriptors_are_few_and_close_on_exec),
         in_a_directory(a_file_that_is_linked_elsewhere_is_not_reused),
         in_a_directory(space_is_really_released),
