@@ -22,7 +22,7 @@ typedef struct warren_etcd_options {
     const char *cluster;   /* Up to 63 letters, digits, '-', '_' and '.'. */
     const char *node;      /* What the other nodes call this one in their logs. */
 
-    const char *user; /* For etcd's password login. NULL: none. */
+    const char *user; /* For etcd's password login, with the role "root". NULL: none. */
     const char *password;
 
     warren_wrapper wrapper; /* For TLS. */
@@ -60,8 +60,10 @@ typedef struct warren_etcd_options {
  *
  * Ownership: the contexts of `wrapper` and `host` must outlive the node and its storage.
  * Errors:
- *   WARREN_ERR_INVALID  A malformed endpoint or name, or a missing callback.
- *   WARREN_ERR_ACCESS   etcd refused the login, or the user may not read the cluster's keys.
+ *   WARREN_ERR_INVALID      A malformed endpoint or name, or a missing callback.
+ *   WARREN_ERR_ACCESS       etcd refused the login, or the user may not read the cluster's keys or
+ *                           compact etcd's history.
+ *   WARREN_ERR_UNSUPPORTED  Every member has its JSON gateway off.
  */
 WARREN_API warren_status warren_etcd_open(const warren_etcd_options *options,
                                           warren_etcd **out_etcd);

@@ -11,7 +11,8 @@ enum {
     ETCD_CLIENT_PORT = 2379,
     GATEWAY_READ_BYTES = 64 * 1024,
     GATEWAY_REPLY_MAX = 64 * 1024 * 1024,
-    GATEWAY_RETRY_MS = 100
+    GATEWAY_RETRY_MS = 100,
+    GATEWAY_OFF_HTTP_CODE = 404
 };
 
 /* The gRPC status codes that say more than "try again". */
@@ -212,6 +213,9 @@ static warren_status gateway_refusal(struct gateway *gateway, int64_t code, cons
                    ? WARREN_ERR_WOULD_BLOCK
                    : FAIL(&gateway->error, WARREN_ERR_ACCESS, "etcd wants a user and a password");
     }
+    if (strstr(message, "not supported for learner")) {
+        return WARREN_ERR_WOULD_BLOCK; /* A voting member will take it. */
+    }
     bool is_final = code == GRPC_INVALID_ARGUMENT || code == GRPC_NOT_FOUND ||
                     code == GRPC_FAILED_PRECONDITION || code == GRPC_OUT_OF_RANGE;
     return is_final ? WARREN_ERR_STORAGE : WARREN_ERR_WOULD_BLOCK;
@@ -237,11 +241,18 @@ static warren_status gateway_interpret(struct gateway *gateway)
                                       warren__gateway_integer(failure, "grpc_code")),
                                message->text);
     }
+    if (gateway->http_code == GATEWAY_OFF_HTTP_CODE) {
+        return FAIL(&gateway->error, WARREN_ERR_WOULD_BLOCK,
+                    "%s has no JSON gateway: give etcd's client port, and set its "
+                    "enable-grpc-gateway to true",
+                    gateway_address(gateway));
+    }
     if (!warren__json_is(reply, JSON_OBJECT) || gateway->http_code != 200) {
         return FAIL(&gateway->error, WARREN_ERR_WOULD_BLOCK, "%s answers %u: %.*s",
                     gateway_address(gateway), gateway->http_code, BYTES_FORMAT(text));
     }
     gateway->reply = result ? result : reply;
+    atomic_store(&gateway->members->gateway_seen, true);
     return WARREN_OK;
 }
 
@@ -250,6 +261,7 @@ static warren_status gateway_exchange(struct gateway *gateway, const char *path,
                                       uint64_t deadline_ns)
 {
     gateway->reply = NULL;
+    gateway->http_code = 0;
     warren__json_free(&gateway->members->host, &gateway->document);
     warren_status status = gateway_send(gateway, path, body, deadline_ns);
     if (status == WARREN_OK) {
@@ -326,22 +338,28 @@ warren_status warren__gateway_call(struct gateway *gateway, const char *path, ui
     uint64_t patience_ns = members->patience_ns;
     size_t member = atomic_load(&members->preferred);
     warren_status status = gateway_end_request(gateway);
+    bool all_are_off = !atomic_load(&members->gateway_seen);
     for (size_t attempt = 1; status == WARREN_OK; attempt++) {
         uint64_t limit_ns = warren__real_ns() + patience_ns;
         status = gateway_attempt(gateway, member, path, MIN_OF(limit_ns, deadline_ns));
         if (status != WARREN_ERR_WOULD_BLOCK) {
             break;
         }
+        all_are_off &= gateway->http_code == GATEWAY_OFF_HTTP_CODE;
+        if (all_are_off && attempt == members->count) {
+            return WARREN_ERR_UNSUPPORTED;
+        }
         member = (member + 1) % members->count;
         atomic_store(&members->preferred, member);
         uint64_t now_ns = warren__real_ns();
-        if (now_ns >= deadline_ns) {
-            return WARREN_ERR_TIMEOUT;
-        }
         /* If all have had a turn, etcd may be slow rather than gone. */
         bool round_is_over = attempt % members->count == 0;
         patience_ns *= round_is_over && now_ns >= limit_ns ? 2 : 1;
         status = gateway_check_interrupt(gateway, round_is_over ? GATEWAY_RETRY_MS : 0);
+        /* After the rest, or an attempt with no time left would hide what the members said. */
+        if (status == WARREN_OK && warren__real_ns() >= deadline_ns) {
+            return WARREN_ERR_TIMEOUT;
+        }
     }
     return status;
 }

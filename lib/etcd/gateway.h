@@ -25,9 +25,10 @@ struct etcd_members {
     warren_wrapper wrapper;
     struct address_text addresses[ETCD_MEMBERS_MAX];
     size_t count;
-    struct buffer login;     /* The request that logs in, or empty. */
-    uint64_t patience_ns;    /* How long a member gets to answer, at first. */
-    atomic_size_t preferred; /* The member that a call tries first. */
+    struct buffer login;      /* The request that logs in, or empty. */
+    uint64_t patience_ns;     /* How long a member gets to answer, at first. */
+    atomic_size_t preferred;  /* The member that a call tries first. */
+    atomic_bool gateway_seen; /* Some member has answered as the gateway does. */
 };
 
 /* `members` starts with only its host and patience set, and is freed whatever the status. */
@@ -64,12 +65,13 @@ struct json_writer *warren__gateway_begin(struct gateway *gateway);
  * got no answer may still take effect, even after later calls, so a request must be safe to repeat.
  *
  * Errors, with a sentence in `error`:
- *   WARREN_ERR_TIMEOUT    No answer: the outcome is unknown.
- *   WARREN_ERR_CANCELLED  Interrupted: the outcome is unknown.
- *   WARREN_ERR_FULL       etcd is over its quota. The request may have taken effect.
- *   WARREN_ERR_ACCESS     The login or the request is not permitted.
- *   WARREN_ERR_STORAGE    Any other refusal.
- *   WARREN_ERR_NO_MEMORY  The outcome is unknown.
+ *   WARREN_ERR_TIMEOUT      No answer: the outcome is unknown.
+ *   WARREN_ERR_CANCELLED    Interrupted: the outcome is unknown.
+ *   WARREN_ERR_FULL         etcd is over its quota. The request may have taken effect.
+ *   WARREN_ERR_ACCESS       The login or the request is not permitted.
+ *   WARREN_ERR_UNSUPPORTED  Every member has its gateway off, and none was ever seen with it on.
+ *   WARREN_ERR_STORAGE      Any other refusal.
+ *   WARREN_ERR_NO_MEMORY    The outcome is unknown.
  */
 warren_status warren__gateway_call(struct gateway *gateway, const char *path, uint64_t deadline_ns);
 

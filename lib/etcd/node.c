@@ -207,6 +207,19 @@ void warren__etcd_release(warren_etcd *node)
     }
 }
 
+/* Fails only for what waiting would not put right, such as a wrong password. */
+static warren_status node_check_etcd(warren_etcd *node, warren_error *error)
+{
+    uint64_t timeout_ns = 2 * node->members.patience_ns;
+    warren_status status = warren__term_check_vacancy(node, timeout_ns);
+    if (status == WARREN_OK || status == WARREN_ERR_LOCKED) {
+        status = warren__etcd_check_compaction(node, timeout_ns);
+    }
+    return status == WARREN_ERR_ACCESS || status == WARREN_ERR_UNSUPPORTED
+               ? FAIL(error, status, "%s", node->gateway.error.text)
+               : WARREN_OK;
+}
+
 warren_status warren_etcd_open(const warren_etcd_options *options, warren_etcd **out_etcd)
 {
     if (!out_etcd) {
@@ -223,11 +236,8 @@ warren_status warren_etcd_open(const warren_etcd_options *options, warren_etcd *
         return status;
     }
     status = warren__etcd_members_configure(&node->members, options);
-
-    /* Waiting would not put a wrong password right. */
-    if (status == WARREN_OK &&
-        warren__term_check_vacancy(node, 2 * node->members.patience_ns) == WARREN_ERR_ACCESS) {
-        status = FAIL(options->error, WARREN_ERR_ACCESS, "%s", node->gateway.error.text);
+    if (status == WARREN_OK) {
+        status = node_check_etcd(node, options->error);
     }
     if (status == WARREN_OK &&
         !warren__thread_start(&node->members.host, "warren-etcd", &node->thread, node_run, node)) {

@@ -113,6 +113,9 @@ warren_status warren__etcd_storage_open(struct term *term, warren_storage *out_s
 
 /* ---- space.c ------------------------------------------------------------------------------- */
 
+/* Errors: WARREN_ERR_ACCESS if the login may not compact, and others of the node's gateway. */
+warren_status warren__etcd_check_compaction(warren_etcd *node, uint64_t timeout_ns);
+
 void warren__etcd_note_removal(warren_etcd *node, int64_t revision);
 void warren__etcd_note_over_quota(warren_etcd *node);
 

@@ -67,6 +67,21 @@ static warren_status history_compact(struct gateway *gateway, int64_t revision, 
     return status == WARREN_ERR_STORAGE ? WARREN_OK : status;
 }
 
+/* etcd checks the permission first, and then refuses a revision that it has not reached. */
+warren_status warren__etcd_check_compaction(warren_etcd *node, uint64_t timeout_ns)
+{
+    struct gateway *gateway = &node->gateway;
+    warren__gateway_put_integer(warren__gateway_begin(gateway), "revision", INT64_MAX);
+    warren_status status =
+        warren__gateway_call(gateway, "kv/compaction", warren__real_ns() + timeout_ns);
+    if (status == WARREN_ERR_ACCESS) {
+        return FAIL(&gateway->error, status,
+                    "the etcd user may not compact, so etcd would fill up with deleted messages: "
+                    "grant it the role 'root'");
+    }
+    return status == WARREN_ERR_STORAGE ? WARREN_OK : status;
+}
+
 /* `out_member` gets a member that has the alarm raised, or "" if none has. */
 static warren_status alarm_find(struct gateway *gateway, char *out_member, size_t capacity)
 {

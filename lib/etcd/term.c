@@ -230,6 +230,9 @@ warren_status warren__term_begin(warren_etcd *node, struct term **out_term)
 {
     warren_error *error = &node->gateway.error;
     warren_status status = warren__term_check_vacancy(node, node->lease_s * NS_PER_SECOND);
+    if (status == WARREN_OK) {
+        status = warren__etcd_check_compaction(node, node->lease_s * NS_PER_SECOND);
+    }
     if (status != WARREN_OK) {
         return status;
     }

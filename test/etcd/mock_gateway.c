@@ -404,6 +404,11 @@ static bool serve(struct mock *mock, int socket, const struct http_head *head, w
     if (fate == MOCK_HOLD) {
         warren__buffer_clear(&mock->held);
         warren__buffer_append(&mock->host, &mock->held, body.data, body.size);
+    } else if (fate == MOCK_FORBID) {
+        refuse(socket, 7, "permission denied");
+    } else if (fate == MOCK_NOT_FOUND) {
+        transmit(socket, warren_text("HTTP/1.1 404 Not Found\r\nContent-Length: 19\r\n\r\n"
+                                     "404 page not found\n"));
     } else if (fate == MOCK_GARBLE) {
         transmit(socket, warren_text("220 mail is ready\r\n\r\n"));
     } else {
@@ -431,6 +436,10 @@ static bool receive(struct mock *mock, size_t slot)
         return true;
     }
     input->size = 0;
+    if (mock->has_learner && mock->members[slot] == 1) {
+        refuse(mock->sockets[slot], 9, "rpc not supported for learner");
+        return true;
+    }
     return serve(mock, mock->sockets[slot], &head,
                  (warren_bytes){input->data + head.size, (size_t)body.left});
 }

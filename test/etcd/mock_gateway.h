@@ -12,7 +12,9 @@ enum mock_fate {
     MOCK_LOSE_ANSWER, /* The request takes effect, and its connection is closed. */
     MOCK_HOLD,        /* Nothing happens until mock_release_held. */
     MOCK_RELAY,       /* As a proxy may: an interim answer, then one that ends at the close. */
-    MOCK_GARBLE       /* The answer is not HTTP. */
+    MOCK_GARBLE,      /* The answer is not HTTP. */
+    MOCK_FORBID,      /* The user may not do that. */
+    MOCK_NOT_FOUND    /* As from an etcd whose gateway is off. */
 };
 
 struct mock;
@@ -28,6 +30,8 @@ void mock_set_fate(struct mock *mock, const char *path, enum mock_fate fate, uns
 void mock_release_held(struct mock *mock);
 
 void mock_stop_member(struct mock *mock, size_t member);
+
+/* Makes it a learner, which refuses every request. */
 void mock_demote_second_member(struct mock *mock);
 void mock_expire_lease(struct mock *mock);
 

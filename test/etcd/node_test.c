@@ -273,12 +273,13 @@ static void storage_is_full_at_its_capacity_and_removals_are_compacted(void **st
     struct fixture *fixture = *state;
     fixture->options.capacity_bytes = 10;
     const warren_storage *storage = activate_a(fixture);
+    size_t checks = mock_count_calls(fixture->mock, "compaction");
     assert_ok(store_new(storage, "x", warren_text("123456")));
     assert_status(store_new(storage, "y", warren_text("123456")), WARREN_ERR_FULL);
     assert_ok(storage->remove(storage->context, "x"));
     assert_ok(store_new(storage, "z", warren_text("123456")));
     assert_int_equal(mock_count_keys(fixture->mock, "warren/c/data/"), 1);
-    assert_soon(mock_count_calls(fixture->mock, "compaction") > 0);
+    assert_soon(mock_count_calls(fixture->mock, "compaction") > checks);
 }
 
 static void an_etcd_over_its_quota_serves_again_once_space_is_freed(void **state)
@@ -325,6 +326,46 @@ static void a_login_is_renewed_and_a_wrong_one_is_refused(void **state)
     assert_ok(store_new(storage, "x", warren_text("one")));
     mock_require_login(fixture->mock);
     assert_ok(store(storage, "x", warren_text("two")));
+}
+
+static void a_login_that_may_not_compact_is_refused(void **state)
+{
+    struct fixture *fixture = *state;
+    mock_set_fate(fixture->mock, "compaction", MOCK_FORBID, UINT32_MAX);
+    assert_status(warren_etcd_open(&fixture->options, &fixture->a.etcd), WARREN_ERR_ACCESS);
+    assert_contains(fixture->a.error.text, "may not compact");
+}
+
+static void a_standby_that_may_no_longer_compact_does_not_take_over(void **state)
+{
+    struct fixture *fixture = *state;
+    activate_a(fixture);
+    warren_etcd_options options = test_node_options(&fixture->b, fixture->mock, "b");
+    options.lease_s = 3;
+    assert_ok(warren_etcd_open(&options, &fixture->b.etcd));
+    mock_set_fate(fixture->mock, "compaction", MOCK_FORBID, UINT32_MAX);
+    mock_expire_lease(fixture->mock);
+    assert_soon(log_catcher_saw(&fixture->b.log, "may not compact"));
+    assert_int_equal(fixture->b.activations, 0);
+}
+
+static void a_learner_is_passed_over(void **state)
+{
+    struct fixture *fixture = *state;
+    mock_demote_second_member(fixture->mock);
+    const warren_storage *storage = activate_a(fixture);
+    mock_set_fate(fixture->mock, "txn", MOCK_LOSE_ANSWER, 1); /* The learner is next. */
+    assert_ok(store_new(storage, "x", warren_text("one")));
+}
+
+static void a_gateway_that_is_off_is_refused_unless_another_is_on(void **state)
+{
+    struct fixture *fixture = *state;
+    mock_set_fate(fixture->mock, "v3", MOCK_NOT_FOUND, UINT32_MAX);
+    assert_status(warren_etcd_open(&fixture->options, &fixture->a.etcd), WARREN_ERR_UNSUPPORTED);
+    assert_contains(fixture->a.error.text, "enable-grpc-gateway");
+    mock_set_fate(fixture->mock, "v3", MOCK_NOT_FOUND, 1);
+    activate_a(fixture);
 }
 
 static void bad_options_are_named(void **state)
@@ -399,6 +440,10 @@ int main(void)
         TEST(an_etcd_over_its_quota_serves_again_once_space_is_freed),
         TEST(a_standby_clears_the_alarm_each_time_it_bars_the_lease),
         TEST(a_login_is_renewed_and_a_wrong_one_is_refused),
+        TEST(a_login_that_may_not_compact_is_refused),
+        TEST(a_standby_that_may_no_longer_compact_does_not_take_over),
+        TEST(a_learner_is_passed_over),
+        TEST(a_gateway_that_is_off_is_refused_unless_another_is_on),
         TEST(bad_options_are_named),
         TEST(allocation_failures_are_survived),
     };
