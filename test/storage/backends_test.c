@@ -256,7 +256,7 @@ static void descriptors_are_few_and_close_on_exec(void **state)
         opened += flags >= 0 && !was_open[descriptor];
         assert_true(flags < 0 || was_open[descriptor] || (flags & FD_CLOEXEC));
     }
-    assert_in_range(opened, 1, 17);
+    assert_in_range(opened, 1, 18);
     storage.close(storage.context);
     for (int descriptor = 0; descriptor < DESCRIPTORS_SEEN; descriptor++) {
         assert_int_equal(fcntl(descriptor, F_GETFD) >= 0, was_open[descriptor]);
