@@ -137,7 +137,10 @@ typedef struct warren_log {
     void *context;
 } warren_log;
 
-/** How warren's threads start, and how any thread waits in warren. */
+/**
+ * How warren's threads start, and how any thread waits in warren. Its own threads never take
+ * real-time priority or processors from the thread whose call happened to start them.
+ */
 typedef struct warren_threads {
     /* Called first on each thread that warren starts, to set its priority or processors, or to
      * make it known to a runtime. `name`, such as "warren-timers", lasts for ever. It must not call
@@ -150,6 +153,9 @@ typedef struct warren_threads {
     /* A waiting consumer or event loop looks for work for this long before it sleeps, which trades
      * a core for latency. 0: it spins only while that is cheaper than sleeping. */
     uint32_t busy_poll_us;
+    /* Where warren's threads may run, on Linux: bit N % 64 of word N / 64 stands for processor N.
+     * All zero: where the process's main thread may, when the broker or loop is opened. */
+    uint64_t processors[16];
 } warren_threads;
 
 /** Everything that warren asks of its host. All zero means libc, and no log. */

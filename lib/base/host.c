@@ -49,6 +49,7 @@ warren_host warren__host_with_defaults(const warren_host *host)
     if (!filled.clock.wall_ms) {
         filled.clock.wall_ms = system_wall_ms;
     }
+    warren__default_processors(&filled.threads);
     return filled;
 }
 

@@ -12,9 +12,10 @@ enum {
 
 /* A thread may wait for a lock only if all that it holds are above that one in this list. */
 enum lock_rank {
-    /* These two put changes to definitions in order. A hook may run under them. */
+    /* No message waits for these three, so a hook may run under them. */
     LOCK_ADMIN = 1,
     LOCK_TOPOLOGY,
+    LOCK_CONNECTION_ENDING,
 
     LOCK_LINKS,
     LOCK_ETCD_READER,
@@ -54,7 +55,7 @@ unsigned warren__innermost_rank(void);
 #define ASSERT_NO_LOCK_HELD() ASSERT(warren__innermost_rank() == 0)
 
 /* Goes before a hook, which may be slow: no lock is held that a message would wait for. */
-#define ASSERT_MAY_CALL_HOOK() ASSERT(warren__innermost_rank() <= LOCK_TOPOLOGY)
+#define ASSERT_MAY_CALL_HOOK() ASSERT(warren__innermost_rank() <= LOCK_CONNECTION_ENDING)
 #else
 #define ASSERT_HELD(lock) ((void)(lock))
 #define ASSERT_NO_LOCK_HELD() ((void)0)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <locale.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -53,11 +54,86 @@ uint64_t warren__deadline_after(int timeout_ms)
     return timeout_ms < 0 ? NEVER : warren__real_ns() + (uint64_t)timeout_ms * 1000000;
 }
 
+#ifdef WARREN_LINUX
+void warren__default_processors(warren_threads *threads)
+{
+    static const uint64_t none[COUNT_OF(threads->processors)];
+    cpu_set_t set;
+    if (memcmp(threads->processors, none, sizeof none) == 0 &&
+        sched_getaffinity(getpid(), sizeof set, &set) == 0) {
+        for (size_t at = 0; at < MIN_OF(CPU_SETSIZE, 64 * COUNT_OF(none)); at++) {
+            threads->processors[at / 64] |= (uint64_t)(CPU_ISSET(at, &set) != 0) << at % 64;
+        }
+    }
+}
+
+static void thread_take_name_and_processors(const char *name, const warren_threads *threads)
+{
+    pthread_setname_np(pthread_self(), name);
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    for (size_t at = 0; at < MIN_OF(CPU_SETSIZE, 64 * COUNT_OF(threads->processors)); at++) {
+        if (threads->processors[at / 64] >> at % 64 & 1) {
+            CPU_SET(at, &set);
+        }
+    }
+    sched_setaffinity(0, sizeof set, &set);
+}
+
+/* Asks the kernel, as libc remembers only what was set through pthreads. */
+static int thread_policy(void)
+{
+    return (int)syscall(SYS_sched_getscheduler, 0);
+}
+#else
+void warren__default_processors(warren_threads *threads)
+{
+    (void)threads;
+}
+
+static void thread_take_name_and_processors(const char *name, const warren_threads *threads)
+{
+    (void)name;
+    (void)threads;
+}
+
+static int thread_policy(void)
+{
+    int policy = SCHED_OTHER;
+    pthread_getschedparam(pthread_self(), &policy, &(struct sched_param){0});
+    return policy;
+}
+#endif
+
+struct thread_launch {
+    warren_threads threads;
+    const char *name;
+    void *(*run)(void *);
+    void *context;
+    struct latch *copied;
+};
+
+static void *thread_main(void *context)
+{
+    /* The starter is let go first, so that it never waits for a thread of lower priority. */
+    struct thread_launch launch = *(const struct thread_launch *)context;
+    warren__latch_open(launch.copied);
+
+    /* Before it gives up priority, or a busy starter could keep it off their one processor. */
+    thread_take_name_and_processors(launch.name, &launch.threads);
+    int policy = thread_policy();
+    if (policy == SCHED_FIFO || policy == SCHED_RR) {
+        pthread_setschedparam(pthread_self(), SCHED_OTHER, &(struct sched_param){0});
+    }
+    if (launch.threads.on_start) {
+        launch.threads.on_start(launch.threads.context, launch.name);
+    }
+    return launch.run(launch.context);
+}
+
 bool warren__thread_start(const warren_host *host, const char *name, pthread_t *out_thread,
                           void *(*run)(void *), void *context)
 {
-    (void)host;
-    (void)name;
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0) {
         return false;
@@ -66,14 +142,21 @@ bool warren__thread_start(const warren_host *host, const char *name, pthread_t *
     pthread_attr_getstacksize(&attributes, &usual_bytes);
     pthread_attr_setstacksize(&attributes, MAX_OF(usual_bytes, THREAD_STACK_LEAST_BYTES));
 
+    struct latch copied;
+    warren__latch_init(&copied);
+    struct thread_launch launch = {host->threads, name, run, context, &copied};
     sigset_t all;
     sigset_t previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int failure = pthread_create(out_thread, &attributes, run, context);
+    int failure = pthread_create(out_thread, &attributes, thread_main, &launch);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
-    return failure == 0;
+    if (failure) {
+        warren__latch_open(&copied);
+    }
+    warren__latch_await(&copied);
+    return !failure;
 }
 
 bool warren__condition_init(pthread_cond_t *condition)

@@ -30,6 +30,9 @@ uint64_t warren__deadline_after(int timeout_ms);
 bool warren__thread_start(const warren_host *host, const char *name, pthread_t *out_thread,
                           void *(*run)(void *), void *context);
 
+/* Fills in `processors`, unless it names some. */
+void warren__default_processors(warren_threads *threads);
+
 /* A condition variable that times its waits on warren__real_ns. */
 bool warren__condition_init(pthread_cond_t *condition);
 

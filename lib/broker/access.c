@@ -9,6 +9,7 @@ bool warren__access_granted(const warren_connection *connection, warren_right ri
     const char *vhost = connection->vhost->name;
     if (connection->hook_user) {
         const warren_access_hooks *hooks = &connection->broker->options.access;
+        ASSERT_MAY_CALL_HOOK();
         return hooks->authorize(hooks->context, user, vhost, right, name);
     }
     struct definition_key key = warren__key_in_vhost(DEFINITION_PERMISSION, vhost, user);

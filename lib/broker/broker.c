@@ -147,6 +147,13 @@ warren_status warren_broker_open(const warren_broker_options *options, warren_br
     return status;
 }
 
+static bool connection_is_any(warren_connection *connection, const void *context)
+{
+    (void)connection;
+    (void)context;
+    return true;
+}
+
 void warren_broker_shutdown(warren_broker *broker)
 {
     if (!broker) {
@@ -154,11 +161,8 @@ void warren_broker_shutdown(warren_broker *broker)
     }
     warren__mutex_lock(&broker->registry);
     atomic_store(&broker->shut_down, true);
-    LIST_EACH (link, &broker->connections) {
-        warren__connection_end_locked(CONTAINER_OF(link, warren_connection, link),
-                                      "the broker has shut down");
-    }
     warren__mutex_unlock(&broker->registry);
+    warren__connections_end_if(broker, connection_is_any, NULL, "the broker has shut down");
 }
 
 /* The last member of one of the registry's lists, or NULL. */

@@ -94,9 +94,12 @@ struct warren_connection {
     _Atomic uint64_t bytes_sent;
     atomic_uint partial_bodies; /* How many of its channels have part of one. */
 
+    struct mutex ending; /* Held while `on_end` runs, so that closing waits for it. */
+
     /* Guarded by the broker's registry mutex. */
     struct list link;
     struct list channels;
+    bool is_identified; /* Its login has got far enough for a review to check it. */
     bool logged_in;
     char *end_reason; /* May stay NULL without memory. */
     bool ended;
@@ -202,8 +205,13 @@ warren_status warren__connection_create(warren_broker *broker,
                                         const warren_connection_options *options, bool no_vhost,
                                         warren_connection **out_connection);
 
-/* Makes the connection's calls fail, and tells its owner. Hold registry. */
-void warren__connection_end_locked(warren_connection *connection, const char *reason);
+/*
+ * Ends each connection that `must_end` picks: its calls fail, and its owner is told. Both happen
+ * with the registry unlocked. Returns whether any was picked. Hold admin at most.
+ */
+bool warren__connections_end_if(warren_broker *broker,
+                                bool (*must_end)(warren_connection *, const void *context),
+                                const void *context, const char *reason);
 
 /*
  * After users or permissions change: makes channels check their rights again, and ends the

@@ -8,6 +8,7 @@ static void connection_destroy(struct counted *counted)
     if (connection->vhost) {
         warren__release(&connection->vhost->counted);
     }
+    warren__mutex_destroy(&connection->ending);
     warren__free(host, connection->end_reason);
     warren__free(host, connection);
 }
@@ -53,6 +54,7 @@ static warren_status connection_allocate(warren_broker *broker,
     connection->opened_wall_ms = warren__wall_ms(&broker->host);
     warren__list_init(&connection->channels);
     warren__list_init(&connection->exclusive_queues);
+    warren__mutex_init(&connection->ending, &broker->host, LOCK_CONNECTION_ENDING);
     *out_connection = connection;
     return WARREN_OK;
 }
@@ -94,9 +96,11 @@ void warren_connection_close(warren_connection *connection)
         return;
     }
     warren_broker *broker = connection->broker;
+    warren__mutex_lock(&connection->ending);
     warren__mutex_lock(&broker->registry);
     warren__list_remove(&connection->link);
     connection->ended = true;
+    warren__mutex_unlock(&connection->ending);
     while (!warren__list_is_empty(&connection->channels)) {
         warren_channel *channel =
             CONTAINER_OF(connection->channels.next, warren_channel, connection_link);
@@ -127,20 +131,73 @@ void warren_connection_count_bytes(warren_connection *connection, uint64_t recei
     atomic_fetch_add_explicit(&connection->bytes_sent, sent, memory_order_relaxed);
 }
 
-void warren__connection_end_locked(warren_connection *connection, const char *reason)
+static void connection_end(warren_connection *connection, const char *reason)
 {
-    if (connection->ended) {
-        return;
+    warren_broker *broker = connection->broker;
+    warren__mutex_lock(&connection->ending);
+    warren__mutex_lock(&broker->registry);
+    if (!connection->ended) {
+        connection->ended = true;
+        connection->end_reason = warren__copy_bytes(&broker->host, warren_text(reason));
+        if (connection->logged_in && connection->options.on_end) {
+            warren__mutex_unlock(&broker->registry);
+            ASSERT_MAY_CALL_HOOK();
+            connection->options.on_end(connection->options.context, reason);
+            warren__mutex_lock(&broker->registry);
+        }
+        LIST_EACH (link, &connection->channels) {
+            warren__doorbell_ring(&CONTAINER_OF(link, warren_channel, connection_link)->ledger.bell,
+                                  BELL_CLOSED);
+        }
     }
-    connection->ended = true;
-    connection->end_reason = warren__copy_bytes(&connection->broker->host, warren_text(reason));
-    if (connection->logged_in && connection->options.on_end) {
-        connection->options.on_end(connection->options.context, reason);
+    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&connection->ending);
+}
+
+/* Retains the connection that was opened next after `previous`, which may have closed since. */
+static warren_connection *connection_after(warren_broker *broker, const warren_connection *previous)
+{
+    warren_connection *found = NULL;
+    warren__mutex_lock(&broker->registry);
+    bool is_listed = previous && !warren__list_is_empty(&previous->link);
+    for (struct list *link = is_listed ? previous->link.next : broker->connections.next;
+         link != &broker->connections && !found; link = link->next) {
+        warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
+        if (!previous || connection->id > previous->id) {
+            warren__retain(&connection->counted);
+            found = connection;
+        }
     }
-    LIST_EACH (link, &connection->channels) {
-        warren__doorbell_ring(&CONTAINER_OF(link, warren_channel, connection_link)->ledger.bell,
-                              BELL_CLOSED);
+    warren__mutex_unlock(&broker->registry);
+    return found;
+}
+
+bool warren__connections_end_if(warren_broker *broker,
+                                bool (*must_end)(warren_connection *, const void *context),
+                                const void *context, const char *reason)
+{
+    /* Those that open meanwhile see the cause for themselves, and could keep this going. */
+    warren__mutex_lock(&broker->registry);
+    uint64_t last_id = broker->connections_opened;
+    warren__mutex_unlock(&broker->registry);
+
+    bool any = false;
+    for (warren_connection *connection = connection_after(broker, NULL); connection;) {
+        if (must_end(connection, context)) {
+            connection_end(connection, reason);
+            any = true;
+        }
+        warren_connection *next =
+            connection->id < last_id ? connection_after(broker, connection) : NULL;
+        warren__release(&connection->counted);
+        connection = next;
     }
+    return any;
+}
+
+static bool connection_has_id(warren_connection *connection, const void *id)
+{
+    return connection->id == *(const uint64_t *)id;
 }
 
 warren_status warren_connection_end(warren_channel *channel, uint64_t id, const char *reason)
@@ -149,16 +206,8 @@ warren_status warren_connection_end(warren_channel *channel, uint64_t id, const 
     if (status != WARREN_OK) {
         return status;
     }
-    bool found = false;
-    warren__mutex_lock(&channel->broker->registry);
-    LIST_EACH (link, &channel->broker->connections) {
-        warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
-        if (connection->id == id) {
-            warren__connection_end_locked(connection, reason ? reason : "ended by the host");
-            found = true;
-        }
-    }
-    warren__mutex_unlock(&channel->broker->registry);
+    bool found = warren__connections_end_if(channel->broker, connection_has_id, &id,
+                                            reason ? reason : "ended by the host");
     return found ? WARREN_OK
                  : FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no connection %llu",
                         (unsigned long long)id);

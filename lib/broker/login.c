@@ -115,9 +115,13 @@ static warren_status connection_log_in(warren_connection *connection,
     if (status != WARREN_OK) {
         return status;
     }
-    /* A revocation during the login passed this connection by, so it is checked once more. */
+    /* A revocation until now has passed this connection by, so it is checked once more. */
     warren__mutex_lock(&broker->registry);
-    bool admitted = connection->logged_in = !connection->ended && login_still_holds(connection);
+    connection->is_identified = true;
+    warren__mutex_unlock(&broker->registry);
+    bool holds = login_still_holds(connection);
+    warren__mutex_lock(&broker->registry);
+    bool admitted = connection->logged_in = holds && !connection->ended;
     warren__mutex_unlock(&broker->registry);
     return admitted ? WARREN_OK
                     : FAIL(options->error, WARREN_ERR_ACCESS,
@@ -156,36 +160,51 @@ warren_status warren_connection_open(warren_broker *broker,
     return status;
 }
 
-static bool connection_may_keep_consuming(const warren_connection *connection)
+/* Appends the names of the queues that it consumes, each with its terminator. Hold registry. */
+static void connection_list_queues(const warren_connection *connection, struct buffer *names)
 {
     LIST_EACH (link, &connection->channels) {
         MAP_EACH (node, &CONTAINER_OF(link, warren_channel, connection_link)->consumers) {
             const struct hosted_queue *queue =
                 warren__hosted_of(CONTAINER_OF(node, warren_consumer, tag_node)->queue);
-            warren_error error;
-            if (queue->role == ROLE_ORDINARY &&
-                warren__access_check(connection, WARREN_RIGHT_READ, "queue",
-                                     warren__node_name(&queue->node),
-                                     &error) == WARREN_ERR_ACCESS) {
-                return false;
+            if (queue->role == ROLE_ORDINARY) {
+                const char *name = warren__node_name(&queue->node);
+                warren__buffer_append(&connection->broker->host, names, name, strlen(name) + 1);
             }
         }
     }
-    return true;
+}
+
+/* The host's hook may be asked, so the rights are checked with the registry unlocked. */
+static bool connection_fails_review(warren_connection *connection, const void *user)
+{
+    const char *own = connection->options.user;
+    if (!own || (user && strcmp(own, user) != 0)) {
+        return false;
+    }
+    warren_broker *broker = connection->broker;
+    struct buffer names = {0};
+    warren__mutex_lock(&broker->registry);
+    bool is_identified = connection->is_identified;
+    connection_list_queues(connection, &names);
+    warren__mutex_unlock(&broker->registry);
+    if (!is_identified) {
+        return false;
+    }
+    warren__vhost_changed(connection->vhost);
+
+    /* Rights that cannot be checked for want of memory count as lost. */
+    bool passes = !names.failed && login_still_holds(connection);
+    for (size_t at = 0; passes && at < names.size;) {
+        const char *name = (const char *)names.data + at;
+        passes = warren__access_granted(connection, WARREN_RIGHT_READ, name);
+        at += strlen(name) + 1;
+    }
+    warren__buffer_free(&broker->host, &names);
+    return !passes;
 }
 
 void warren__connections_review(warren_broker *broker, const char *user, const char *reason)
 {
-    warren__mutex_lock(&broker->registry);
-    LIST_EACH (link, &broker->connections) {
-        warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
-        const char *own = connection->options.user;
-        if (own && connection->logged_in && (!user || strcmp(own, user) == 0)) {
-            warren__vhost_changed(connection->vhost);
-            if (!login_still_holds(connection) || !connection_may_keep_consuming(connection)) {
-                warren__connection_end_locked(connection, reason);
-            }
-        }
-    }
-    warren__mutex_unlock(&broker->registry);
+    warren__connections_end_if(broker, connection_fails_review, user, reason);
 }

@@ -162,18 +162,18 @@ static void vhost_dismantle(struct vhost *vhost, bool erase, struct work *work)
     warren__parameters_clear(vhost, erase);
 }
 
+static bool connection_is_in_vhost(warren_connection *connection, const void *vhost)
+{
+    return connection->vhost == vhost;
+}
+
 void warren__vhost_take_out(struct vhost *vhost, bool erase, struct work *work)
 {
     warren_broker *broker = vhost->broker;
     warren__mutex_lock(&broker->registry);
     warren__map_remove(&broker->vhosts, &vhost->name_node);
-    LIST_EACH (link, &broker->connections) {
-        warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
-        if (connection->vhost == vhost) {
-            warren__connection_end_locked(connection, "its vhost was deleted");
-        }
-    }
     warren__mutex_unlock(&broker->registry);
+    warren__connections_end_if(broker, connection_is_in_vhost, vhost, "its vhost was deleted");
     if (erase) {
         warren__unstore(broker,
                         &(struct definition_key){DEFINITION_VHOST, 1, {warren_text(vhost->name)}});
