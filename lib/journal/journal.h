@@ -274,6 +274,7 @@ static inline uint64_t warren__journal_stored_bytes(const struct journal *journa
 /* The caller's, until `on_done`. */
 struct journal_load {
     struct run run; /* Its queue, lane, first and last say what to read. */
+    uint64_t only;  /* If not 0, bit i says whether `run.first + i` is wanted; no later one is. */
 
     /* For each live message, in order. `payload` is borrowed. False ends the load. */
     bool (*on_message)(struct journal_load *load, uint64_t sequence, struct standing standing,

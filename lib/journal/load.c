@@ -235,11 +235,25 @@ static bool load_deliver(struct journal *journal, struct journal_load *load,
     return true;
 }
 
+static void load_keep_wanted(const struct journal_load *load, struct buffer *items)
+{
+    struct journal_item *all = ARRAY_OF(struct journal_item, *items);
+    size_t kept = 0;
+    for (size_t i = 0; i < LENGTH_OF(struct journal_item, *items); i++) {
+        uint64_t bit = all[i].sequence - load->run.first;
+        if (!load->only || (bit < 64 && (load->only >> bit & 1))) {
+            all[kept++] = all[i];
+        }
+    }
+    items->size = kept * sizeof *all;
+}
+
 /* Payloads are read a slice at a time, so memory does not follow the size of the run. */
 static warren_status load_run(struct journal *journal, struct journal_load *load,
                               struct load_view *view)
 {
     warren_status status = load_gather(journal, &load->run, view);
+    load_keep_wanted(load, &view->items);
     struct journal_item *items = ARRAY_OF(struct journal_item, view->items);
     bool going = true;
     for (size_t left = LENGTH_OF(struct journal_item, view->items);
