@@ -297,6 +297,12 @@ WARREN_API void warren_channel_pause(warren_channel *channel, bool paused);
 WARREN_API bool warren_channel_is_blocked(const warren_channel *channel);
 
 /**
+ * Whether settling many deliveries at once is still going on. A non-waiting channel leaves all but
+ * the first few thousand to the timer thread, and `on_retry` follows when they are done.
+ */
+WARREN_API bool warren_channel_is_settling(const warren_channel *channel);
+
+/**
  * Lets the channel publish until memory is at twice its bound and 16 MiB more. It is for a channel
  * that is about to close, and has messages that nobody could send again.
  */
@@ -803,6 +809,14 @@ WARREN_API warren_status warren_connection_open(warren_broker *broker,
  * Threads: nothing else may be using the connection or its channels.
  */
 WARREN_API void warren_connection_close(warren_connection *connection);
+
+/**
+ * For a module: counts its buffers for this connection, now `bytes` in all, against the memory
+ * bound. Returns how large they should be at most for now, which is 4 KiB or more.
+ *
+ * Threads: one at a time for each connection.
+ */
+WARREN_API size_t warren_connection_buffer(warren_connection *connection, size_t bytes);
 
 /** Adds to the bytes that listings show for the connection. */
 WARREN_API void warren_connection_count_bytes(warren_connection *connection, uint64_t received,

@@ -90,6 +90,8 @@ struct warren_connection {
     bool hook_user;
     unsigned hook_tags;
 
+    size_t buffered_bytes; /* What warren_connection_buffer has charged. */
+
     _Atomic uint64_t bytes_received;
     _Atomic uint64_t bytes_sent;
     atomic_uint partial_bodies; /* How many of its channels have part of one. */

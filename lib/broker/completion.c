@@ -33,6 +33,7 @@ void warren__completions_init(warren_channel *channel)
 {
     channel->sync_waiter.on_outcome = on_sync_outcome;
     channel->retry_waiter.on_outcome = on_storage_caught_up;
+    channel->memory_waiter.owner = &channel->counted;
     channel->memory_waiter.on_room = on_memory_room;
     channel->load_waiter.ledger = &channel->ledger;
     channel->load_waiter.bell_bit = channel_retry_bit(channel);

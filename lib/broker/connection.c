@@ -110,6 +110,7 @@ void warren_connection_close(warren_connection *connection)
         warren__mutex_lock(&broker->registry);
     }
     warren__mutex_unlock(&broker->registry);
+    warren_connection_buffer(connection, 0);
     if (connection->vhost) {
         struct work work;
         struct list *owned = &connection->exclusive_queues;
@@ -123,6 +124,27 @@ void warren_connection_close(warren_connection *connection)
         warren__work_finish(&work);
     }
     warren__release(&connection->counted);
+}
+
+size_t warren_connection_buffer(warren_connection *connection, size_t bytes)
+{
+    enum {
+        STEP_BYTES = 4096
+    }; /* So that small changes leave the shared counters alone. */
+    if (!connection || !connection->vhost) {
+        return STEP_BYTES;
+    }
+    struct account *account = connection->vhost->services.account;
+    size_t before = connection->buffered_bytes;
+    connection->buffered_bytes = bytes - bytes % STEP_BYTES;
+    if (connection->buffered_bytes > before) {
+        warren__account_charge(account, connection->buffered_bytes - before);
+    } else if (connection->buffered_bytes < before) {
+        warren__account_discharge(account, before - connection->buffered_bytes);
+        warren__memory_notify(account->memory);
+    }
+    size_t share = warren__account_is_tight(account) ? warren__account_share(account) : SIZE_MAX;
+    return MAX_OF(MIN_OF(share, atomic_load(&account->limit) / 16), (size_t)STEP_BYTES);
 }
 
 void warren_connection_count_bytes(warren_connection *connection, uint64_t received, uint64_t sent)

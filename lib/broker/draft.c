@@ -41,6 +41,7 @@ void warren__draft_end(warren_channel *channel, bool handed_over)
         atomic_fetch_sub(&channel->connection->partial_bodies, 1);
         draft_count_partial(channel, 0 - draft->capacity);
         warren__account_discharge(channel->carver.account, draft->capacity);
+        warren__memory_notify(&channel->broker->memory);
     }
     *draft = (struct draft){0};
 }

@@ -24,7 +24,14 @@ static void pressure_on_timer(struct timer *timer)
 {
     warren_broker *broker = CONTAINER_OF(timer, warren_broker, rouse_timer);
     atomic_store(&broker->rouse_is_set, false);
-    warren__memory_rouse(&broker->memory);
+    warren__mutex_lock(&broker->registry);
+    LIST_EACH (link, &broker->channels) {
+        warren_channel *channel = CONTAINER_OF(link, warren_channel, link);
+        if (!warren__list_is_empty(&channel->memory_waiter.link)) {
+            warren__doorbell_ring(&channel->ledger.bell, BELL_RETRY);
+        }
+    }
+    warren__mutex_unlock(&broker->registry);
 }
 
 void warren__pressure_init(warren_broker *broker)
@@ -294,10 +301,10 @@ warren_status warren__channel_await_room(warren_channel *channel, size_t size,
         warren__doorbell_take(bell, BELL_CALL);
         if ((may_pass && may_pass(channel)) ||
             (channel->may_overdraw && pressure_allows_overdraft(account)) ||
-            !warren__memory_watch(&channel->memory_waiter, account, size,
-                                  pressure_may_use_reserve(channel))) {
+            warren__account_has_room(account, size, pressure_may_use_reserve(channel))) {
             break;
         }
+        warren__memory_watch(&channel->memory_waiter, account, (struct demand){.size = size});
         if (!warren__channel_waits(channel)) {
             return pressure_defer(channel, is_paging);
         }
@@ -320,4 +327,10 @@ warren_status warren__channel_await_room(warren_channel *channel, size_t size,
 bool warren_channel_is_blocked(const warren_channel *channel)
 {
     return channel && atomic_load(&channel->blocked);
+}
+
+bool warren_channel_is_settling(const warren_channel *channel)
+{
+    (void)channel;
+    return false;
 }

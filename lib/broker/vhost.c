@@ -207,7 +207,6 @@ static void vhost_configure(struct vhost *vhost, struct buffer *settings)
                  limit && limit < broker->memory.limit ? (size_t)limit : broker->memory.limit);
     warren__mutex_unlock(&vhost->topology);
     warren__account_charge(&vhost->account->account, 0); /* Measures it against the new limit. */
-    warren__memory_rouse(&broker->memory);
 }
 
 warren_status warren__vhost_put(warren_broker *broker, const char *name, warren_table table,

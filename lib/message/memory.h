@@ -1,13 +1,20 @@
 /*
  * The memory bound, and the chunks that small messages are carved from.
  *
- * Charging never fails or waits: the bound is kept by making publishers wait beforehand. A chunk
- * is charged whole until its last message goes, so the shared counters change once per chunk, and
- * what a straggler pins is counted.
+ * Charging never fails or waits: the bound is kept by asking beforehand. Up to three quarters of
+ * it, everything is admitted. The rest is kept for those who hold little: each queue, consumer,
+ * transaction or connection then has a *share*, which shrinks as memory fills.
+ *
+ * A chunk is charged whole until its last message goes, so the shared counters change once per
+ * chunk, and what a straggler pins is counted.
+ *
+ * Memory may be freed under any lock. What has to follow, waking those who wait for room and
+ * calling the host's `release`, is left for warren__memory_notify.
  */
 #ifndef WARREN_MESSAGE_MEMORY_H
 #define WARREN_MESSAGE_MEMORY_H
 
+#include "base/counted.h"
 #include "base/host.h"
 #include "base/list.h"
 #include "base/lock.h"
@@ -23,13 +30,20 @@ struct memory {
     const warren_host *host;
     size_t limit;
     atomic_bool has_waiters;
-    atomic_bool is_tight; /* Near its limit. Publishers read this, as it seldom changes. */
+    atomic_bool must_notify;
+    atomic_bool is_tight; /* Shares apply. Publishers read this, as it seldom changes. */
     char apart[CACHE_LINE];
 
     atomic_size_t used;
+    atomic_size_t largest; /* See `struct account`. */
 
-    /* Of chunks that are still being carved, which an idle publisher may keep for ever. */
-    atomic_size_t open_bytes;
+    /* What is held only for speed, and an idle owner may keep for ever. */
+    atomic_size_t open_bytes; /* Chunks that are still being carved. */
+    atomic_size_t inbox_bytes;
+
+    _Atomic(struct dropped *) dropped;
+
+    struct lock admission; /* Makes one step of asking and charging. */
 
     /* Guarded by pool_lock. Reuse spares the allocator returning pages to the system. */
     struct lock pool_lock;
@@ -41,22 +55,41 @@ struct memory {
     struct list waiters;
 };
 
-/* One vhost's share. It must outlive all that is charged to it. */
+/* One vhost's part. It must outlive all that is charged to it. */
 struct account {
     struct memory *memory;
     atomic_size_t limit; /* At most the memory's. */
     atomic_bool is_tight;
     char apart[CACHE_LINE];
     atomic_size_t used;
+
+    /* The largest message reserved since memory became tight. It does not count against shares,
+     * so that a message near the size of the bound stops nobody else. */
+    atomic_size_t largest;
+};
+
+/* A request for more memory. */
+struct demand {
+    size_t held; /* What the asker holds already. */
+    size_t size;
+    bool on_credit; /* The asker will free as much in return, so its share does not apply. */
 };
 
 struct memory_waiter {
-    struct list link; /* Initialised by the owner. */
+    /* Initialised by the owner. */
+    struct list link;
+    struct counted *owner;                         /* Retained during `on_room`. */
+    void (*on_room)(struct memory_waiter *waiter); /* Runs under no lock. */
+
     const struct account *account;
-    size_t size;
-    bool may_use_reserve;
-    void (*on_room)(
-        struct memory_waiter *waiter); /* Runs under waiter_mutex, and any other lock. */
+    struct demand demand;
+    size_t used_before;
+};
+
+/* Something that has been freed but for a call to the host. */
+struct dropped {
+    struct dropped *next;
+    void (*finish)(struct dropped *dropped);
 };
 
 struct chunk {
@@ -90,7 +123,51 @@ void warren__account_free(struct account *account, void *memory, size_t size);
 void *warren__pool_take(struct memory *memory, size_t *size);
 void warren__pool_give(struct memory *memory, void *allocation, size_t size);
 
-/* A quarter of the bound may be overheads that never drain, so a large message ignores that. */
+/* ---- Asking for room ----------------------------------------------------------------------- */
+
+static inline bool warren__account_is_tight(const struct account *account)
+{
+    return atomic_load_explicit(&account->memory->is_tight, memory_order_relaxed) ||
+           atomic_load_explicit(&account->is_tight, memory_order_relaxed);
+}
+
+/* Whether so little is asked, with so much to spare, that it may be taken with no more ado. */
+static inline bool warren__account_is_ample(const struct account *account, size_t size)
+{
+    return size <= atomic_load_explicit(&account->limit, memory_order_relaxed) / 128 &&
+           !warren__account_is_tight(account);
+}
+
+/* How much one holder may have, if memory is tight. */
+size_t warren__account_share(const struct account *account);
+
+/* Whether the demand would be met, if `freed` bytes were freed first. */
+bool warren__account_admits(const struct account *account, struct demand demand, size_t freed);
+
+/* Whether it is the vhost's own limit that refuses the demand. */
+bool warren__account_is_at_own_limit(const struct account *account, struct demand demand);
+
+/* Charges the demand's size if it is admitted. Discharge that once the real thing is charged. */
+bool warren__account_reserve(struct account *account, struct demand demand);
+
+/* Calls `on_room` once, when enough is freed that it may be worth asking again. */
+void warren__memory_watch(struct memory_waiter *waiter, const struct account *account,
+                          struct demand demand);
+void warren__memory_unwatch(struct memory *memory, struct memory_waiter *waiter);
+
+/* Leaves something for warren__memory_notify to finish. */
+void warren__memory_defer(struct memory *memory, struct dropped *dropped);
+
+void warren__memory_notify_now(struct memory *memory);
+
+/* Follows any freeing, once no lock is held. */
+static inline void warren__memory_notify(struct memory *memory)
+{
+    if (UNLIKELY(atomic_load_explicit(&memory->must_notify, memory_order_relaxed))) {
+        warren__memory_notify_now(memory);
+    }
+}
+
 static inline bool warren__bound_admits(size_t used, size_t limit, size_t size, bool with_reserve)
 {
     return used + size <= limit + (with_reserve ? limit / 8 : 0) || used <= limit / 4;
@@ -100,22 +177,12 @@ static inline bool warren__account_has_room(const struct account *account, size_
                                             bool with_reserve)
 {
     const struct memory *memory = account->memory;
-    if (LIKELY(size <= CARVED_MAX_BYTES && !atomic_load(&memory->is_tight) &&
-               !atomic_load(&account->is_tight))) {
-        return true;
-    }
     return warren__bound_admits(atomic_load(&memory->used), memory->limit, size, with_reserve) &&
            warren__bound_admits(atomic_load(&account->used), atomic_load(&account->limit), size,
                                 with_reserve);
 }
 
-/* Calls `on_room` once when there is room. False, with no call, if there is room now. */
-bool warren__memory_watch(struct memory_waiter *waiter, const struct account *account, size_t size,
-                          bool may_use_reserve);
-void warren__memory_unwatch(struct memory *memory, struct memory_waiter *waiter);
-
-/* Calls every waiter, room or not, so that it can try to make some. */
-void warren__memory_rouse(struct memory *memory);
+/* ---- Chunks -------------------------------------------------------------------------------- */
 
 /* Gives the carver a new chunk with room for `size` bytes. */
 bool warren__carver_refill(struct carver *carver, size_t size);
@@ -123,13 +190,15 @@ bool warren__carver_refill(struct carver *carver, size_t size);
 /* Lets go of the carver's chunk. The carver can still be used. */
 void warren__carver_close(struct carver *carver);
 
-void warren__chunk_free(struct chunk *chunk);
+/* Returns the memory to notify. */
+struct memory *warren__chunk_free(struct chunk *chunk);
 
-static inline void warren__chunk_return(struct chunk *chunk, size_t size)
+/* Returns the memory to notify if that was the last of the chunk, or else NULL. */
+static inline struct memory *warren__chunk_return(struct chunk *chunk, size_t size)
 {
-    if (atomic_fetch_sub_explicit(&chunk->live_bytes, size, memory_order_acq_rel) == size) {
-        warren__chunk_free(chunk);
-    }
+    return atomic_fetch_sub_explicit(&chunk->live_bytes, size, memory_order_acq_rel) == size
+               ? warren__chunk_free(chunk)
+               : NULL;
 }
 
 /* Bytes of one chunk that are dead, and will be returned together. All zero is none. */

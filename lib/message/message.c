@@ -5,6 +5,7 @@ struct message_prefix {
     _Alignas(8) struct account *account;
     size_t size;
     size_t charge; /* With a body that is lent. */
+    struct dropped dropped;
 };
 
 struct message *warren__message_allocate_alone(struct account *account, size_t extent,
@@ -15,26 +16,43 @@ struct message *warren__message_allocate_alone(struct account *account, size_t e
     if (!prefix) {
         return NULL;
     }
-    *prefix = (struct message_prefix){account, size, size + lent_size};
+    *prefix = (struct message_prefix){.account = account, .size = size, .charge = size + lent_size};
     warren__account_charge(account, prefix->charge);
     struct message *message = (void *)(prefix + 1);
     message->placement = 0;
     return message;
 }
 
-void warren__message_free_alone(struct message *message)
+static void prefix_free(struct message_prefix *prefix)
 {
-    if (message->placement & MESSAGE_LENT) {
-        const struct lent_body *lent =
-            (void *)((char *)message + warren__message_body_offset(message->head_size));
-        if (lent->release) {
-            lent->release(lent->context);
-        }
-    }
-    struct message_prefix *prefix = (struct message_prefix *)(void *)message - 1;
     struct message_prefix held = *prefix;
     warren__pool_give(held.account->memory, prefix, held.size);
     warren__account_discharge(held.account, held.charge);
+}
+
+static void message_return_body(struct dropped *dropped)
+{
+    struct message_prefix *prefix = CONTAINER_OF(dropped, struct message_prefix, dropped);
+    const struct message *message = (void *)(prefix + 1);
+    const struct lent_body *lent =
+        (const void *)((const char *)message + warren__message_body_offset(message->head_size));
+    if (lent->release) {
+        lent->release(lent->context);
+    }
+    prefix_free(prefix);
+}
+
+struct memory *warren__message_free_alone(struct message *message)
+{
+    struct message_prefix *prefix = (struct message_prefix *)(void *)message - 1;
+    struct memory *memory = prefix->account->memory;
+    if (message->placement & MESSAGE_LENT) {
+        prefix->dropped.finish = message_return_body;
+        warren__memory_defer(memory, &prefix->dropped);
+    } else {
+        prefix_free(prefix);
+    }
+    return memory;
 }
 
 struct message *warren__message_compose(struct carver *carver, const struct message_parts *parts)

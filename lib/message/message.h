@@ -218,21 +218,32 @@ static inline void warren__message_retain(struct message *message)
     atomic_fetch_add_explicit(&message->references, 1, memory_order_relaxed);
 }
 
-void warren__message_free_alone(struct message *message);
+/* Returns the memory to notify. */
+struct memory *warren__message_free_alone(struct message *message);
 
-/* May wake publishers or call a host's `release`, so the ledger's lock must not be held. */
-static inline void warren__message_release(struct message *message)
+/*
+ * Lets go of a reference, under any lock. If that freed anything, it returns the memory, which
+ * someone has to notify once no lock is held.
+ */
+static inline struct memory *warren__message_drop(struct message *message)
 {
     /* Not writing the last reference away keeps a lone consumer off the publisher's cache lines. */
     if (atomic_load_explicit(&message->references, memory_order_acquire) != 1 &&
         atomic_fetch_sub_explicit(&message->references, 1, memory_order_acq_rel) != 1) {
-        return;
+        return NULL;
     }
     size_t offset = message->placement & ~(size_t)MESSAGE_LENT;
-    if (LIKELY(offset)) {
-        warren__chunk_return((void *)((char *)message - offset), warren__message_weight(message));
-    } else {
-        warren__message_free_alone(message);
+    return LIKELY(offset) ? warren__chunk_return((void *)((char *)message - offset),
+                                                 warren__message_weight(message))
+                          : warren__message_free_alone(message);
+}
+
+/* The same with no lock held: it may wake publishers, and call a host's `release`. */
+static inline void warren__message_release(struct message *message)
+{
+    struct memory *memory = warren__message_drop(message);
+    if (memory) {
+        warren__memory_notify(memory);
     }
 }
 
