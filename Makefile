@@ -74,8 +74,9 @@ $(BUILD)/libwarren.a: $(call objects,$(LIBRARY_SOURCES))
 	$(RM) $@
 	$(AR) qcs $@ $^
 
+# A stalled name lookup outlives its broker, so dlclose must leave the code in place.
 $(BUILD)/$(SONAME): $(call objects,$(LIBRARY_SOURCES))
-	$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions $^ -o $@
+	$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,-Bsymbolic-functions -Wl,-z,nodelete $^ -o $@
 
 $(BUILD)/libwarren.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@

@@ -64,12 +64,13 @@ warren_status serve_http(const struct service *service, const struct settings *s
         return WARREN_OK;
     }
     warren_http_endpoint amqp = {"amqp", warren_listener_address(service->amqp)};
-    warren_http_options options = {.listener.address = settings->http,
-                                   .host_names = settings->http_names,
-                                   .endpoints = &amqp,
-                                   .endpoint_count = 1,
-                                   .links = {warren_link_list, service->links},
-                                   .error = error};
+    warren_http_options options = {
+        .listener = {.address = settings->http, .unpaced_loopback = true},
+        .host_names = settings->http_names,
+        .endpoints = &amqp,
+        .endpoint_count = 1,
+        .links = {warren_link_list, service->links},
+        .error = error};
     warren_listener *listener = NULL;
     warren_status status = warren_http_listen(service->broker, &options, &listener);
     if (status != WARREN_OK) {

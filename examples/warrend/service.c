@@ -50,8 +50,10 @@ static warren_status ensure_a_user(warren_broker *broker, const struct settings 
 static warren_status serve_amqp(struct service *service, const struct settings *settings,
                                 warren_error *error)
 {
-    warren_amqp_options options = {
-        .listener = {.address = settings->amqp, .threads = settings->thread_count}, .error = error};
+    warren_amqp_options options = {.listener = {.address = settings->amqp,
+                                                .threads = settings->thread_count,
+                                                .unpaced_loopback = true},
+                                   .error = error};
     warren_status status = warren_amqp_listen(service->broker, &options, &service->amqp);
     if (status != WARREN_OK) {
         return status;

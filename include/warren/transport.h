@@ -7,6 +7,9 @@
  *
  * An *address* is "HOST:PORT", "[IPV6]:PORT" or "unix:PATH". Without a host it means 127.0.0.1,
  * and without a port, the protocol's usual one. A listener on port 0 picks a free port.
+ *
+ * A host name is looked up on a thread of its own, so a stalled resolver delays no timeout and no
+ * close. That thread ends when the resolver answers. A listener waits 15 s for its own name.
  */
 #ifndef WARREN_TRANSPORT_H
 #define WARREN_TRANSPORT_H
@@ -134,6 +137,10 @@ typedef struct warren_listener_options {
 
     uint32_t max_connections; /* Any more are closed at once. 0: 65,536. */
     warren_wrapper wrapper;
+
+    /* On Linux, connections from this machine use Reno in place of the system's congestion
+     * control. That is faster where the system's paces packets, as BBR does. */
+    bool unpaced_loopback;
 } warren_listener_options;
 
 /** The TCP port in use, or 0 if there is none. */

@@ -96,6 +96,8 @@ static warren_status gateway_send(struct gateway *gateway, const char *path, war
     struct net_client *client = &gateway->client;
     struct net_client_options options = {.address = gateway_address(gateway),
                                          .default_port = ETCD_CLIENT_PORT,
+                                         .host = &gateway->members->host,
+                                         .lookup = &gateway->lookups[gateway->member],
                                          .wrapper = gateway->members->wrapper,
                                          .interrupt = gateway->interrupt};
     warren_status status =
@@ -385,6 +387,9 @@ void warren__gateway_free(struct gateway *gateway)
 {
     const warren_host *host = &gateway->members->host;
     warren__client_close(&gateway->client);
+    for (size_t i = 0; i < COUNT_OF(gateway->lookups); i++) {
+        warren__lookup_abandon(&gateway->lookups[i]);
+    }
     warren__json_free(host, &gateway->document);
     warren__buffer_free(host, &gateway->request.text);
     warren__buffer_free(host, &gateway->input);

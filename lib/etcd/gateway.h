@@ -41,6 +41,7 @@ struct gateway {
     struct etcd_members *members;
     const struct beacon *interrupt; /* While raised, calls fail. May be NULL. */
     struct net_client client;
+    struct lookup lookups[ETCD_MEMBERS_MAX];
     size_t member;
     bool logged_in;
     char token[2048];

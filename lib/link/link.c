@@ -320,6 +320,10 @@ void *warren__link_run(void *context)
         link_back_off(link, delay_ms);
     }
     link_wind_down(link);
+    for (size_t i = 0; i < LINK_URIS_MAX; i++) {
+        warren__lookup_abandon(&link->source.lookups[i]);
+        warren__lookup_abandon(&link->destination.lookups[i]);
+    }
     if (link->remaining == 0 && !link_is_stopping(link)) {
         link_delete_itself(link);
     }

@@ -13,6 +13,7 @@
 #include "base/map.h"
 #include "base/os.h"
 #include "link/definition.h"
+#include "net/dial.h"
 #include "net/loop.h"
 
 struct link;
@@ -54,6 +55,7 @@ struct link_end {
     const struct link_side *side;
     size_t uri_index;
     struct link_uri uri;
+    struct lookup lookups[LINK_URIS_MAX];
     const struct link_end_calls *calls; /* NULL while it is closed. */
     void *state;                        /* For `calls`. */
     bool consuming;

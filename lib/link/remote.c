@@ -2,20 +2,31 @@
 #include "link/remote.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 /* ---- Calls --------------------------------------------------------------------------------- */
+
+static uint32_t remote_timeout_ms(const struct link_end *end)
+{
+    return end->link->winding_down ? LINK_PARTING_MS : end->uri.timeout_ms;
+}
+
+static bool remote_is_interrupted(const struct link *link)
+{
+    return atomic_load(&link->stopping) && !link->winding_down;
+}
 
 static warren_status remote_await(struct remote_end *remote, enum amqp_method answer)
 {
     struct link *link = remote->end->link;
-    uint32_t timeout_ms = link->winding_down ? LINK_PARTING_MS : remote->end->uri.timeout_ms;
+    uint32_t timeout_ms = remote_timeout_ms(remote->end);
     uint64_t deadline_ns = warren__deadline_after((int)timeout_ms);
     remote->awaited = answer;
     while (remote->awaited && remote->failure == WARREN_OK) {
         if (warren__real_ns() >= deadline_ns) {
             warren__link_remote_fail(remote, WARREN_ERR_TIMEOUT, "no answer in %u ms", timeout_ms);
             remote->is_open = false;
-        } else if (atomic_load(&link->stopping) && !link->winding_down) {
+        } else if (remote_is_interrupted(link)) {
             warren__link_remote_fail(remote, WARREN_ERR_CANCELLED, "the link is stopping");
         } else {
             warren__link_wait(link, deadline_ns);
@@ -106,6 +117,65 @@ static warren_status remote_shake_hands(struct remote_end *remote)
     return remote_open_channel(remote);
 }
 
+struct remote_watch {
+    struct loop_watch watch;
+    bool is_ready;
+};
+
+static void remote_on_ready(struct loop_watch *watch, unsigned events)
+{
+    (void)events;
+    CONTAINER_OF(watch, struct remote_watch, watch)->is_ready = true;
+}
+
+/* The loop runs meanwhile, so that the link's other end keeps up its heartbeats. */
+static warren_status remote_wait_to_dial(void *context, int descriptor, unsigned event,
+                                         uint64_t deadline_ns)
+{
+    struct link *link = context;
+    struct remote_watch waiter = {
+        .watch = {.entry.descriptor = descriptor, .ready = remote_on_ready}};
+    if (!warren__loop_watch(link->loop, &waiter.watch, event)) {
+        return WARREN_ERR_NO_MEMORY;
+    }
+    while (!waiter.is_ready && !remote_is_interrupted(link) && warren__real_ns() < deadline_ns) {
+        warren__link_wait(link, deadline_ns);
+    }
+    warren__loop_watch(link->loop, &waiter.watch, 0);
+    if (remote_is_interrupted(link)) {
+        return WARREN_ERR_CANCELLED;
+    }
+    return waiter.is_ready ? WARREN_OK : WARREN_ERR_TIMEOUT;
+}
+
+static warren_status remote_dial(struct remote_end *remote)
+{
+    struct link_end *end = remote->end;
+    struct link *link = end->link;
+    struct dial dial = {.host = link->host,
+                        .address = end->uri.address.text,
+                        .lookup = &end->lookups[end->uri_index],
+                        .wait = {remote_wait_to_dial, link},
+                        .deadline_ns = warren__deadline_after((int)remote_timeout_ms(end))};
+    int descriptor;
+    warren_peer peer;
+    warren_status status = warren__dial(&dial, &descriptor, &peer, &end->error);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    remote->session =
+        warren__session_create(link->loop, warren__link_remote_protocol(), NULL, descriptor);
+    if (!remote->session) {
+        close(descriptor);
+        return FAIL_NO_MEMORY(&end->error);
+    }
+    remote->session->state = remote;
+    remote->session->peer = peer;
+    remote->session->wrapper = end->uri.secure ? link->wrapper : (warren_wrapper){0};
+    warren__session_start(remote->session);
+    return WARREN_OK;
+}
+
 static warren_status remote_open(struct link_end *end)
 {
     struct link *link = end->link;
@@ -121,21 +191,8 @@ static warren_status remote_open(struct link_end *end)
             return FAIL_NO_MEMORY(&end->error);
         }
     }
-    struct address address;
-    warren_status status =
-        warren__address_resolve(end->uri.address.text, AMQP_PORT, &address, &end->error);
-    if (status != WARREN_OK) {
-        return status;
-    }
-    struct session_dial dial = {.address = &address,
-                                .wrapper = end->uri.secure ? link->wrapper : (warren_wrapper){0},
-                                .protocol = warren__link_remote_protocol(),
-                                .state = remote};
-    remote->session = warren__session_dial(link->loop, &dial);
-    if (!remote->session) {
-        return FAIL_NO_MEMORY(&end->error);
-    }
-    return remote_shake_hands(remote);
+    warren_status status = remote_dial(remote);
+    return status == WARREN_OK ? remote_shake_hands(remote) : status;
 }
 
 static void remote_close(struct link_end *end)

@@ -1,15 +1,12 @@
 #include "net/address.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/bytes.h"
 #include "base/host.h"
-#include "base/os.h"
 
 static bool address_is_number(const char *text)
 {
@@ -55,6 +52,17 @@ static warren_status address_parse_path(const char *path, struct address *addres
     return WARREN_OK;
 }
 
+static void address_read_numeric_host(struct address *address)
+{
+    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(address->port)};
+    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(address->port)};
+    if (inet_pton(AF_INET, address->host, &v4.sin_addr) == 1) {
+        address->endpoints[address->count++] = (struct endpoint){.v4 = v4, .size = sizeof v4};
+    } else if (inet_pton(AF_INET6, address->host, &v6.sin6_addr) == 1) {
+        address->endpoints[address->count++] = (struct endpoint){.v6 = v6, .size = sizeof v6};
+    }
+}
+
 warren_status warren__address_parse(const char *text, uint16_t default_port,
                                     struct address *out_address, warren_error *error)
 {
@@ -78,35 +86,7 @@ warren_status warren__address_parse(const char *text, uint16_t default_port,
     host = host.size ? host : warren_text("127.0.0.1");
     memcpy(out_address->host, host.data, host.size);
     out_address->port = (uint16_t)number;
-    return WARREN_OK;
-}
-
-warren_status warren__address_resolve(const char *text, uint16_t default_port,
-                                      struct address *out_address, warren_error *error)
-{
-    warren_status status = warren__address_parse(text, default_port, out_address, error);
-    if (status != WARREN_OK || out_address->is_path) {
-        return status;
-    }
-    char port[8];
-    (void)snprintf(port, sizeof port, "%u", out_address->port);
-    struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-    struct addrinfo *found = NULL;
-    int failure = getaddrinfo(out_address->host, port, &hints, &found);
-    if (failure == EAI_MEMORY) {
-        return FAIL_NO_MEMORY(error);
-    }
-    if (failure) {
-        return FAIL(error, WARREN_ERR_NOT_FOUND, "cannot find the host '%s': %s", out_address->host,
-                    failure == EAI_SYSTEM ? warren__errno_text(errno).text : gai_strerror(failure));
-    }
-    for (const struct addrinfo *each = found;
-         each && out_address->count < COUNT_OF(out_address->endpoints); each = each->ai_next) {
-        struct endpoint *endpoint = &out_address->endpoints[out_address->count++];
-        memcpy(endpoint, each->ai_addr, each->ai_addrlen);
-        endpoint->size = each->ai_addrlen;
-    }
-    freeaddrinfo(found);
+    address_read_numeric_host(out_address);
     return WARREN_OK;
 }
 

@@ -23,18 +23,14 @@ struct address {
     uint16_t port;
     bool is_path;
 
-    /* From warren__address_resolve, best first. */
+    /* Best first. A name has none until warren__dial_resolve has looked it up. */
     struct endpoint endpoints[4];
     size_t count;
 };
 
-/* Checks the syntax only. NULL is "". Errors: WARREN_ERR_INVALID. */
+/* Looks nothing up. NULL is "". Errors: WARREN_ERR_INVALID. */
 warren_status warren__address_parse(const char *text, uint16_t default_port,
                                     struct address *out_address, warren_error *error);
-
-/* Parses, and looks a name up, which may block. Errors: also WARREN_ERR_NOT_FOUND. */
-warren_status warren__address_resolve(const char *text, uint16_t default_port,
-                                      struct address *out_address, warren_error *error);
 
 /* Writes the numeric host, or "local" for a Unix socket, and returns the port. */
 uint16_t warren__endpoint_describe(const struct endpoint *endpoint, char *host, size_t capacity);

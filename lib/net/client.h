@@ -7,7 +7,7 @@
 #ifndef WARREN_NET_CLIENT_H
 #define WARREN_NET_CLIENT_H
 
-#include "net/socket.h"
+#include "net/dial.h"
 
 /* All zero is closed. It must not move while it is open. */
 struct net_client {
@@ -22,6 +22,8 @@ struct net_client {
 struct net_client_options {
     const char *address;
     uint16_t default_port;
+    const warren_host *host; /* These two are for a name, as in struct dial. */
+    struct lookup *lookup;
     warren_wrapper wrapper;
     const struct beacon *interrupt; /* May be NULL. Borrowed until the client is closed. */
 };

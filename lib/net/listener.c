@@ -5,11 +5,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "net/dial.h"
+
 enum {
     LISTENER_DEFAULT_CONNECTIONS = 65536,
     LISTENER_THREADS_MAX = 256,
     LISTENER_ACCEPTS_PER_TURN = 64,
     LISTENER_BACK_OFF_MS = 100,
+    LISTENER_LOOKUP_MS = 15000, /* Time for the resolver to reach its third name server. */
     LISTENER_WARNING_GAP_MS = 10000
 };
 
@@ -28,6 +31,7 @@ struct warren_listener {
     warren_wrapper wrapper;
     uint32_t max_connections;
     bool owns_loops;
+    bool unpaced_loopback;
     struct endpoint endpoint;
     struct stat socket_file; /* For a Unix socket. */
     uint16_t port;
@@ -70,6 +74,9 @@ static warren_status listener_serve(warren_listener *listener, const warren_stre
     if (!session) {
         atomic_fetch_sub(&listener->connections, 1);
         return admitted ? WARREN_ERR_NO_MEMORY : WARREN_ERR_TOO_LARGE;
+    }
+    if (listener->unpaced_loopback && peer->loopback && !stream) {
+        warren__stop_pacing(descriptor);
     }
     session->owner = listener->service.owner;
     session->peer = *peer;
@@ -242,8 +249,12 @@ static void listener_name(warren_listener *listener)
 static warren_status listener_bind(warren_listener *listener, const char *text, warren_error *error)
 {
     struct address address;
-    warren_status status =
-        warren__address_resolve(text, listener->service.default_port, &address, error);
+    struct dial dial = {.host = &listener->host,
+                        .address = text,
+                        .default_port = listener->service.default_port,
+                        .wait.run = warren__dial_sleep,
+                        .deadline_ns = warren__deadline_after(LISTENER_LOOKUP_MS)};
+    warren_status status = warren__dial_resolve(&dial, &address, error);
     if (status != WARREN_OK) {
         return status;
     }
@@ -261,6 +272,10 @@ static warren_status listener_bind(warren_listener *listener, const char *text, 
                     "cannot listen for %s on %s: %s", listener->service.name,
                     warren__address_text(address.host, address.port).text,
                     warren__errno_text(failure).text);
+    }
+    if (listener->unpaced_loopback && warren__listener_is_loopback(listener)) {
+        /* Connections inherit this. Once one is made, only some of its pacing can be stopped. */
+        warren__stop_pacing(listener->accepting.entry.descriptor);
     }
     listener_name(listener);
     warren__loop_call(listener->workers[0].loop, listener_start_accepting, listener);
@@ -317,6 +332,7 @@ warren_status warren__listener_open(const warren_host *host, const warren_listen
     listener->wrapper = options->wrapper;
     listener->max_connections =
         options->max_connections ? options->max_connections : LISTENER_DEFAULT_CONNECTIONS;
+    listener->unpaced_loopback = options->unpaced_loopback;
     listener->owns_loops = !options->loop;
     listener->accepting = (struct loop_watch){.entry.descriptor = -1, .ready = listener_accept};
     listener->back_off.fire = listener_end_rest;

@@ -1,6 +1,5 @@
 #include "net/session.h"
 
-#include <errno.h>
 #include <string.h>
 
 enum {
@@ -313,36 +312,6 @@ static void session_open(struct session *session)
     }
 }
 
-/* Starts on the next endpoint, or gives up with the errno value of the last one. */
-static void session_dial_next(struct session *session, int failure)
-{
-    warren__loop_watch(session->loop, &session->watch, 0);
-    session->plain.close(session->plain.context);
-    while (!session_has_socket(session) && session->attempts < session->dialled->count) {
-        session->socket.descriptor =
-            warren__socket_connect(&session->dialled->endpoints[session->attempts++]);
-        failure = errno;
-    }
-    session->watch.entry.descriptor = session->socket.descriptor;
-    if (!session_has_socket(session)) {
-        session->socket.failure = warren__errno_text(failure);
-        warren__session_abort(session, session->socket.failure.text);
-    }
-}
-
-static void session_check_dial(struct session *session)
-{
-    int failure = warren__socket_outcome(session->socket.descriptor);
-    if (failure || !warren__socket_prepare(session->socket.descriptor, &session->peer)) {
-        session_dial_next(session, failure ? failure : errno);
-        return;
-    }
-    memcpy(session->peer.host, session->dialled->host, sizeof session->peer.host);
-    warren__free(session->host, session->dialled);
-    session->dialled = NULL;
-    session_open(session);
-}
-
 /* ---- Ending -------------------------------------------------------------------------------- */
 
 static void session_close_protocol(struct session *session)
@@ -367,7 +336,6 @@ static void session_free(struct session *session)
     }
     warren__output_free(session->host, &session->output);
     warren__buffer_free(session->host, &session->input);
-    warren__free(session->host, session->dialled);
     if (session->on_free) {
         session->on_free(session);
     }
@@ -415,9 +383,6 @@ void warren__session_stop(struct session *session)
 
 static unsigned session_awaited_events(const struct session *session)
 {
-    if (session->phase == SESSION_DIALLING) {
-        return POLLER_WRITE;
-    }
     if (session_wants_input(session) && !session->all_read) {
         return session->socket.awaited | POLLER_READ;
     }
@@ -430,8 +395,6 @@ static void session_turn(struct session *session, unsigned events)
     session->socket.awaited = 0;
     if (session->phase == SESSION_NEW) {
         session_open(session);
-    } else if (session->phase == SESSION_DIALLING && events) {
-        session_check_dial(session);
     }
     if (session->phase >= SESSION_OPEN && session->phase != SESSION_ENDED) {
         session_take_input(session, events);
@@ -492,23 +455,4 @@ struct session *warren__session_create(warren_loop *loop, const struct protocol 
 void warren__session_start(struct session *session)
 {
     session_post(session);
-}
-
-struct session *warren__session_dial(warren_loop *loop, const struct session_dial *dial)
-{
-    struct address *address = warren__allocate(&loop->host, sizeof *address);
-    struct session *session =
-        address ? warren__session_create(loop, dial->protocol, NULL, -1) : NULL;
-    if (!session) {
-        warren__free(&loop->host, address);
-        return NULL;
-    }
-    *address = *dial->address;
-    session->dialled = address;
-    session->wrapper = dial->wrapper;
-    session->state = dial->state;
-    session->phase = SESSION_DIALLING;
-    session_dial_next(session, EADDRNOTAVAIL);
-    session_post(session);
-    return session;
 }

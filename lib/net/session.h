@@ -58,7 +58,6 @@ struct protocol {
 
 enum session_phase {
     SESSION_NEW,
-    SESSION_DIALLING,
     SESSION_OPEN,
     SESSION_FINISHING, /* The protocol is done, and is closed at the end of the turn. */
     SESSION_LINGERING, /* The last output is going out; input is discarded. */
@@ -96,8 +95,6 @@ struct session {
     warren_stream plain;
     warren_stream stream; /* `plain`, or what wraps it. */
     warren_wrapper wrapper;
-    struct address *dialled; /* While there are endpoints to try. */
-    size_t attempts;
     struct loop_watch watch;
     struct loop_timer timer;
     struct loop_task task;
@@ -172,19 +169,6 @@ void warren__session_finish(struct session *session);
 void warren__session_abort(struct session *session, const char *failure);
 
 /* ---- Starting and stopping ----------------------------------------------------------------- */
-
-struct session_dial {
-    const struct address *address; /* Resolved; its endpoints are tried in turn. */
-    warren_wrapper wrapper;
-    const struct protocol *protocol;
-    void *state;
-};
-
-/*
- * Starts to connect, or returns NULL for want of memory. `open` or `close` tells the outcome. To
- * bound the wait, set a deadline and abort from `expire`.
- */
-struct session *warren__session_dial(warren_loop *loop, const struct session_dial *dial);
 
 /*
  * Calls `stop` and `close`, writes what can be written now, and frees the session. Not from its

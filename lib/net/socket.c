@@ -100,11 +100,7 @@ const char *warren__stream_error(const warren_stream *stream, warren_status stat
 
 static int socket_create(const struct endpoint *endpoint)
 {
-    int descriptor = socket(endpoint->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (descriptor >= 0 && warren__endpoint_is_loopback(endpoint)) {
-        warren__stop_pacing(descriptor); /* Once connected, only some of it can be stopped. */
-    }
-    return descriptor;
+    return socket(endpoint->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
 /* Closes a socket that could not be set up, and keeps the reason in errno. */
@@ -203,9 +199,6 @@ bool warren__socket_prepare(int descriptor, warren_peer *out_peer)
         /* Writes are batched already; and a peer without heartbeats must not linger for ever. */
         socket_switch_on(descriptor, IPPROTO_TCP, TCP_NODELAY);
         socket_switch_on(descriptor, SOL_SOCKET, SO_KEEPALIVE);
-        if (warren__endpoint_is_loopback(&far)) {
-            warren__stop_pacing(descriptor);
-        }
     }
     *out_peer = (warren_peer){.loopback = warren__endpoint_is_loopback(&far)};
     out_peer->port = warren__endpoint_describe(&far, out_peer->host, sizeof out_peer->host);

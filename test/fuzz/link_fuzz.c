@@ -39,6 +39,7 @@ static struct scene {
     warren_bytes script;
     warren_bytes handshake;
     struct peer *greeter;
+    struct peer *dialled;
     struct peer peers[2];
     unsigned turns;
 } scene;
@@ -92,23 +93,26 @@ static void peer_send(void *context, warren_bytes bytes)
     }
 }
 
-WRAPPER(warren_status, warren__address_resolve, const char *text, uint16_t default_port,
-        struct address *out_address, warren_error *error)
+WRAPPER(warren_status, warren__dial, const struct dial *dial, int *out_descriptor,
+        warren_peer *out_peer, warren_error *error)
 {
-    return warren__address_parse(text, default_port, out_address, error);
+    (void)error;
+    const struct link_end *source = &scene.link->source;
+    scene.dialled = &scene.peers[dial->lookup != &source->lookups[source->uri_index]];
+    *out_descriptor = -1;
+    *out_peer = (warren_peer){0};
+    return WARREN_OK;
 }
 
-WRAPPER(struct session *, warren__session_dial, warren_loop *loop, const struct session_dial *dial)
+WRAPPER(struct session *, warren__session_create, warren_loop *loop,
+        const struct protocol *protocol, const warren_stream *stream, int descriptor)
 {
-    warren_stream stream = {.read = peer_read,
-                            .write = peer_write,
-                            .start = peer_start,
-                            .close = peer_close,
-                            .context = &scene.peers[dial->state != scene.link->source.state]};
-    struct session *session = warren__session_create(loop, dial->protocol, &stream, -1);
-    session->state = dial->state;
-    warren__session_start(session);
-    return session;
+    warren_stream dialled = {.read = peer_read,
+                             .write = peer_write,
+                             .start = peer_start,
+                             .close = peer_close,
+                             .context = scene.dialled};
+    return REAL(warren__session_create)(loop, protocol, stream ? stream : &dialled, descriptor);
 }
 
 /* ---- Playing the input --------------------------------------------------------------------- */

@@ -48,7 +48,7 @@ static void check_case(void **state)
 static bool is_loopback(const char *text)
 {
     struct address address;
-    assert_ok(warren__address_resolve(text, 1, &address, NULL));
+    assert_ok(warren__address_parse(text, 1, &address, NULL));
     return warren__endpoint_is_loopback(&address.endpoints[0]);
 }
 

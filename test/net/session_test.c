@@ -1,4 +1,5 @@
 /* Loops, listeners, sessions and clients, with a protocol that echoes lines. */
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -427,70 +428,38 @@ static void a_peer_that_never_reads_is_no_longer_read(void **state)
     warren_loop_close(loop);
 }
 
-/* ---- Dialling on a loop -------------------------------------------------------------------- */
-
-struct call {
-    bool answered;
-    bool closed;
-    char failure[128];
+#ifdef WARREN_LINUX
+struct congestion_control {
+    char name[16];
 };
 
-static bool call_open(struct session *session)
+static struct congestion_control congestion_control_of(int descriptor)
 {
-    warren__session_send(session, "?\n", 2);
-    return true;
+    struct congestion_control control = {""};
+    socklen_t size = sizeof control.name - 1;
+    assert_int_equal(getsockopt(descriptor, IPPROTO_TCP, TCP_CONGESTION, control.name, &size), 0);
+    return control;
 }
 
-static size_t call_receive(struct session *session, const uint8_t *input, size_t size)
-{
-    ((struct call *)session->state)->answered = input[0] == '?';
-    warren__session_abort(session, "enough");
-    return size;
-}
-
-static void call_close(struct session *session, const char *failure)
-{
-    struct call *call = session->state;
-    call->closed = true;
-    snprintf(call->failure, sizeof call->failure, "%s", failure);
-}
-
-static struct call place_call(warren_loop *loop, const struct address *address)
-{
-    static const struct protocol calling = {
-        .open = call_open, .receive = call_receive, .close = call_close};
-    struct call call = {0};
-    struct session_dial request = {.address = address, .protocol = &calling, .state = &call};
-    assert_non_null(warren__session_dial(loop, &request));
-    while (!call.closed) {
-        run_as_host(loop);
-    }
-    return call;
-}
-
-static void dialling_tries_each_endpoint(void **state)
+static void loopback_keeps_the_systems_congestion_control_unless_asked(void **state)
 {
     struct fixture *fixture = *state;
-    warren_loop *loop = NULL;
-    assert_ok(warren_loop_open(&(warren_loop_options){.host = fixture->host}, &loop));
-    start(fixture, (warren_listener_options){.address = ":0"});
-    struct address address;
-    assert_ok(warren__address_resolve(":0", 0, &address, NULL));
-
-    /* A socket that is bound, and does not listen, refuses. */
-    struct endpoint *deaf = &address.endpoints[0];
-    int holder = socket(AF_INET, SOCK_STREAM, 0);
-    assert_int_equal(bind(holder, &deaf->any, deaf->size), 0);
-    assert_int_equal(getsockname(holder, &deaf->any, &deaf->size), 0);
-    struct call call = place_call(loop, &address);
-    assert_contains(call.failure, "refused");
-
-    address.endpoints[address.count++] = *deaf;
-    address.endpoints[1].v4.sin_port = htons(warren_listener_port(fixture->listener));
-    assert_true(place_call(loop, &address).answered);
-    close(holder);
-    warren_loop_close(loop);
+    int untouched = socket(AF_INET, SOCK_STREAM, 0);
+    struct congestion_control usual = congestion_control_of(untouched);
+    close(untouched);
+    for (int asked = 0; asked < 2; asked++) {
+        warren_listener_close(fixture->listener);
+        start(fixture, (warren_listener_options){.address = ":0", .unpaced_loopback = asked});
+        struct net_client client;
+        dial(fixture, &client, (warren_wrapper){0});
+        int descriptor = client.socket.descriptor;
+        assert_string_equal(congestion_control_of(descriptor).name, usual.name);
+        assert_ok(warren_listener_adopt(fixture->listener, dup(descriptor)));
+        assert_string_equal(congestion_control_of(descriptor).name, asked ? "reno" : usual.name);
+        warren__client_close(&client);
+    }
 }
+#endif
 
 int main(void)
 {
@@ -506,7 +475,9 @@ int main(void)
         TEST(a_client_stops_at_its_deadline_or_an_interrupt),
         TEST(a_host_adopts_a_descriptor_in_its_own_loop),
         TEST(a_peer_that_never_reads_is_no_longer_read),
-        TEST(dialling_tries_each_endpoint),
+#ifdef WARREN_LINUX
+        TEST(loopback_keeps_the_systems_congestion_control_unless_asked),
+#endif
     };
     return cmocka_run_group_tests_name("session", tests, NULL, NULL);
 }
