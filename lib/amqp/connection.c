@@ -177,10 +177,21 @@ static void amqp_tick_departed(struct amqp_connection *connection)
     warren__amqp_schedule_tick(connection);
 }
 
+static void amqp_time_handshake(struct amqp_connection *connection)
+{
+    struct session *session = connection->session;
+    warren__session_set_deadline(session, session->loop->now_ns +
+                                              connection->server->handshake_timeout_ms * NS_PER_MS);
+}
+
 static void amqp_expire(struct session *session)
 {
     struct amqp_connection *connection = session->state;
-    if (connection->phase < AMQP_RUNNING) {
+    if (connection->phase == AMQP_LOGIN_HELD) {
+        amqp_time_handshake(connection);
+        warren__session_pause(session, false);
+        warren__amqp_answer_login(connection);
+    } else if (connection->phase < AMQP_RUNNING) {
         warren__amqp_drop(connection, "its handshake took too long");
     } else if (connection->phase == AMQP_RUNNING && session->hung_up &&
                connection->waiting_channels > 0) {
@@ -301,7 +312,7 @@ static size_t amqp_take_frames(struct amqp_connection *connection, const uint8_t
         }
         return 0;
     }
-    if (amqp_must_defer(connection, &frame)) {
+    if (connection->phase == AMQP_LOGIN_HELD || amqp_must_defer(connection, &frame)) {
         amqp_set_paused(connection, true);
         return 0;
     }
@@ -442,8 +453,7 @@ static bool amqp_accept(struct session *session)
     warren__list_init(&connection->parked);
     warren__list_init(&connection->woken);
     warren__lock_init(&connection->lock, session->host, LOCK_LEAF);
-    warren__session_set_deadline(session, session->loop->now_ns +
-                                              connection->server->handshake_timeout_ms * NS_PER_MS);
+    amqp_time_handshake(connection);
     return true;
 }
 

@@ -108,7 +108,7 @@ static void amqp_refuse_login(struct amqp_connection *connection, const struct a
 
 static void amqp_start_ok(struct amqp_connection *connection, struct amqp_reader *fields)
 {
-    const struct amqp_server *server = connection->server;
+    struct amqp_server *server = connection->server;
     warren_bytes start_ok = amqp_take_rest(fields);
     struct amqp_login login;
     const char *fault = amqp_read_login(start_ok, &login);
@@ -116,16 +116,30 @@ static void amqp_start_ok(struct amqp_connection *connection, struct amqp_reader
         warren__amqp_drop(connection, fault);
         return;
     }
-    warren_status status = warren_user_authenticate(server->broker, login.user.text, login.password,
-                                                    connection->session->peer.loopback, NULL);
-    if (status == WARREN_ERR_ACCESS || status == WARREN_ERR_INVALID) {
-        amqp_refuse_login(connection, &login);
+    if (!warren__buffer_append(connection->host, &connection->login, start_ok.data,
+                               start_ok.size)) {
+        warren__amqp_drop(connection, warren_status_text(WARREN_ERR_NO_MEMORY));
         return;
     }
-    if (status != WARREN_OK || !warren__buffer_append(connection->host, &connection->login,
-                                                      start_ok.data, start_ok.size)) {
-        warren__amqp_drop(connection,
-                          warren_status_text(status == WARREN_OK ? WARREN_ERR_NO_MEMORY : status));
+    struct session *session = connection->session;
+    connection->login_accepted =
+        warren_user_authenticate(server->broker, login.user.text, login.password,
+                                 session->peer.loopback, NULL) == WARREN_OK;
+    if (warren__brake_holds(&server->brake, session, login.user.text, connection->login_accepted)) {
+        connection->phase = AMQP_LOGIN_HELD;
+    } else {
+        warren__amqp_answer_login(connection);
+    }
+}
+
+void warren__amqp_answer_login(struct amqp_connection *connection)
+{
+    const struct amqp_server *server = connection->server;
+    struct amqp_login login = {0};
+    if (amqp_read_login(warren__buffer_bytes(&connection->login), &login) ||
+        !connection->login_accepted) {
+        amqp_refuse_login(connection, &login);
+        warren__amqp_forget_login(connection);
         return;
     }
     connection->hears_blocked = amqp_is_capable(&login, "connection.blocked");

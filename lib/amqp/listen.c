@@ -75,6 +75,7 @@ static warren_status amqp_server_configure(struct amqp_server *server,
 static void amqp_server_free(void *context)
 {
     struct amqp_server *server = context;
+    warren__brake_destroy(&server->brake);
     warren__buffer_free(server->host, &server->properties);
     warren__free(server->host, server);
 }
@@ -103,11 +104,13 @@ warren_status warren_amqp_listen(warren_broker *broker, const warren_amqp_option
         return FAIL(given.error, WARREN_ERR_INVALID, "there is no broker to listen for");
     }
     const warren_host *host = warren_broker_host(broker);
-    struct amqp_server *server = warren__allocate(host, sizeof *server);
+    struct amqp_server *server = warren__allocate_zeroed(host, sizeof *server);
     if (!server) {
         return FAIL_NO_MEMORY(given.error);
     }
-    *server = (struct amqp_server){.broker = broker, .host = host};
+    server->broker = broker;
+    server->host = host;
+    warren__brake_init(&server->brake, host, "AMQP");
     warren_status status = amqp_server_configure(server, &given);
     if (status == WARREN_OK) {
         status = warren_broker_mount(broker, amqp_server_close, server);

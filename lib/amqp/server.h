@@ -19,6 +19,7 @@
 
 #include "amqp/codec.h"
 #include "base/map.h"
+#include "net/login_brake.h"
 
 /* What a listener's connections share. */
 struct amqp_server {
@@ -34,11 +35,14 @@ struct amqp_server {
 
     /* Atomic. */
     atomic_size_t portless; /* How many connections have come with no port to be named by. */
+
+    struct login_brake brake; /* Has its own lock. */
 };
 
 enum amqp_phase {
     AMQP_AWAIT_PROTOCOL,
     AMQP_AWAIT_START_OK,
+    AMQP_LOGIN_HELD, /* The answer to the start-ok waits for the deadline. */
     AMQP_AWAIT_TUNE_OK,
     AMQP_AWAIT_OPEN,
     AMQP_RUNNING,
@@ -53,6 +57,7 @@ struct amqp_connection {
     warren_connection *core;
     enum amqp_phase phase;
     struct buffer login; /* The start-ok, from when it comes until the vhost is open. */
+    bool login_accepted;
 
     uint32_t frame_max;
     uint16_t channel_max;
@@ -218,6 +223,7 @@ void warren__amqp_schedule_tick(struct amqp_connection *connection);
 void warren__amqp_greet(struct amqp_connection *connection, const uint8_t *protocol_header);
 void warren__amqp_handshake(struct amqp_connection *connection, uint32_t method,
                             struct amqp_reader *fields);
+void warren__amqp_answer_login(struct amqp_connection *connection);
 void warren__amqp_forget_login(struct amqp_connection *connection);
 
 /* ---- channel.c ----------------------------------------------------------------------------- */

@@ -91,6 +91,19 @@ char *warren__copy_bytes(const warren_host *host, warren_bytes bytes)
     return copy;
 }
 
+/* The size of the control character, line separator or change of direction at `at`; or 0. */
+static size_t log_control_size(const unsigned char *at)
+{
+    if (at[0] == 0xc2) {
+        return at[1] >= 0x80 && at[1] <= 0x9f ? 2 : 0;
+    }
+    if (at[0] == 0xe2) {
+        bool breaks_or_turns = at[1] == 0x80 && at[2] >= 0xa8 && at[2] <= 0xae;
+        return breaks_or_turns || (at[1] == 0x81 && at[2] >= 0xa6 && at[2] <= 0xa9) ? 3 : 0;
+    }
+    return at[0] < ' ' || at[0] == 0x7f;
+}
+
 void warren__log(const warren_host *host, warren_log_level level, const char *format, ...)
 {
     ASSERT_MAY_CALL_HOOK();
@@ -106,8 +119,11 @@ void warren__log(const warren_host *host, warren_log_level level, const char *fo
     /* Names come from clients, and must not forge a line or drive a terminal. */
     char line[4 * sizeof raw];
     size_t size = 0;
+    size_t to_escape = 0;
     for (const unsigned char *at = (const unsigned char *)raw; *at; at++) {
-        if (*at < ' ' || *at == 0x7f) {
+        to_escape = to_escape ? to_escape : log_control_size(at);
+        if (to_escape) {
+            to_escape--;
             size += (size_t)snprintf(line + size, sizeof line - size, "\\x%02x", *at);
         } else {
             line[size++] = (char)*at;
@@ -115,6 +131,21 @@ void warren__log(const warren_host *host, warren_log_level level, const char *fo
     }
     line[size] = '\0';
     host->log.write(host->log.context, level, line);
+}
+
+struct quoted_text warren__quoted(const char *text)
+{
+    struct quoted_text quoted = {"'"};
+    size_t size = 1;
+    for (; text && *text && size < sizeof quoted.text - sizeof "\\''..."; text++) {
+        if (*text == '\'' || *text == '\\') {
+            quoted.text[size++] = '\\';
+        }
+        quoted.text[size++] = *text;
+    }
+    (void)snprintf(quoted.text + size, sizeof quoted.text - size, "'%s",
+                   text && *text ? "..." : "");
+    return quoted;
 }
 
 void warren__explain(warren_error *error, const char *format, ...)

@@ -32,6 +32,13 @@ static inline uint64_t warren__wall_ms(const warren_host *host)
 COLD void warren__log(const warren_host *host, warren_log_level level, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
+/* A client's text in quotes that it cannot close, cut short if long. Use as warren__quoted().text.
+ */
+struct quoted_text {
+    char text[WARREN_NAME_MAX + 16];
+};
+COLD struct quoted_text warren__quoted(const char *text);
+
 /* Writes the sentence, unless `error` is NULL. */
 COLD void warren__explain(warren_error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 

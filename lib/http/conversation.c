@@ -15,6 +15,8 @@ enum {
 struct conversation {
     struct http_job *job; /* NULL between requests. */
     struct http_body body;
+    bool admitted;
+    bool held; /* Its login is, until the deadline. */
     bool submitted;
     uint64_t bytes_at_deadline_start;
 };
@@ -181,6 +183,22 @@ static bool conversation_has_room(struct session *session, uint64_t more)
     return true;
 }
 
+/* Answers a request that was not admitted, or gets ready for the body of one that was. */
+static void conversation_heed_head(struct session *session)
+{
+    struct conversation *conversation = session->state;
+    const struct http_head *head = &conversation->job->request.head;
+    if (!conversation->admitted) {
+        conversation_answer(session);
+    } else if (conversation_has_room(session, conversation->body.left)) {
+        if (!head->is_old && warren__http_same_word(warren__http_field(head, "expect"),
+                                                    warren_text("100-continue"))) {
+            conversation_send_text(session, "HTTP/1.1 100 Continue\r\n\r\n");
+        }
+        conversation_restart_clock(session);
+    }
+}
+
 /* False if the head is not all here. */
 static bool conversation_read_head(struct session *session, warren_bytes *input)
 {
@@ -208,14 +226,15 @@ static bool conversation_read_head(struct session *session, warren_bytes *input)
     warren__http_read_head((warren_bytes){job->head, head.size}, false, &job->request.head,
                            &conversation->body, NULL);
     *input = (warren_bytes){(const uint8_t *)input->data + head.size, input->size - head.size};
-    if (!warren__request_admit(&job->request)) {
-        conversation_answer(session);
-    } else if (conversation_has_room(session, conversation->body.left)) {
-        if (!head.is_old && warren__http_same_word(warren__http_field(&head, "expect"),
-                                                   warren_text("100-continue"))) {
-            conversation_send_text(session, "HTTP/1.1 100 Continue\r\n\r\n");
-        }
-        conversation_restart_clock(session);
+    struct http_request *request = &job->request;
+    conversation->admitted = warren__request_admit(request);
+    conversation->held = request->login != LOGIN_NOT_TRIED &&
+                         warren__brake_holds(&request->site->brake, session, request->user,
+                                             request->login == LOGIN_PASSED);
+    if (conversation->held) {
+        warren__session_pause(session, true);
+    } else {
+        conversation_heed_head(session);
     }
     return true;
 }
@@ -290,7 +309,7 @@ static void conversation_service(struct session *session)
     struct http_server *server = session->owner;
     struct conversation *conversation = session->state;
     if (!conversation->submitted) {
-        warren__session_pause(session, warren__session_is_full(session));
+        warren__session_pause(session, conversation->held || warren__session_is_full(session));
     } else if (warren__workers_are_done(&server->workers, conversation->job)) {
         conversation_answer(session);
     }
@@ -301,7 +320,15 @@ static void conversation_expire(struct session *session)
     struct conversation *conversation = session->state;
     uint64_t moved =
         session->bytes_received + session->bytes_sent - conversation->bytes_at_deadline_start;
-    if (moved >= HTTP_PROGRESS_BYTES) {
+    if (conversation->held) {
+        conversation->held = false;
+        warren__session_pause(session, false);
+        conversation_heed_head(session);
+        /* A request with no body leaves no input to be offered again. */
+        if (conversation->job && conversation->body.state == HTTP_BODY_DONE) {
+            conversation_submit(session);
+        }
+    } else if (moved >= HTTP_PROGRESS_BYTES) {
         conversation_restart_clock(session);
     } else if (conversation->job) {
         conversation_refuse(session, 408, "the body came too slowly");

@@ -107,12 +107,20 @@ bool warren__request_admit(struct http_request *request)
     if (guard_is_cross_site(request)) {
         return guard_refuse(request, 403, "forbidden", "The request came from another web site");
     }
+    if (warren__http_field(&request->head, "authorization").data) {
+        request->login = guard_log_in(request) ? LOGIN_PASSED : LOGIN_FAILED;
+    }
     /* RabbitMQ too spells a failed login with a z, and a missing right with an s. */
-    if (!guard_log_in(request)) {
+    if (request->login != LOGIN_PASSED) {
         return guard_refuse(request, 401, "not_authorized", "Login failed");
     }
-    return warren__request_has_tag(request, GUARD_ANY_TAG) ||
-           guard_refuse(request, 401, "not_authorised", "Not management user");
+    if (!warren__request_has_tag(request, GUARD_ANY_TAG)) {
+        warren__log(request->site->host, WARREN_LOG_WARNING,
+                    "%s was turned away, for want of a management tag",
+                    warren__request_actor(request).text);
+        return guard_refuse(request, 401, "not_authorised", "Not management user");
+    }
+    return true;
 }
 
 static bool note_found_permission(void *context, const warren_permission *permission)

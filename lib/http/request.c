@@ -1,6 +1,8 @@
 /* What every handler needs: the parts of the URL, a channel as the user, and errors. */
 #include "http/request.h"
 
+#include <stdio.h>
+
 enum {
     /* Short, so that publishers at the memory bound leave workers for whoever comes to help. */
     REQUEST_PUBLISH_TIMEOUT_MS = 1000
@@ -33,6 +35,15 @@ warren_status warren__request_adopt(struct http_request *request, const warren_c
                                     warren_status status)
 {
     return warren__form_adopt(&request->form, channel, status);
+}
+
+struct request_actor warren__request_actor(const struct http_request *request)
+{
+    struct request_actor actor;
+    const char *from = request->peer.host;
+    (void)snprintf(actor.text, sizeof actor.text, "user %s (HTTP%s%s)",
+                   warren__quoted(request->user).text, *from ? " from " : "", from);
+    return actor;
 }
 
 warren_status warren__request_act(struct http_request *request)

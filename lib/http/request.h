@@ -13,6 +13,7 @@
 #include "http/rates.h"
 #include "http/rows.h"
 #include "net/http_message.h"
+#include "net/login_brake.h"
 
 struct site_endpoint {
     char protocol[32];
@@ -35,7 +36,9 @@ struct http_site {
     atomic_bool is_public;    /* Other machines can reach it. */
     atomic_size_t body_bytes; /* Of all requests in progress. */
 
-    struct rates rates; /* Has its own lock. */
+    /* Each has its own lock. */
+    struct rates rates;
+    struct login_brake brake;
 };
 
 struct http_answer {
@@ -54,6 +57,11 @@ struct http_request {
     warren_error error;
 
     /* Set on admission. */
+    enum {
+        LOGIN_NOT_TRIED,
+        LOGIN_FAILED,
+        LOGIN_PASSED
+    } login;
     char user[WARREN_NAME_MAX + 1];
     unsigned tags;
 
@@ -111,6 +119,12 @@ void warren__answer_add_field(struct http_answer *answer, const char *name, warr
 /* Gives `status` back; if that is a failure, it takes the sentence of `channel`. */
 warren_status warren__request_adopt(struct http_request *request, const warren_channel *channel,
                                     warren_status status);
+
+/* Who is asking, and from where, for the log. */
+struct request_actor {
+    char text[2 * sizeof(struct quoted_text) + 32];
+};
+struct request_actor warren__request_actor(const struct http_request *request);
 
 /* Opens `channel`, on which the core checks the user's permissions. */
 warren_status warren__request_act(struct http_request *request);

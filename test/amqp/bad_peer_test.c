@@ -93,6 +93,37 @@ static void a_malformed_login_is_dropped(void **state)
     }
 }
 
+static struct peer *log_in_with(struct rig *rig, warren_bytes response)
+{
+    struct peer *peer = peer_attach(rig, true);
+    script_login(&peer->out, response);
+    script_tuning(&peer->out, 4096, 0);
+    peer_expect(peer, 0, AMQP_CONNECTION_START);
+    return peer;
+}
+
+static void failed_logins_are_logged_and_slowed(void **state)
+{
+    static const warren_bytes wrong = WARREN_TEXT_INIT("\0guest\0guess");
+    static const warren_bytes right = WARREN_TEXT_INIT("\0guest\0guest");
+    struct rig *rig = *state;
+    struct peer *bystander = peer_open(rig);
+    for (int i = 0; i < 5; i++) {
+        peer_expect_close(log_in_with(rig, wrong), 0, AMQP_ACCESS_REFUSED, "refused");
+    }
+    assert_true(log_catcher_saw(&rig->log, "failed for user 'guest'"));
+    struct peer *guesser = log_in_with(rig, wrong);
+    struct peer *rightful = log_in_with(rig, right);
+    peer_expect_silence(guesser);
+    peer_expect_silence(rightful);
+    peer_expect_alive(bystander, 1);
+    rig_pass_time(rig, 100);
+    peer_expect_close(guesser, 0, AMQP_ACCESS_REFUSED, "refused");
+    peer_expect(rightful, 0, AMQP_CONNECTION_TUNE);
+    peer_expect(rightful, 0, AMQP_CONNECTION_OPEN_OK);
+    peer_expect(log_in_with(rig, right), 0, AMQP_CONNECTION_TUNE);
+}
+
 /* Arguments that are `depth` tables deep, counting themselves. */
 static void declare_nested(struct peer *peer, size_t depth)
 {
@@ -239,11 +270,12 @@ static void damaged_input_harms_nobody_else(void **state)
 int main(void)
 {
     enum {
-        OTHERS = 7
+        OTHERS = 8
     };
     struct CMUnitTest tests[OTHERS + COUNT_OF(cases)] = {
         RIG_TEST(a_handshake_has_ten_seconds_however_it_trickles),
         RIG_TEST(a_malformed_login_is_dropped),
+        RIG_TEST(failed_logins_are_logged_and_slowed),
         RIG_TEST(tables_nest_only_so_deep),
         RIG_TEST(memory_is_not_reserved_on_a_promise),
         cmocka_unit_test(any_allocation_may_fail),

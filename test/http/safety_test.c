@@ -33,6 +33,75 @@ static void only_the_console_needs_no_login(void **state)
     assert_contains(rig->head, "Connection: close");
 }
 
+#define WRONG_LOGIN "Authorization: Basic YWRtaW46bm8=\r\n"
+
+static warren_feed *ask_from(struct rig *rig, const char *address, const char *login)
+{
+    warren_feed_options options = {0};
+    (void)snprintf(options.peer.host, sizeof options.peer.host, "%s", address);
+    rig->feed = NULL;
+    assert_ok(warren_feed_open(rig->listener, &options, &rig->feed));
+    rig_send(rig, WHOAMI);
+    rig_send(rig, login);
+    /* This asks for an answer that needs no other thread. */
+    rig_send(rig, "Content-Length: 999999999\r\n\r\n");
+    return rig->feed;
+}
+
+static bool is_answered(struct rig *rig, warren_feed *feed, const char *code)
+{
+    char text[64] = "";
+    size_t size = 0;
+    warren_loop_run(rig->loop, 0, NULL);
+    warren_feed_read(feed, text, sizeof text - 1, &size);
+    if (size > 0) {
+        assert_contains(text, code);
+        warren_feed_close(feed);
+        rig->feed = NULL;
+    }
+    return size > 0;
+}
+
+static void failed_logins_are_logged_and_slowed(void **state)
+{
+    (void)state;
+    struct log_catcher log = {0};
+    struct rig *rig = rig_open(&(warren_broker_options){.host.log = log_catcher_hooks(&log)}, NULL);
+    rig_add_user(rig, "u", "management", NULL);
+    assert_int_equal(send_raw(rig, WHOAMI "Connection: close\r\n\r\n"), 401);
+    assert_int_equal(log.lines_at[WARREN_LOG_WARNING], 0);
+    for (int i = 0; i < 5; i++) {
+        assert_true(is_answered(rig, ask_from(rig, "192.0.2.1", WRONG_LOGIN), "401"));
+    }
+    assert_true(log_catcher_saw(&log, "HTTP login from 192.0.2.1 failed for user 'admin'"));
+    for (int i = 0; i < 20; i++) {
+        warren_feed *wrong = ask_from(rig, "192.0.2.1", WRONG_LOGIN);
+        warren_feed *right = ask_from(rig, "192.0.2.1", ADMIN_LOGIN);
+        assert_true(is_answered(rig, ask_from(rig, "192.0.2.2", ADMIN_LOGIN), "413"));
+        assert_true(is_answered(
+            rig, ask_from(rig, "192.0.2.1", "Authorization: Basic dTpwdw==\r\n"), "413"));
+        fake_clock_advance(&rig->clock, 99);
+        assert_false(is_answered(rig, wrong, "") || is_answered(rig, right, ""));
+        fake_clock_advance(&rig->clock, 401);
+        assert_true(is_answered(rig, wrong, "401") && is_answered(rig, right, "413"));
+    }
+    assert_int_equal(log.lines_at[WARREN_LOG_WARNING], 25);
+    assert_true(is_answered(rig, ask_from(rig, "192.0.2.1", ADMIN_LOGIN), "413"));
+
+    /* Another address does not start the count again, and a request that was held is served. */
+    warren_feed *wrong = ask_from(rig, "", WRONG_LOGIN);
+    assert_false(is_answered(rig, wrong, ""));
+    warren_feed_close(wrong);
+    rig->feed = NULL;
+    rig_send(rig, WHOAMI ADMIN_LOGIN "Connection: close\r\n\r\n");
+    fake_clock_advance(&rig->clock, 500);
+    assert_int_equal(rig_receive(rig), 200);
+
+    fake_clock_advance(&rig->clock, 60000);
+    assert_true(is_answered(rig, ask_from(rig, "192.0.2.1", WRONG_LOGIN), "401"));
+    rig_close(rig);
+}
+
 static void tags_decide_who_may_do_what(void **state)
 {
     struct rig *rig = *state;
@@ -302,6 +371,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         rig_test(only_the_console_needs_no_login),
+        cmocka_unit_test(failed_logins_are_logged_and_slowed),
         rig_test(tags_decide_who_may_do_what),
         rig_test(listings_show_only_what_the_user_may_see),
         cmocka_unit_test(the_hosts_own_accounts_are_honoured),
