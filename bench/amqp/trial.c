@@ -1,16 +1,10 @@
 #include "trial.h"
 
 #include <stdio.h>
-#include <time.h>
 
 static double broker_cpu_s(pid_t pid)
 {
-    clockid_t clock;
-    struct timespec time = {0};
-    if (pid && (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &time) != 0)) {
-        give_up("cannot read the CPU time of process %d", (int)pid);
-    }
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+    return pid ? (double)cpu_ns_of(pid) / 1e9 : 0;
 }
 
 void stopwatch_start(struct stopwatch *watch, const struct settings *settings)

@@ -24,6 +24,24 @@ uint64_t process_cpu_ns(void)
     return read_clock(CLOCK_PROCESS_CPUTIME_ID);
 }
 
+uint64_t cpu_ns_of(pid_t process)
+{
+    clockid_t clock;
+    if (clock_getcpuclockid(process, &clock) != 0) {
+        give_up("cannot read the CPU time of process %d", (int)process);
+    }
+    return read_clock(clock);
+}
+
+uint64_t thread_cpu_ns(pthread_t thread)
+{
+    clockid_t clock;
+    if (pthread_getcpuclockid(thread, &clock) != 0) {
+        give_up("cannot read the CPU time of a thread");
+    }
+    return read_clock(clock);
+}
+
 void sleep_ns(uint64_t ns)
 {
     nanosleep(&(struct timespec){.tv_sec = (time_t)(ns / NS_PER_SECOND),

@@ -2,8 +2,10 @@
 #ifndef WARREN_BENCH_MEASURE_H
 #define WARREN_BENCH_MEASURE_H
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include <warren/base.h>
 
@@ -11,6 +13,8 @@
 
 uint64_t now_ns(void);
 uint64_t process_cpu_ns(void);
+uint64_t cpu_ns_of(pid_t process);
+uint64_t thread_cpu_ns(pthread_t thread);
 void sleep_ns(uint64_t ns);
 
 _Noreturn void give_up(const char *format, ...) __attribute__((format(printf, 1, 2)));

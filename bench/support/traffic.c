@@ -231,13 +231,19 @@ struct reading {
     uint64_t deliveries;
     uint64_t time_ns;
     uint64_t cpu_ns;
+    uint64_t consumer_cpu_ns;
 };
 
-static struct reading read_after(const struct traffic *traffic, double seconds)
+static struct reading read_after(const struct traffic *traffic, const struct worker *workers,
+                                 double seconds)
 {
     sleep_ns((uint64_t)(seconds * 1e9));
+    uint64_t consumer_cpu_ns = 0;
+    for (size_t i = 0; i < traffic->workload.threads; i++) {
+        consumer_cpu_ns += thread_cpu_ns(workers[i].consumer);
+    }
     return (struct reading){deliveries_from(traffic, 0, traffic->workload.threads), now_ns(),
-                            process_cpu_ns()};
+                            process_cpu_ns(), consumer_cpu_ns};
 }
 
 static int compare_times(const void *left, const void *right)
@@ -255,6 +261,8 @@ static void print_figures(struct traffic *traffic, struct reading from, struct r
     }
     printf("{\"rate\": %.0f, \"cpu_s\": %.4g", count * 1e9 / (double)(to.time_ns - from.time_ns),
            (double)(to.cpu_ns - from.cpu_ns) / count / 1e9);
+    printf(", \"consumer_cpu_s\": %.4g",
+           (double)(to.consumer_cpu_ns - from.consumer_cpu_ns) / count / 1e9);
 
     size_t first = (size_t)(from.deliveries / traffic->workload.copies) + 1;
     size_t end = (size_t)(to.deliveries / traffic->workload.copies) + 1;
@@ -279,8 +287,8 @@ int traffic_main(int argc, char **argv, const struct side *side)
     start_workers(&traffic, workers);
 
     /* The first stretch is not timed: it warms caches and lets the threads find their cores. */
-    struct reading from = read_after(&traffic, traffic.workload.seconds / 5);
-    struct reading to = read_after(&traffic, traffic.workload.seconds);
+    struct reading from = read_after(&traffic, workers, traffic.workload.seconds / 5);
+    struct reading to = read_after(&traffic, workers, traffic.workload.seconds);
 
     finish_workers(&traffic, workers);
     side->close(traffic.context);

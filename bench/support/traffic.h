@@ -1,5 +1,5 @@
 /*
- * Drives messages between threads, for warren and ZeroMQ alike: it starts the threads, paces the
+ * Drives messages between threads, for warren and its peers: it starts the threads, paces the
  * publishers, checks every message, and prints the figures. A side supplies only its own calls.
  *
  * Each message starts with a stamp. A stream is one publisher's messages of one priority, and
@@ -55,7 +55,7 @@ struct stamp {
 
 /* What one receiver has had of one stream. */
 struct tally {
-    _Atomic uint64_t count;
+    _Atomic(uint64_t) count;
     uint64_t latest;
     uint64_t sum;
 };

@@ -21,7 +21,8 @@ static void write_line(void *context, warren_log_level level, const char *line)
 
 warren_host logging_host(const struct settings *settings)
 {
-    return (warren_host){.log = {write_line, (void *)settings}};
+    return (warren_host){.log = {write_line, (void *)settings},
+                         .threads.busy_poll_us = settings->busy_poll_us};
 }
 
 void log_line(const struct settings *settings, warren_log_level level, const char *format, ...)

@@ -30,6 +30,8 @@ static const struct flag {
      "the bound on memory for messages (256MiB)"},
     {"--threads", "COUNT", offsetof(struct settings, threads),
      "threads for AMQP (one for every four processors)"},
+    {"--busy-poll", "MICROSECONDS", offsetof(struct settings, busy_poll),
+     "look for work this long before sleeping, to cut latency"},
     {"--log-level", "LEVEL", offsetof(struct settings, log_level),
      "debug, info, warning or error (info)"},
     {"--etcd", "HOST:PORT,...", offsetof(struct settings, etcd),
@@ -108,12 +110,12 @@ static unsigned read_thread_count(const char *text)
     return (unsigned)count;
 }
 
-static uint32_t read_snapshot_count(const char *text)
+static uint32_t read_positive(const char *flag, const char *text)
 {
     char *rest = NULL;
     unsigned long long count = read_number(text, &rest);
     if (count < 1 || count > UINT32_MAX || *rest) {
-        refuse("--etcd-snapshot-count", "takes a positive number", text);
+        refuse(flag, "takes a positive number", text);
     }
     return (uint32_t)count;
 }
@@ -193,9 +195,13 @@ struct settings settings_read(int argc, char **argv)
     if (settings.threads) {
         settings.thread_count = read_thread_count(settings.threads);
     }
+    if (settings.busy_poll) {
+        settings.busy_poll_us = read_positive("--busy-poll", settings.busy_poll);
+    }
     settings.least_level = read_log_level(settings.log_level ? settings.log_level : "info");
     if (settings.etcd_snapshot_count) {
-        settings.snapshot_count = read_snapshot_count(settings.etcd_snapshot_count);
+        settings.snapshot_count =
+            read_positive("--etcd-snapshot-count", settings.etcd_snapshot_count);
     }
     return settings;
 }

@@ -27,6 +27,7 @@ struct settings {
     const char *data_directory;
     const char *memory_limit;
     const char *threads;
+    const char *busy_poll;
     const char *log_level;
     const char *etcd;
     const char *cluster;
@@ -39,6 +40,7 @@ struct settings {
     /* What some of them mean. */
     size_t memory_limit_bytes;
     unsigned thread_count;
+    uint32_t busy_poll_us;
     uint32_t snapshot_count;
     warren_log_level least_level;
 };

@@ -51,7 +51,11 @@ void warren__latch_await(struct latch *latch)
 
 #ifdef WARREN_LINUX
 enum {
-    LOCK_SPIN_NS = 4000 /* With the last pause, about what it costs to sleep and be woken. */
+    LOCK_SPIN_NS = 4000, /* With the last pause, about what it costs to sleep and be woken. */
+
+    /* Unlocking wakes a sleeper, unless the holder was preempted between its load and its store,
+     * and the sleeper came just then. So a sleeper looks again after about a time slice. */
+    LOCK_LOOK_AGAIN_NS = 4000000
 };
 
 void warren__lock_init(struct lock *lock, const warren_host *host, enum lock_rank rank)
@@ -88,7 +92,7 @@ void warren__lock_slowly(struct lock *lock)
         }
     }
     while (atomic_exchange_explicit(&lock->state, LOCK_IS_AWAITED, memory_order_acquire)) {
-        warren__futex_wait(&lock->state, LOCK_IS_AWAITED);
+        warren__futex_wait(&lock->state, LOCK_IS_AWAITED, LOCK_LOOK_AGAIN_NS);
     }
 }
 

@@ -88,12 +88,13 @@ static inline void warren__lock(struct lock *lock)
     LOCK_NOTE_TAKEN(lock);
 }
 
+/* A load and a store, since an atomic exchange here would add half to the cost of a message. */
 static inline void warren__unlock(struct lock *lock)
 {
     LOCK_NOTE_RELEASED(lock);
-    unsigned state = LOCK_IS_TAKEN;
-    if (UNLIKELY(!atomic_compare_exchange_strong_explicit(
-            &lock->state, &state, LOCK_IS_FREE, memory_order_release, memory_order_relaxed))) {
+    if (LIKELY(atomic_load_explicit(&lock->state, memory_order_relaxed) == LOCK_IS_TAKEN)) {
+        atomic_store_explicit(&lock->state, LOCK_IS_FREE, memory_order_release);
+    } else {
         warren__unlock_slowly(lock);
     }
 }

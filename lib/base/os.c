@@ -192,23 +192,25 @@ enum {
     PRIVATE_FUTEX_UNLOCK_PI = 135
 };
 
-static bool futex_call(atomic_uint *word, int operation, unsigned value)
+static bool futex_call(atomic_uint *word, int operation, unsigned value, long timeout_ns)
 {
 #ifdef SYS_futex
-    return syscall(SYS_futex, word, operation, value, NULL) >= 0;
+    long timeout[] = {0, timeout_ns};
+    return syscall(SYS_futex, word, operation, value, timeout_ns ? timeout : NULL) >= 0;
 #else
-    return syscall(SYS_futex_time64, word, operation, value, NULL) >= 0;
+    int64_t timeout[] = {0, timeout_ns};
+    return syscall(SYS_futex_time64, word, operation, value, timeout_ns ? timeout : NULL) >= 0;
 #endif
 }
 
-void warren__futex_wait(atomic_uint *word, unsigned expected)
+void warren__futex_wait(atomic_uint *word, unsigned expected, long timeout_ns)
 {
-    futex_call(word, PRIVATE_FUTEX_WAIT, expected);
+    futex_call(word, PRIVATE_FUTEX_WAIT, expected, timeout_ns);
 }
 
 void warren__futex_wake(atomic_uint *word)
 {
-    futex_call(word, PRIVATE_FUTEX_WAKE, 1);
+    futex_call(word, PRIVATE_FUTEX_WAKE, 1, 0);
 }
 
 /* The kernel's id for this thread, without a system call: its CPU clock's id is made from it. */
@@ -227,7 +229,7 @@ bool warren__futex_try_own(atomic_uint *word)
 
 void warren__futex_own(atomic_uint *word)
 {
-    while (!warren__futex_try_own(word) && !futex_call(word, PRIVATE_FUTEX_LOCK_PI, 0)) {
+    while (!warren__futex_try_own(word) && !futex_call(word, PRIVATE_FUTEX_LOCK_PI, 0, 0)) {
     }
     (void)atomic_load(word); /* Pairs with the release below, when the kernel hands it over. */
 }
@@ -237,7 +239,7 @@ void warren__futex_disown(atomic_uint *word)
     unsigned unawaited = kernel_thread_id();
     if (!atomic_compare_exchange_strong(word, &unawaited, 0)) {
         atomic_fetch_or(word, 0);
-        futex_call(word, PRIVATE_FUTEX_UNLOCK_PI, 0);
+        futex_call(word, PRIVATE_FUTEX_UNLOCK_PI, 0, 0);
     }
 }
 #endif

@@ -40,8 +40,8 @@ bool warren__condition_init(pthread_cond_t *condition);
 bool warren__condition_wait(pthread_cond_t *condition, struct mutex *mutex, uint64_t deadline_ns);
 
 #ifdef WARREN_LINUX
-/* Sleeps, unless the word has changed, until a wake. It may return for no reason. */
-void warren__futex_wait(atomic_uint *word, unsigned expected);
+/* Sleeps, unless the word has changed, until a wake or a timeout of under a second. */
+void warren__futex_wait(atomic_uint *word, unsigned expected, long timeout_ns);
 void warren__futex_wake(atomic_uint *word);
 
 /* A word, 0 while it is free, whose owner runs at the priority of whoever waits to own it. */

@@ -1,6 +1,9 @@
 /*
- * The one rule for spinning before a sleep: for less time than sleeping would cost, and only while
- * four spins in five succeed. So at any rate a message costs the CPU time of a program that sleeps.
+ * The one rule for spinning before a sleep: spins are paid for by the sleeps that they save.
+ *
+ * A spin that succeeds earns what a sleep would have cost, and every spin is charged its time. A
+ * thread that has run out stops, and tries again from a small allowance. So at any rate, a message
+ * costs about the CPU time that it would in a program that always sleeps.
  */
 #ifndef WARREN_BASE_SPIN_H
 #define WARREN_BASE_SPIN_H
@@ -9,8 +12,9 @@
 
 /* How spinning has lately gone in one place. All zero to start. */
 struct spinner {
-    uint16_t debt;
-    uint16_t to_skip;
+    int32_t spent_ns; /* Beyond what it has earned. */
+    uint8_t waits_since_trial;
+    bool has_stopped;
 };
 
 typedef bool spin_test(void *context);

@@ -17,7 +17,8 @@ void scene_reopen(warren_broker_options options)
     options.manual_timers = true;
     options.host = (warren_host){.allocator = counting_allocator_hooks(&scene_allocator),
                                  .clock = fake_clock_hooks(&scene_clock),
-                                 .log = log_catcher_hooks(&scene_log)};
+                                 .log = log_catcher_hooks(&scene_log),
+                                 .threads = options.host.threads};
     assert_ok(warren_broker_open(&options, &broker));
     assert_ok(warren_channel_open(broker, NULL, &channel));
 }
