@@ -6,13 +6,16 @@
 
 struct seen_id;
 
-/* Forgets the ids whose time is over, and says whether this one remains. */
+/* Says whether the id is within the window. It also does what warren__seen_expire does. */
 bool warren__seen_contains(struct queue *queue, warren_bytes id);
 
 /* When forgetting is overdue, if no publish has done it by then; or NEVER. */
 uint64_t warren__seen_due_ms(const struct queue *queue);
 
-/* Forgets the ids whose time is over. In a stored queue the journal must be open. */
+/* What the window holds, or 0 if one more id would not make it grow. */
+size_t warren__seen_held_bytes(const struct queue *queue);
+
+/* Forgets one turn's worth of the ids whose time is over. A stored queue needs the journal open. */
 void warren__seen_expire(struct queue *queue);
 
 /* Remembering takes two steps, so that the queue can still refuse the message between them. */

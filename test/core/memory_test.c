@@ -431,7 +431,7 @@ static void fill_with_ids(const char *queue)
     while (TRY_PUBLISH(.routing_key = queue, PROPERTIES(.message_id = {id, sizeof id})) ==
            WARREN_OK) {
         assert_ok(warren_delivery_ack(get(queue)));
-        assert_true(++id[0] < BOUND / 100);
+        assert_true(++id[0] < BOUND / 16);
     }
     assert_contains(warren_channel_error(channel), "bound");
 }
