@@ -23,7 +23,7 @@
 VERSION := $(shell sed -n 's/^.define WARREN_VERSION "\(.*\)"/\1/p' include/warren/base.h)
 
 # The number goes up whenever a public struct grows.
-SONAME = libwarren.so.0
+SONAME = libwarren.so.1
 
 BUILD ?= build$(if $(SANITIZE),/$(SANITIZE),$(if $(DEBUG),/debug))
 CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g

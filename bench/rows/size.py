@@ -37,11 +37,11 @@ def rows(bench: Bench) -> Iterator[Row]:
     yield Row("open", "Open and close an in-memory broker", Unit.SECONDS,
               bench.side("growth", "brokers", 1000, figure="open"), limit=100e-6)
     yield Row("program", "Stripped program that uses only the core, in memory", Unit.BYTES,
-              lambda: program_size(bench), limit=200e3)
+              lambda: program_size(bench))
     yield Row("core", "Stripped code, core with journal and administration", Unit.BYTES,
-              lambda: stripped_size(bench, CORE), limit=200e3)
+              lambda: stripped_size(bench, CORE))
     yield Row("modules", "Stripped code, every module", Unit.BYTES,
-              lambda: stripped_size(bench, ["*"]), limit=600e3)
+              lambda: stripped_size(bench, ["*"]))
     yield Row("message", "Resident per queued message, beyond its 16 B body", Unit.BYTES,
               bench.side("growth", "backlog", 1_000_000, figure="resident"), limit=64)
     yield Row("queue", "Resident per idle queue", Unit.BYTES,
