@@ -51,7 +51,7 @@ void warren__latch_await(struct latch *latch)
 
 #ifdef WARREN_LINUX
 enum {
-    LOCK_SPIN_NS = 4000, /* With the last pause, about what it costs to sleep and be woken. */
+    LOCK_SPIN_NS = 1000, /* Longer gains nothing: two threads on one lock go slower than one. */
 
     /* Unlocking wakes a sleeper, unless the holder was preempted between its load and its store,
      * and the sleeper came just then. So a sleeper looks again after about a time slice. */
@@ -83,7 +83,7 @@ void warren__lock_slowly(struct lock *lock)
     }
     /* Doubling lets the holder run on with the cache line, rather than lose it each time. */
     uint64_t until_ns = warren__real_ns() + LOCK_SPIN_NS;
-    for (unsigned pauses = 2; warren__real_ns() < until_ns; pauses *= 2) {
+    for (unsigned pauses = 32; warren__real_ns() < until_ns; pauses *= 2) {
         for (unsigned pause = 0; pause < pauses; pause++) {
             warren__relax();
         }

@@ -40,7 +40,7 @@ void warren__mutex_unlock(struct mutex *mutex);
 /* ---- A spin lock: for short sections, under which nothing blocks ----------------------------- */
 
 #ifdef WARREN_LINUX
-/* A waiter spins for about as long as sleeping would cost, and then sleeps until it is woken. */
+/* A waiter spins for a moment, and then sleeps until it is woken. */
 struct lock {
     atomic_uint state;
     atomic_uint owner; /* Takes the place of `state` in a lock that inherits priority. */
