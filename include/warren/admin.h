@@ -6,6 +6,7 @@
  * reach every vhost, so the channel must act as the host: on a user's connection they fail with
  * WARREN_ERR_ACCESS. What they change is stored, if the broker has storage. Deleting what does
  * not exist, or setting something in a missing vhost, fails with WARREN_ERR_NOT_FOUND.
+ * Each change to a vhost, user or permission is logged, with the channel's `actor`.
  */
 #ifndef WARREN_ADMIN_H
 #define WARREN_ADMIN_H
@@ -78,6 +79,7 @@ typedef struct warren_vhost_report {
     uint64_t unacknowledged;
     uint64_t delayed;
     warren_counters counters; /* Including queues and channels that are gone. */
+    bool protected_from_deletion;
 } warren_vhost_report;
 
 WARREN_API warren_status warren_vhost_list(warren_channel *channel, const warren_filter *filter,
@@ -221,11 +223,18 @@ typedef struct warren_vhost_options {
     size_t memory_limit_bytes; /* A bound of its own, within the broker's. 0: none. */
 } warren_vhost_options;
 
-/** Creates a vhost, or changes an existing one's options. */
+/** Creates a vhost, or changes an existing one's options. Its protection stays as it is. */
 WARREN_API warren_status warren_vhost_set(warren_channel *channel,
                                           const warren_vhost_options *options);
 
-/** Deletes a vhost with all that is in it, and ends its connections. */
+/** Protects a vhost from deletion, or lifts that protection. What is in it can still be deleted. */
+WARREN_API warren_status warren_vhost_protect(warren_channel *channel, const char *name,
+                                              bool protect);
+
+/**
+ * Deletes a vhost with all that is in it, and ends its connections.
+ * Errors: WARREN_ERR_IN_USE if it is protected from deletion.
+ */
 WARREN_API warren_status warren_vhost_delete(warren_channel *channel, const char *name);
 
 /* ---- Users and permissions ----------------------------------------------------------------- */
@@ -345,7 +354,11 @@ typedef struct warren_parameter {
     warren_table value;
 } warren_parameter;
 
-/** Setting one fails as its component's `check` does, if the component is registered. */
+/**
+ * Setting one fails as its component's `check` does, if the component is registered. RabbitMQ's
+ * "vhost-limits" and "operator_policy" would restrict nothing, so without a component of that name
+ * they fail with WARREN_ERR_UNSUPPORTED.
+ */
 WARREN_API warren_status warren_parameter_set(warren_channel *channel,
                                               const warren_parameter *parameter);
 WARREN_API warren_status warren_parameter_delete(warren_channel *channel, const char *vhost,

@@ -22,11 +22,14 @@ typedef struct warren_definitions_options {
 
     void *context;
     warren_error *error;
+
+    const char *actor; /* Whom the log names for an import's changes. NULL: "an import". */
 } warren_definitions_options;
 
 /**
  * Adds definitions to the broker, and waits until they are synced. Vhosts, users, permissions,
- * policies and parameters replace those of the same name; nothing is deleted.
+ * policies and parameters replace those of the same name. Nothing is deleted but a permission
+ * that the text restricts in a way that warren cannot enforce.
  *
  * All of the text is checked first, so a bad one changes nothing, and its sentence gives the line.
  * An import that runs out of memory or storage part-way can be repeated.

@@ -228,6 +228,10 @@ typedef struct warren_channel_options {
 
     void *context; /* For all of the above. */
     warren_error *error;
+
+    /* Whom the log names for this channel's changes to users, permissions and vhosts. It is
+     * borrowed until the channel closes. NULL: "the host". */
+    const char *actor;
 } warren_channel_options;
 
 /**

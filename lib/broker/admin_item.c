@@ -1,5 +1,8 @@
 #include "broker/admin_item.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "base/bytes.h"
 #include "broker/channel.h"
 #include "message/table.h"
@@ -107,6 +110,18 @@ warren_status warren__item_enter(warren_channel *channel, const char *noun, cons
         return FAIL(&channel->error, WARREN_ERR_INVALID, "the %s name is empty", noun);
     }
     return status == WARREN_OK ? warren__check_name(name, noun, &channel->error) : status;
+}
+
+void warren__log_change(const warren_channel *channel, const char *format, ...)
+{
+    char change[1024];
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(change, sizeof change, format, values);
+    va_end(values);
+    const char *actor = channel->options.actor;
+    warren__log(&channel->broker->host, WARREN_LOG_INFO, "%s %s", actor ? actor : "the host",
+                change);
 }
 
 /* ---- Listings ------------------------------------------------------------------------------ */

@@ -91,6 +91,10 @@ warren_status warren__key_vhost(warren_broker *broker, const struct definition_k
 /* Starts a call of admin.h that changes or deletes the `noun` called `name`. */
 warren_status warren__item_enter(warren_channel *channel, const char *noun, const char *name);
 
+/* Logs what the channel's actor did. Hold admin, so that lines come in the order of the changes. */
+COLD void warren__log_change(const warren_channel *channel, const char *format, ...)
+    PRINTF_LIKE(2, 3);
+
 /* The key of something in a vhost, where NULL means "/". */
 static inline struct definition_key warren__key_in_vhost(enum definition_kind kind,
                                                          const char *vhost, const char *name)

@@ -301,6 +301,7 @@ static void listing_report_vhost(struct listing *listing, struct vhost *vhost)
         report.default_queue_type = NULL;
     }
     report.description = description;
+    report.protected_from_deletion = warren__table_get(settings, "protected").boolean;
     report.tags = warren__table_get(settings, "tags").array;
     report.memory_limit_bytes = (size_t)warren__table_get(settings, "memory-limit").integer;
     listing->failed |= listing->text.failed || !description;

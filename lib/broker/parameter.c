@@ -30,6 +30,17 @@ static warren_status parameter_enter(warren_channel *channel, const char *compon
     return status == WARREN_OK ? warren__item_enter(channel, "parameter", name) : status;
 }
 
+/* Keeping these would pass for enforcing them. */
+static warren_status parameter_check_enforced(warren_broker *broker, const char *component,
+                                              warren_error *error)
+{
+    bool restricts =
+        strcmp(component, "vhost-limits") == 0 || strcmp(component, "operator_policy") == 0;
+    return restricts && !warren__component_find(broker, component)
+               ? FAIL(error, WARREN_ERR_UNSUPPORTED, "warren does not enforce '%s'", component)
+               : WARREN_OK;
+}
+
 /* With no component to ask, any value will do: its module may be mounted later. */
 static warren_status parameter_ask_component(const struct admin_item *item, warren_error *error)
 {
@@ -85,7 +96,10 @@ warren_status warren_parameter_set(warren_channel *channel, const warren_paramet
     warren_broker *broker = channel->broker;
     struct definition_key key = parameter_key(given.vhost, given.component, given.name);
     warren__mutex_lock(&broker->admin);
-    status = parameter_define(broker, &key, given.value, true, &channel->error);
+    status = parameter_check_enforced(broker, given.component, &channel->error);
+    if (status == WARREN_OK) {
+        status = parameter_define(broker, &key, given.value, true, &channel->error);
+    }
     warren__mutex_unlock(&broker->admin);
     return warren__store_finish(channel, status);
 }
@@ -106,6 +120,8 @@ warren_status warren_parameter_check(warren_channel *channel, const warren_param
         warren__mutex_lock(&broker->admin);
         if (warren__component_find(broker, given.component)) {
             status = parameter_ask_component(item, error);
+        } else if (parameter_check_enforced(broker, given.component, error) != WARREN_OK) {
+            status = WARREN_ERR_UNSUPPORTED;
         } else {
             status = FAIL(error, WARREN_ERR_NOT_FOUND, "no component '%s'", given.component);
         }

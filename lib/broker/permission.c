@@ -58,6 +58,13 @@ warren_status warren_permission_set(warren_channel *channel, const warren_permis
     warren__mutex_lock(&broker->admin);
     struct admin_item *replaced = warren__item_find(broker, &key);
     status = warren__permission_define(broker, &key, value, true, &channel->error);
+    if (status == WARREN_OK) {
+        warren__log_change(
+            channel, "set the permissions of user %s in vhost %s: configure %s, write %s, read %s",
+            warren__quoted(given.user).text, warren__quoted(key.parts[0].data).text,
+            warren__quoted(given.configure).text, warren__quoted(given.write).text,
+            warren__quoted(given.read).text);
+    }
     if (status == WARREN_OK && replaced) {
         warren__connections_review(broker, given.user, "the user's permissions were changed");
     }
@@ -78,6 +85,8 @@ warren_status warren_permission_delete(warren_channel *channel, const char *vhos
     struct admin_item *item = warren__item_find(broker, &key);
     if (item) {
         warren__item_withdraw(item, true);
+        warren__log_change(channel, "removed the permissions of user %s in vhost %s",
+                           warren__quoted(user).text, warren__quoted(key.parts[0].data).text);
         warren__connections_review(broker, user, "the user's permissions were removed");
     } else {
         status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND,

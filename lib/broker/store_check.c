@@ -11,15 +11,21 @@ static const struct definition_shape {
     struct {
         char name[19];
         uint8_t type; /* Any integer passes for WARREN_TYPE_INT64. */
-    } fields[4];
+    } fields[5];
 } definition_shapes[] = {
-    {"clock", 0, {{"skew", WARREN_TYPE_INT64}}},
+    {"clock",
+     0,
+     {{"skew", WARREN_TYPE_INT64},
+      {"time", WARREN_TYPE_INT64},
+      {"never-had-users", WARREN_TYPE_BOOL},
+      {"imported", WARREN_TYPE_STRING}}},
     {"vhost",
      1,
      {{"description", WARREN_TYPE_STRING},
       {"default-queue-type", WARREN_TYPE_STRING},
       {"tags", WARREN_TYPE_ARRAY},
-      {"memory-limit", WARREN_TYPE_INT64}}},
+      {"memory-limit", WARREN_TYPE_INT64},
+      {"protected", WARREN_TYPE_BOOL}}},
     {.noun = "user", .parts = 1},
     {.noun = "permission", .parts = 2},
     {.noun = "policy", .parts = 2},

@@ -151,9 +151,19 @@ warren_status warren__user_define(warren_broker *broker, const struct definition
     return status;
 }
 
-/* `user` has a hash in place of any password. */
-static warren_status user_set_locked(warren_broker *broker, warren_user user, warren_error *error)
+static const char *user_password_news(const struct broker_user *existing, const char *hash)
 {
+    if (!hash || !*hash) {
+        return "no password";
+    }
+    bool same = existing && strcmp(existing->report.password_hash, hash) == 0;
+    return same ? "the same password" : "a new password";
+}
+
+/* `user` has a hash in place of any password. */
+static warren_status user_set_locked(warren_channel *channel, warren_user user)
+{
+    warren_broker *broker = channel->broker;
     struct broker_user *existing = warren__user_find(broker, user.name);
     if (existing && !user.password_hash) {
         user.password_hash = existing->report.password_hash;
@@ -165,7 +175,13 @@ static warren_status user_set_locked(warren_broker *broker, warren_user user, wa
                      warren_field_string("hashing", user_hashings[user.hashing].name),
                      warren_field_string("tags", user.tags ? user.tags : ""),
                      warren_field_bool("loopback-only", user.loopback_only));
-    warren_status status = warren__user_define(broker, &key, value, true, error);
+    warren_status status = warren__user_define(broker, &key, value, true, &channel->error);
+    if (status == WARREN_OK) {
+        warren__log_change(
+            channel, "%s user %s, with %s%s and the tags %s", existing ? "changed" : "created",
+            warren__quoted(user.name).text, user_password_news(existing, user.password_hash),
+            user.loopback_only ? ", local logins only," : "", warren__quoted(user.tags).text);
+    }
     if (status == WARREN_OK && existing) {
         warren__connections_review(broker, user.name, "the user may now log in only locally");
     }
@@ -197,7 +213,7 @@ warren_status warren_user_set(warren_channel *channel, const warren_user *user)
     }
     warren_broker *broker = channel->broker;
     warren__mutex_lock(&broker->admin);
-    status = user_set_locked(broker, hashed, error);
+    status = user_set_locked(channel, hashed);
     warren__mutex_unlock(&broker->admin);
     return warren__store_finish(channel, status);
 }
@@ -216,6 +232,7 @@ warren_status warren_user_delete(warren_channel *channel, const char *name)
             warren__item_withdraw(CONTAINER_OF(link, struct admin_item, link), true);
         }
         warren__item_withdraw(&user->item, true);
+        warren__log_change(channel, "deleted user %s", warren__quoted(name).text);
         warren__connections_review(broker, name, "the user was deleted");
     } else {
         status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no user '%s'", name);

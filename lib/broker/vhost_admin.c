@@ -1,6 +1,6 @@
-/* The calls that set and delete a vhost. */
+/* The calls that set, protect and delete a vhost. */
+#include "broker/admin_item.h"
 #include "broker/channel.h"
-#include "broker/store.h"
 
 static warren_status vhost_check_options(const warren_vhost_options *options, warren_error *error)
 {
@@ -15,6 +15,33 @@ static warren_status vhost_check_options(const warren_vhost_options *options, wa
                     MEMORY_LIMIT_MIN_BYTES);
     }
     return warren__check_name(options->name, "vhost", error);
+}
+
+/* They change only under admin, so that is enough to read them. A NULL vhost has none. */
+static warren_table vhost_settings(const struct vhost *vhost)
+{
+    return vhost ? warren__table_view(warren__buffer_bytes(&vhost->settings)) : (warren_table){0};
+}
+
+static bool vhost_is_protected(const struct vhost *vhost)
+{
+    return warren__table_get(vhost_settings(vhost), "protected").boolean;
+}
+
+/* Stores the vhost with these settings, and with that protection in place of any among them. */
+static warren_status vhost_store(warren_channel *channel, const char *name, warren_table settings,
+                                 bool protect)
+{
+    static const char names[][19] = {"description", "default-queue-type", "tags", "memory-limit"};
+    warren_field fields[1 + COUNT_OF(names)] = {warren_field_bool("protected", protect)};
+    size_t count = 1;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        fields[count].name = warren_text(names[i]);
+        count += warren_table_find(settings, names[i], &fields[count].value);
+    }
+    return warren__vhost_put(channel->broker, name,
+                             (warren_table){.fields = fields, .count = count}, true,
+                             &channel->error);
 }
 
 warren_status warren_vhost_set(warren_channel *channel, const warren_vhost_options *options)
@@ -35,12 +62,22 @@ warren_status warren_vhost_set(warren_channel *channel, const warren_vhost_optio
                      warren_field_array("tags", given.tags),
                      warren_field_integer("memory-limit", (int64_t)given.memory_limit_bytes));
     warren__mutex_lock(&broker->admin);
-    status = warren__vhost_put(broker, given.name, settings, true, &channel->error);
+    struct vhost *existing = warren__vhost_find(broker, given.name);
+    status = vhost_store(channel, given.name, settings, vhost_is_protected(existing));
+    if (status == WARREN_OK) {
+        warren__log_change(channel, "%s vhost %s", existing ? "changed" : "created",
+                           warren__quoted(given.name).text);
+    }
+    if (existing) {
+        warren__release(&existing->counted);
+    }
     warren__mutex_unlock(&broker->admin);
     return warren__store_finish(channel, status);
 }
 
-warren_status warren_vhost_delete(warren_channel *channel, const char *name)
+/* If it succeeds, admin is held and the vhost is retained. */
+static warren_status vhost_enter(warren_channel *channel, const char *name,
+                                 struct vhost **out_vhost)
 {
     warren_status status = warren__admin_enter(channel);
     if (status == WARREN_OK) {
@@ -49,19 +86,55 @@ warren_status warren_vhost_delete(warren_channel *channel, const char *name)
     if (status != WARREN_OK) {
         return status;
     }
-    warren_broker *broker = channel->broker;
-    struct work work;
-    warren__mutex_lock(&broker->admin);
-    struct vhost *vhost = warren__vhost_find(broker, name);
-    if (vhost) {
-        warren__vhost_take_out(vhost, true, &work);
-        warren__release(&vhost->counted); /* The table's reference. */
-    }
-    warren__mutex_unlock(&broker->admin);
-    if (!vhost) {
+    warren__mutex_lock(&channel->broker->admin);
+    *out_vhost = warren__vhost_find(channel->broker, name);
+    if (!*out_vhost) {
+        warren__mutex_unlock(&channel->broker->admin);
         return FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no vhost '%s'", name);
     }
-    warren__work_finish(&work);
+    return WARREN_OK;
+}
+
+warren_status warren_vhost_protect(warren_channel *channel, const char *name, bool protect)
+{
+    struct vhost *vhost;
+    warren_status status = vhost_enter(channel, name, &vhost);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    if (protect != vhost_is_protected(vhost)) {
+        status = vhost_store(channel, name, vhost_settings(vhost), protect);
+        if (status == WARREN_OK) {
+            warren__log_change(channel, "%s vhost %s from deletion",
+                               protect ? "protected" : "stopped protecting",
+                               warren__quoted(name).text);
+        }
+    }
+    warren__mutex_unlock(&channel->broker->admin);
     warren__release(&vhost->counted);
-    return warren__store_finish(channel, WARREN_OK);
+    return warren__store_finish(channel, status);
+}
+
+warren_status warren_vhost_delete(warren_channel *channel, const char *name)
+{
+    struct vhost *vhost;
+    warren_status status = vhost_enter(channel, name, &vhost);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    struct work work;
+    if (vhost_is_protected(vhost)) {
+        status =
+            FAIL(&channel->error, WARREN_ERR_IN_USE, "vhost '%s' is protected from deletion", name);
+    } else {
+        warren__vhost_take_out(vhost, true, &work);
+        warren__release(&vhost->counted); /* The table's reference. */
+        warren__log_change(channel, "deleted vhost %s", warren__quoted(name).text);
+    }
+    warren__mutex_unlock(&channel->broker->admin);
+    if (status == WARREN_OK) {
+        warren__work_finish(&work);
+    }
+    warren__release(&vhost->counted);
+    return warren__store_finish(channel, status);
 }

@@ -33,9 +33,21 @@ warren_status warren__api_vhosts(struct http_request *request)
         warren_vhost_list(request->admin, &filter, list_vhost_row, request));
 }
 
+/* An answer of success would say that it is in force. */
+static void refuse_if_asked(struct form *form, const char *name)
+{
+    if (!warren__says_nothing(warren__form_value(form, name))) {
+        warren__form_refuse(form, name, "cannot be set: warren has no such setting");
+    }
+}
+
 /* As in RabbitMQ, whoever creates a vhost may do anything in it. */
 warren_status warren__api_put_vhost(struct http_request *request)
 {
+    refuse_if_asked(&request->form, "limits");
+    if (warren__form_flag(&request->form, "tracing", false)) {
+        refuse_if_asked(&request->form, "tracing");
+    }
     warren_status status = warren__define_vhost(request->admin, &request->id, &request->form);
     if (status != WARREN_OK || request->answer.code != 201) {
         return status;
@@ -48,8 +60,20 @@ warren_status warren__api_put_vhost(struct http_request *request)
 
 warren_status warren__api_delete_vhost(struct http_request *request)
 {
+    warren_status status = warren_vhost_delete(request->admin, request->id.name);
+    if (status == WARREN_ERR_IN_USE) {
+        warren__answer_error(&request->answer, 412, "precondition_failed",
+                             warren_channel_error(request->admin));
+        return WARREN_OK;
+    }
+    return warren__request_adopt(request, request->admin, status);
+}
+
+warren_status warren__api_protect_vhost(struct http_request *request)
+{
+    bool protect = warren__bytes_are(request->head.method, "POST");
     return warren__request_adopt(request, request->admin,
-                                 warren_vhost_delete(request->admin, request->id.name));
+                                 warren_vhost_protect(request->admin, request->id.name, protect));
 }
 
 static bool list_user_row(void *request, const warren_user *user)
@@ -126,6 +150,7 @@ warren_status warren__api_put_user(struct http_request *request)
 {
     /* Without this, a change of password would quietly take the user's tags away. */
     warren__form_require(&request->form, "tags");
+    refuse_if_asked(&request->form, "limits");
     return warren__define_user(request->admin, &request->id, &request->form);
 }
 

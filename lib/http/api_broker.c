@@ -219,6 +219,12 @@ warren_status warren__api_nothing(struct http_request *request)
     return WARREN_OK;
 }
 
+warren_status warren__api_unenforced(struct http_request *request)
+{
+    return FAIL(&request->error, WARREN_ERR_UNSUPPORTED,
+                "warren does not enforce operator policies, limits or topic permissions");
+}
+
 warren_status warren__api_export(struct http_request *request)
 {
     return warren__render_definitions(&request->answer.body, request->admin, request->id.vhost,
@@ -261,7 +267,9 @@ static warren_bytes import_unwrap(const struct http_request *request)
 warren_status warren__api_import(struct http_request *request)
 {
     struct import_warnings warnings = {&request->answer.body, 0};
+    struct request_actor actor = warren__request_actor(request);
     warren_definitions_options options = {.vhost = request->id.vhost,
+                                          .actor = actor.text,
                                           .on_warning = import_put_warning,
                                           .context = &warnings,
                                           .error = &request->error};

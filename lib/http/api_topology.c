@@ -1,10 +1,21 @@
 /* Exchanges and queues. */
 #include "http/request.h"
 
+/* A condition that is not understood must not turn into none. */
+static bool deletion_requires(struct http_request *request, const char *condition)
+{
+    warren_bytes value = warren__request_parameter(request, condition);
+    bool required = warren__request_flag(request, condition);
+    if (value.data && !required && !warren__http_same_word(value, warren_text("false"))) {
+        warren__form_refuse(&request->form, condition, "must be true or false");
+    }
+    return required;
+}
+
 static unsigned deletion_conditions(struct http_request *request)
 {
-    return (warren__request_flag(request, "if-unused") ? (unsigned)WARREN_IF_UNUSED : 0) |
-           (warren__request_flag(request, "if-empty") ? (unsigned)WARREN_IF_EMPTY : 0);
+    return (deletion_requires(request, "if-unused") ? (unsigned)WARREN_IF_UNUSED : 0) |
+           (deletion_requires(request, "if-empty") ? (unsigned)WARREN_IF_EMPTY : 0);
 }
 
 static bool list_exchange_row(void *request, const warren_exchange_report *exchange)

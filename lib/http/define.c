@@ -59,6 +59,28 @@ static void read_vhost_settings(struct form *form, warren_vhost_options *options
     }
 }
 
+/* Only "metadata" can lift it, as in RabbitMQ, whose listings say "false" beside that. */
+static bool read_protection(struct form *form, bool *out_protect)
+{
+    static const char name[] = "protected_from_deletion";
+    const struct json *object = form->object;
+    bool asked = warren__form_flag(form, name, false);
+    form->object = warren__form_value(form, "metadata");
+    *out_protect = warren__form_flag(form, name, false) || asked;
+    bool given = asked || warren__form_value(form, name);
+    form->object = object;
+    return given;
+}
+
+warren_status warren__define_protection(warren_channel *channel, const struct object_name *id,
+                                        struct form *form)
+{
+    bool protect;
+    return read_protection(form, &protect) && form->status == WARREN_OK
+               ? warren__form_adopt(form, channel, warren_vhost_protect(channel, id->name, protect))
+               : form->status;
+}
+
 warren_status warren__define_vhost(warren_channel *channel, const struct object_name *id,
                                    struct form *form)
 {
@@ -79,8 +101,11 @@ warren_status warren__define_vhost(warren_channel *channel, const struct object_
     if (id->ignore_queue_type) {
         options.default_queue_type = NULL;
     }
-    return form->status ? form->status
-                        : warren__form_adopt(form, channel, warren_vhost_set(channel, &options));
+    read_protection(form, &(bool){false}); /* So that a bad value changes nothing. */
+    if (form->status == WARREN_OK) {
+        warren__form_adopt(form, channel, warren_vhost_set(channel, &options));
+    }
+    return warren__define_protection(channel, id, form);
 }
 
 static bool note_loopback_only(void *context, const warren_user *user)
@@ -104,12 +129,12 @@ warren_status warren__define_user(warren_channel *channel, const struct object_n
                                                                 warren__hashing_names());
     user.tags = warren__form_tags(form, "tags");
     user.loopback_only = warren__form_flag(form, "loopback_only", was_loopback_only);
-    if (user.password && !*user.password) { /* An empty password must not let anyone in. */
+    if (!user.password || !*user.password) { /* With no hash either, the old one is revoked. */
         user.password = NULL;
         user.password_hash = user.password_hash ? user.password_hash : "";
-    } else if (user.password && user.password_hash && *user.password_hash) {
+    } else if (user.password_hash && *user.password_hash) {
         warren__form_refuse(form, "password", "cannot be given with 'password_hash'");
-    } else if (user.password) {
+    } else {
         user.password_hash = NULL;
     }
     return form->status ? form->status
@@ -174,8 +199,14 @@ warren_status warren__define_queue(warren_channel *channel, const struct object_
     options.auto_delete = warren__form_flag(form, "auto_delete", false);
     options.arguments = warren__form_table(form, "arguments");
     warren_value typed;
-    options.quorum = strcmp(warren__form_text(form, "type", ""), "quorum") == 0 &&
-                     !warren_table_find(options.arguments, "x-queue-type", &typed);
+    const char *type = warren__form_text(form, "type", "");
+    if (!warren_table_find(options.arguments, "x-queue-type", &typed)) {
+        options.quorum = strcmp(type, "quorum") == 0 || strcmp(type, "rabbit_quorum_queue") == 0;
+        if (!options.quorum && *type && strcmp(type, "classic") != 0 &&
+            strcmp(type, "rabbit_classic_queue") != 0) {
+            warren__form_refuse(form, "type", "must be classic or quorum");
+        }
+    }
     if (!*id->name) {
         warren__form_refuse(form, "name", "is empty");
     }

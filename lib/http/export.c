@@ -38,6 +38,17 @@ static bool export_vhost(void *job, const warren_vhost_report *vhost)
     return export_end(job);
 }
 
+static bool export_protection(void *context, const warren_vhost_report *vhost)
+{
+    struct json_writer *json = context;
+    if (vhost->protected_from_deletion) {
+        warren__json_begin_object(json, "metadata");
+        warren__json_put_bool(json, "protected_from_deletion", true);
+        warren__json_end_object(json);
+    }
+    return false;
+}
+
 static bool export_permission(void *job, const warren_permission *permission)
 {
     warren__render_permission(export_begin(job, permission->vhost, permission->user), permission);
@@ -121,7 +132,10 @@ warren_status warren__render_definitions(struct json_writer *json, warren_channe
     warren__render_versions(json);
     warren__json_put_string(json, "rabbitmq_definition_format",
                             vhost ? "single_virtual_host" : "cluster");
-    if (!vhost) {
+    if (vhost) {
+        warren__form_adopt(&job.outcome, channel,
+                           warren_vhost_list(channel, filter, export_protection, json));
+    } else {
         export_section(&job, "users", warren_user_list(channel, NULL, export_user, &job));
         export_section(&job, "vhosts", warren_vhost_list(channel, NULL, export_vhost, &job));
         export_section(&job, "permissions",

@@ -11,6 +11,9 @@ enum {
     IMPORT_RETRY_MS = 100
 };
 
+static const char import_zero_limit[] = "without its limit of 0, it would let clients in";
+static const char import_every_key[] = "without its topic permission, it would allow every key";
+
 struct import_job {
     warren_definitions_options options;
     struct workbench real;
@@ -57,6 +60,79 @@ static bool import_unsupported(struct import_job *job, const char *cause)
     return false;
 }
 
+/* Limits of zero are how RabbitMQ keeps clients out. Exports have them as an object or as pairs. */
+static bool limits_bar_entry(const struct json *limits)
+{
+    JSON_EACH (item, limits) {
+        const struct json *value =
+            limits->type == JSON_OBJECT ? item : warren__json_member(item, "value");
+        warren_bytes name = limits->type == JSON_OBJECT
+                                ? warren__json_name(item)
+                                : warren__json_bytes(warren__json_member(item, "name"));
+        if ((warren__bytes_are(name, "max-connections") ||
+             warren__bytes_are(name, "max-channels")) &&
+            value && value->text && strcmp(value->text, "0") == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+struct withdrawal {
+    struct import_job *job;
+    const char *cause;
+};
+
+static bool import_withdraw_one(void *context, const warren_permission *permission)
+{
+    const struct withdrawal *withdrawal = context;
+    struct import_job *job = withdrawal->job;
+    warren_channel *admin = job->bench->admin;
+    warren_error cause;
+    warren__explain(&cause, "withdrawn in vhost '%s': %s", permission->vhost, withdrawal->cause);
+    import_warn(job, job->form.object, "permission of", permission->user, cause.text);
+    warren_status status = warren_permission_delete(admin, permission->vhost, permission->user);
+    return status == WARREN_ERR_NOT_FOUND ||
+           warren__form_adopt(&job->form, admin, status) == WARREN_OK;
+}
+
+/*
+ * warren cannot enforce a restriction on this user, this vhost or the pair, so it fails closed:
+ * the permissions that it concerns are taken away, and the file's own are left out.
+ */
+static void import_bar(struct import_job *job, const char *vhost, const char *user,
+                       const char *cause)
+{
+    struct form *form = &job->form;
+    warren_channel *admin = job->bench->admin;
+    const char *noun = vhost && user ? "topics" : vhost ? "barred vhost" : "barred user";
+    if (form->status != WARREN_OK) {
+        return;
+    }
+    if (!warren__workbench_note_lack(job->bench, noun, vhost ? vhost : "", user ? user : "")) {
+        form->status = FAIL_NO_MEMORY(&job->cause);
+        return;
+    }
+    warren__form_adopt(form, admin,
+                       warren_permission_list(admin, &(warren_filter){.vhost = vhost, .name = user},
+                                              import_withdraw_one,
+                                              &(struct withdrawal){job, cause}));
+}
+
+static void import_heed_limits(struct import_job *job, const char *vhost, const char *user,
+                               const struct json *limits)
+{
+    if (limits_bar_entry(limits)) {
+        import_bar(job, vhost, user, import_zero_limit);
+    }
+}
+
+static bool prepare_user(struct import_job *job, struct object_name *id)
+{
+    import_heed_limits(job, NULL, id->name, warren__form_value(&job->form, "limits"));
+    return true;
+}
+
 /* Leaving the vhost out would take all that is in it along. */
 static bool prepare_vhost(struct import_job *job, struct object_name *id)
 {
@@ -70,6 +146,7 @@ static bool prepare_vhost(struct import_job *job, struct object_name *id)
         import_warn(job, job->form.object, "vhost", id->name,
                     "its default queue type is left out: warren has no streams");
     }
+    import_heed_limits(job, id->name, NULL, warren__form_value(&job->form, "limits"));
     return true;
 }
 
@@ -79,16 +156,20 @@ static bool prepare_topic_permission(struct import_job *job, struct object_name 
     struct form *form = &job->form;
     bool limits = strcmp(warren__form_text(form, "write", ""), ".*") != 0 ||
                   strcmp(warren__form_text(form, "read", ""), ".*") != 0;
-    if (limits && !warren__workbench_note_lack(job->bench, "topics", id->vhost, id->name)) {
-        form->status = FAIL_NO_MEMORY(&job->cause);
+    if (limits) {
+        import_bar(job, id->vhost, id->name, import_every_key);
     }
     return limits && import_unsupported(job, "warren has no topic permissions");
 }
 
 static bool prepare_permission(struct import_job *job, struct object_name *id)
 {
+    if (warren__workbench_lacks(job->bench, "barred vhost", id->vhost, "") ||
+        warren__workbench_lacks(job->bench, "barred user", "", id->name)) {
+        return import_unsupported(job, import_zero_limit);
+    }
     return !warren__workbench_lacks(job->bench, "topics", id->vhost, id->name) ||
-           import_unsupported(job, "without its topic permission, it would allow every key");
+           import_unsupported(job, import_every_key);
 }
 
 static bool prepare_parameter(struct import_job *job, struct object_name *id)
@@ -98,6 +179,9 @@ static bool prepare_parameter(struct import_job *job, struct object_name *id)
     const struct json *value = warren__form_value(form, "value");
     if (value && value->type != JSON_OBJECT) {
         return import_unsupported(job, "warren keeps only values that are objects");
+    }
+    if (strcmp(id->component, "vhost-limits") == 0) {
+        import_heed_limits(job, id->vhost, NULL, value);
     }
     warren_parameter parameter = {id->vhost, id->component, id->name,
                                   warren__form_table(form, "value")};
@@ -179,10 +263,11 @@ static bool prepare_binding(struct import_job *job, struct object_name *id)
 /* In the order in which they depend on each other. */
 static const struct import_section import_sections[] = {
     {"vhosts", "vhost", "name",
-     " description tags default_queue_type metadata memory_limit_bytes cluster_state ",
+     " description tags default_queue_type metadata memory_limit_bytes cluster_state "
+     "protected_from_deletion ",
      warren__define_vhost, .broker_wide = true, .prepare = prepare_vhost},
     {"users", "user", "name", " password password_hash hashing_algorithm tags loopback_only ",
-     warren__define_user, .broker_wide = true},
+     warren__define_user, .broker_wide = true, .prepare = prepare_user},
     {"topic_permissions", "topic permission of", "user", " vhost exchange write read ", NULL,
      .in_vhost = true, .broker_wide = true, .prepare = prepare_topic_permission},
     {"permissions", "permission of", "user", " vhost configure write read ",
@@ -212,16 +297,11 @@ static bool import_is_listed(const char *words, const char *word)
     return false;
 }
 
-static bool import_says_nothing(const struct json *value)
-{
-    return value->size == 0 || value->type == JSON_NULL || value->type == JSON_FALSE;
-}
-
 static void import_name_extras(struct import_job *job, const struct import_section *section,
                                const char *name)
 {
     JSON_EACH (field, job->form.object) {
-        if (!import_says_nothing(field) && strcmp(field->name, section->name_field) != 0 &&
+        if (!warren__says_nothing(field) && strcmp(field->name, section->name_field) != 0 &&
             !import_is_listed(section->fields, field->name)) {
             warren_error cause;
             warren__explain(&cause, "'%.64s' is left out: warren has no such setting", field->name);
@@ -296,7 +376,7 @@ static warren_status import_item(struct import_job *job, const struct import_sec
 static warren_status import_list(struct import_job *job, const struct import_section *section,
                                  const struct json *list)
 {
-    if (import_says_nothing(list)) {
+    if (warren__says_nothing(list)) {
         return WARREN_OK;
     }
     if (list->type != JSON_ARRAY) {
@@ -324,12 +404,12 @@ static void import_name_leftovers(struct import_job *job, const struct json *roo
             JSON_EACH (item, part) {
                 const char *name = warren__json_bytes(warren__json_member(item, "name")).data;
                 const struct json *value = warren__json_member(item, "value");
-                if (name && value && !import_says_nothing(value) &&
+                if (name && value && !warren__says_nothing(value) &&
                     !import_is_listed(" internal_cluster_id imported_definition_hash ", name)) {
                     import_warn(job, item, "global parameter", name, "left out: warren has none");
                 }
             }
-        } else if (!import_says_nothing(part) &&
+        } else if (!warren__says_nothing(part) &&
                    !import_is_listed(" vhosts users permissions policies exchanges queues bindings "
                                      "parameters rabbit_version rabbitmq_version product_name "
                                      "product_version rabbitmq_definition_format explanation "
@@ -355,14 +435,24 @@ static warren_status import_pass(struct import_job *job, struct workbench *bench
         }
     }
     import_name_leftovers(job, root);
-    return WARREN_OK;
+    if (!job->options.vhost) {
+        return WARREN_OK;
+    }
+    struct form *form = &job->form;
+    form->object = root;
+    warren_status status = warren__define_protection(
+        bench->admin, &(struct object_name){.name = job->options.vhost}, form);
+    warren__form_close(form);
+    return status == WARREN_OK ? status : FAIL(job->options.error, status, "%s", job->cause.text);
 }
 
 static warren_status import_document(struct import_job *job, warren_broker *broker,
                                      const struct json *root)
 {
     warren_error *error = job->options.error;
-    warren_status status = warren__workbench_open(&job->real, broker, &job->cause);
+    const char *actor = job->options.actor;
+    warren_status status =
+        warren__workbench_open(&job->real, broker, actor ? actor : "an import", &job->cause);
     if (status == WARREN_OK && job->options.vhost) {
         status = warren__vhost_check(job->real.admin, job->options.vhost, &job->cause);
     }

@@ -38,6 +38,15 @@ object_definer warren__define_exchange;
 object_definer warren__define_queue;
 object_definer warren__define_binding;
 
+/* Only a vhost's protection from deletion, if the form speaks of it. */
+object_definer warren__define_protection;
+
+/* Whether a field is absent, null, false or empty, and so asks for nothing. */
+static inline bool warren__says_nothing(const struct json *value)
+{
+    return !value || value->size == 0 || value->type == JSON_NULL || value->type == JSON_FALSE;
+}
+
 /* WARREN_ERR_NOT_FOUND if there is none. `channel` acts as the host. */
 warren_status warren__vhost_check(warren_channel *channel, const char *name, warren_error *error);
 

@@ -102,8 +102,12 @@ void warren__render_vhost(struct json_writer *json, const warren_vhost_report *v
 {
     warren__json_put_string(json, "name", vhost->name);
     render_vhost_settings(json, vhost);
+    warren__json_put_bool(json, "protected_from_deletion", vhost->protected_from_deletion);
     warren__json_begin_object(json, "metadata");
     render_vhost_settings(json, vhost);
+    if (vhost->protected_from_deletion) {
+        warren__json_put_bool(json, "protected_from_deletion", true);
+    }
     warren__json_end_object(json);
     if (vhost->memory_limit_bytes) {
         warren__json_put_count(json, "memory_limit_bytes", vhost->memory_limit_bytes);

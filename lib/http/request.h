@@ -193,8 +193,8 @@ void warren__statistics_add_vhost(warren_vhost_report *sum, const warren_vhost_r
 
 /* api_broker.c */
 http_handler warren__api_overview, warren__api_whoami, warren__api_cluster_name, warren__api_nodes,
-    warren__api_feature_flags, warren__api_nothing, warren__api_version, warren__api_auth,
-    warren__api_export, warren__api_import;
+    warren__api_feature_flags, warren__api_nothing, warren__api_unenforced, warren__api_version,
+    warren__api_auth, warren__api_export, warren__api_import;
 
 /* api_health.c */
 http_handler warren__api_health, warren__api_node_health, warren__api_certificate_health,
@@ -207,10 +207,11 @@ bool warren__api_has_memory_alarm(struct http_request *request);
 bool warren__note_found_user(void *context, const warren_user *user);
 
 /* api_accounts.c */
-http_handler warren__api_vhosts, warren__api_put_vhost, warren__api_delete_vhost, warren__api_users,
-    warren__api_users_without_permissions, warren__api_put_user, warren__api_delete_user,
-    warren__api_delete_users, warren__api_user_permissions, warren__api_permissions,
-    warren__api_put_permission, warren__api_delete_permission;
+http_handler warren__api_vhosts, warren__api_put_vhost, warren__api_delete_vhost,
+    warren__api_protect_vhost, warren__api_users, warren__api_users_without_permissions,
+    warren__api_put_user, warren__api_delete_user, warren__api_delete_users,
+    warren__api_user_permissions, warren__api_permissions, warren__api_put_permission,
+    warren__api_delete_permission;
 
 /* api_settings.c */
 http_handler warren__api_policies, warren__api_put_policy, warren__api_delete_policy,

@@ -40,6 +40,9 @@ struct resource {
     RESOURCE_SINGLE, audience, audience, \
     warren__api_##list, warren__api_put_##noun, warren__api_delete_##noun
 #define AS_TEXT(audience, get) RESOURCE_CUSTOM, audience, audience, warren__api_##get, NULL, NULL
+#define AS_UNENFORCED \
+    RESOURCE_SINGLE, FOR_ADMINS, FOR_ADMINS, \
+    warren__api_nothing, warren__api_unenforced, warren__api_nothing
 #define AS_ACTION(post) RESOURCE_CUSTOM, FOR_ANYONE, FOR_ANYONE, NULL, warren__api_##post, NULL
 
 static const struct resource resources[] = {
@@ -72,6 +75,8 @@ static const struct resource resources[] = {
 
     {"api/vhosts", AS_LIST(FOR_ANYONE, vhosts)},
     {"api/vhosts/N", AS_OBJECT(FOR_ADMINS, vhosts, vhost)},
+    {"api/vhosts/N/deletion/protection", RESOURCE_CUSTOM, FOR_ADMINS, FOR_ADMINS,
+     NULL, warren__api_protect_vhost, warren__api_protect_vhost},
     {"api/vhosts/V/permissions", AS_LIST(FOR_ADMINS, permissions)},
     {"api/users", AS_LIST(FOR_ADMINS, users)},
     {"api/users/bulk-delete", RESOURCE_CUSTOM, FOR_ADMINS, FOR_ADMINS,
@@ -135,10 +140,14 @@ static const struct resource resources[] = {
     /* Tools list these as a matter of course. warren has none of them. */
     {"api/operator-policies", AS_LIST(FOR_ANYONE, nothing)},
     {"api/operator-policies/V", AS_LIST(FOR_ANYONE, nothing)},
+    {"api/operator-policies/V/N", AS_UNENFORCED},
     {"api/vhost-limits", AS_LIST(FOR_ANYONE, nothing)},
     {"api/vhost-limits/V", AS_LIST(FOR_ANYONE, nothing)},
+    {"api/vhost-limits/V/N", AS_UNENFORCED},
     {"api/user-limits", AS_LIST(FOR_ANYONE, nothing)},
     {"api/user-limits/N", AS_LIST(FOR_ANYONE, nothing)},
+    {"api/user-limits/N/X", AS_UNENFORCED},
+    {"api/topic-permissions/V/N", AS_UNENFORCED},
     {"api/topic-permissions", AS_LIST(FOR_ADMINS, nothing)},
     {"api/users/N/topic-permissions", AS_LIST(FOR_ADMINS, nothing)},
     {"api/vhosts/V/topic-permissions", AS_LIST(FOR_ADMINS, nothing)},
@@ -314,6 +323,23 @@ static warren_status resource_change(struct http_request *request, const struct 
     return removing ? resource->remove(request) : resource_run_with_form(request, resource->put);
 }
 
+/* What only administrators may change is changed on a channel that names them in the log. */
+static warren_status resource_administer(struct http_request *request,
+                                         const struct resource *resource, bool removing)
+{
+    struct request_actor actor = warren__request_actor(request);
+    warren_channel *shared = request->admin;
+    warren_channel_options options = {
+        .no_vhost = true, .actor = actor.text, .error = &request->error};
+    warren_status status = warren_channel_open(request->site->broker, &options, &request->admin);
+    if (status == WARREN_OK) {
+        status = resource_change(request, resource, removing);
+        warren_channel_close(request->admin);
+    }
+    request->admin = shared;
+    return status;
+}
+
 static warren_status resource_run(struct http_request *request, const struct resource *resource)
 {
     warren_bytes method = request->head.method;
@@ -336,8 +362,11 @@ static warren_status resource_run(struct http_request *request, const struct res
     if (status != WARREN_OK) {
         return status;
     }
-    return reading ? resource_read(request, resource)
-                   : resource_change(request, resource, removing);
+    if (reading) {
+        return resource_read(request, resource);
+    }
+    return resource->writers == FOR_ADMINS ? resource_administer(request, resource, removing)
+                                           : resource_change(request, resource, removing);
 }
 
 static void resource_answer_failure(struct http_request *request, warren_status status)

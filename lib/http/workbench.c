@@ -72,15 +72,16 @@ static warren_status workbench_open_channel(struct workbench *bench, const char 
 {
     warren_channel_options options = {.vhost = vhost,
                                       .no_vhost = !vhost,
+                                      .actor = bench->actor,
                                       .on_complete = workbench_ignore_completion,
                                       .error = bench->error};
     return warren_channel_open(bench->broker, &options, out_channel);
 }
 
 warren_status warren__workbench_open(struct workbench *bench, warren_broker *broker,
-                                     warren_error *error)
+                                     const char *actor, warren_error *error)
 {
-    *bench = (struct workbench){.broker = broker, .error = error};
+    *bench = (struct workbench){.broker = broker, .actor = actor, .error = error};
     return workbench_open_channel(bench, NULL, &bench->admin);
 }
 
@@ -226,7 +227,7 @@ warren_status warren__workbench_imitate(struct workbench *trial, struct workbenc
     if (status != WARREN_OK) {
         return status;
     }
-    status = warren__workbench_open(trial, broker, real->error);
+    status = warren__workbench_open(trial, broker, NULL, real->error);
     trial->owns_broker = true;
     return status ? status : imitate_contents(trial, real, vhost);
 }

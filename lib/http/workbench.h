@@ -13,13 +13,14 @@
 struct workbench {
     warren_broker *broker;
     bool owns_broker;
+    const char *actor;
     warren_channel *admin;
     struct map entries;
     warren_error *error; /* For every call on it. */
 };
 
 warren_status warren__workbench_open(struct workbench *bench, warren_broker *broker,
-                                     warren_error *error);
+                                     const char *actor, warren_error *error);
 
 /*
  * Opens a bench on a new broker in memory, which accepts and refuses what the broker of `real`

@@ -213,6 +213,30 @@ static void a_user_whose_keys_are_limited_is_granted_nothing(void **state)
     assert_ok(warren_connection_open(rig->broker, &login, &connection));
 }
 
+static void a_restriction_that_cannot_be_enforced_keeps_its_user_out(void **state)
+{
+    struct rig *rig = *state;
+    static const char *const restrictions[] = {
+        "'topic_permissions':[{'user':'u','vhost':'/','exchange':'x','write':'a','read':'a'}]",
+        "'users':[{'name':'u','limits':{'max-connections':0}}]",
+        "'vhosts':[{'name':'/','limits':[{'name':'max-connections','value':0}]}]",
+        "'parameters':[{'vhost':'/','component':'vhost-limits','name':'limits',"
+        "'value':{'max-connections':0}}]"};
+    for (size_t i = 0; i < COUNT_OF(restrictions); i++) {
+        char text[512];
+        (void)snprintf(text, sizeof text,
+                       "{%s,'permissions':[{'user':'u','vhost':'/','configure':'','write':'.*',"
+                       "'read':''}]}",
+                       restrictions[i]);
+        rig_add_user(rig, "u", "", ".*");
+        assert_ok(import(rig->broker, NULL, text));
+        assert_contains(warnings, "permission of 'u': withdrawn in vhost '/'");
+        warren_connection *connection;
+        warren_connection_options login = {.user = "u", .trusted = true};
+        assert_status(warren_connection_open(rig->broker, &login, &connection), WARREN_ERR_ACCESS);
+    }
+}
+
 static void what_rabbitmq_provides_itself_does_not_sink_a_file(void **state)
 {
     struct rig *rig = *state;
@@ -290,6 +314,7 @@ int main(void)
         rig_test(a_file_may_refer_to_what_the_broker_has),
         rig_test(what_is_left_out_is_named),
         rig_test(a_user_whose_keys_are_limited_is_granted_nothing),
+        rig_test(a_restriction_that_cannot_be_enforced_keeps_its_user_out),
         rig_test(what_rabbitmq_provides_itself_does_not_sink_a_file),
         rig_test(a_shovel_that_cannot_run_here_is_named_and_the_rest_imported),
         rig_test(a_file_may_come_in_a_form),

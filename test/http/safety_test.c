@@ -217,7 +217,7 @@ static void an_update_keeps_restrictions_that_it_does_not_name(void **state)
     struct rig *rig = *state;
     assert_answer(rig, "PUT /api/users/u", "{'tags':'','password':'pw','loopback_only':true}", 201,
                   "");
-    assert_answer(rig, "PUT /api/users/u", "{'tags':'management'}", 204, "");
+    assert_answer(rig, "PUT /api/users/u", "{'tags':'management','password':'pw'}", 204, "");
     assert_ok(warren_user_authenticate(rig->broker, "u", warren_text("pw"), true, NULL));
     assert_status(warren_user_authenticate(rig->broker, "u", warren_text("pw"), false, NULL),
                   WARREN_ERR_ACCESS);
@@ -227,6 +227,101 @@ static void an_update_keeps_restrictions_that_it_does_not_name(void **state)
     assert_answer(rig, "PUT /api/vhosts/v", "{'memory_limit_bytes':1000000}", 201, "");
     assert_answer(rig, "PUT /api/vhosts/v", "{'description':'d'}", 204, "");
     assert_answer(rig, "GET /api/vhosts/v", NULL, 200, "'memory_limit_bytes':1000000");
+}
+
+static void a_user_who_is_set_without_a_password_has_none(void **state)
+{
+    struct rig *rig = *state;
+    static const char *const requests[][2] = {
+        {"PUT /api/users/u", "{'tags':'management'}"},
+        {"PUT /api/users/u", "{'tags':'','password':null,'password_hash':null}"},
+        {"POST /api/definitions", "{'users':[{'name':'u','tags':''}]}"}};
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        rig_add_user(rig, "u", "", NULL);
+        assert_answer(rig, requests[i][0], requests[i][1], 204, "");
+        assert_status(warren_user_authenticate(rig->broker, "u", warren_text("pw"), true, NULL),
+                      WARREN_ERR_ACCESS);
+    }
+}
+
+static void a_protected_vhost_stays_until_its_protection_is_lifted(void **state)
+{
+    struct rig *rig = *state;
+    static const char *const ways[][2] = {
+        {"POST /api/vhosts/v/deletion/protection", NULL},
+        {"PUT /api/vhosts/v", "{'protected_from_deletion':true}"},
+        {"POST /api/definitions/v", "{'metadata':{'protected_from_deletion':true}}"},
+        {"POST /api/definitions",
+         "{'vhosts':[{'name':'v','metadata':{'protected_from_deletion':true}}]}"}};
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        assert_answer(rig, "PUT /api/vhosts/v", "{}", 201, "");
+        assert_answer(rig, "GET /api/vhosts/v", NULL, 200, "'protected_from_deletion':false");
+        assert_answer(rig, ways[i][0], ways[i][1], 204, "");
+        assert_answer(rig, "POST /api/definitions", "{'vhosts':[{'name':'v'}]}", 204, "");
+        assert_answer(rig, "PUT /api/vhosts/v", "{'description':'d'}", 204, "");
+        assert_answer(rig, "DELETE /api/vhosts/v", NULL, 412, "protected from deletion");
+        assert_answer(rig, "GET /api/definitions", NULL, 200, "'protected_from_deletion':true}");
+        assert_answer(rig, "GET /api/definitions/v", NULL, 200, "'protected_from_deletion':true}");
+        assert_answer(rig, "DELETE /api/vhosts/v/deletion/protection", NULL, 204, "");
+        assert_answer(rig, "GET /api/vhosts/v", NULL, 200, "'description':'d'");
+        assert_answer(rig, "DELETE /api/vhosts/v", NULL, 204, "");
+    }
+    assert_answer(rig, ways[0][0], NULL, 404, "no vhost");
+}
+
+static void a_safeguard_that_would_be_dropped_is_refused(void **state)
+{
+    struct rig *rig = *state;
+    static const char *const requests[][3] = {
+        {"PUT /api/users/u", "{'tags':'','limits':{'max-connections':1}}", "limits"},
+        {"PUT /api/vhosts/v", "{'limits':{'max-queues':1}}", "limits"},
+        {"PUT /api/vhosts/v", "{'tracing':true}", "tracing"},
+        {"PUT /api/vhosts/v", "{'protected_from_deletion':'yes'}", "true or false"},
+        {"PUT /api/vhost-limits/%2F/max-queues", "{'value':1}", "does not enforce"},
+        {"PUT /api/user-limits/admin/max-channels", "{'value':1}", "does not enforce"},
+        {"PUT /api/operator-policies/%2F/p", "{}", "does not enforce"},
+        {"PUT /api/topic-permissions/%2F/admin", "{}", "does not enforce"},
+        {"PUT /api/parameters/vhost-limits/%2F/limits", "{'value':{}}", "does not enforce"},
+        {"PUT /api/parameters/operator_policy/%2F/p", "{'value':{}}", "does not enforce"},
+        {"PUT /api/queues/%2F/r", "{'durable':true,'type':'Quorum'}", "classic or quorum"},
+        {"DELETE /api/queues/%2F/q?if-empty=1", NULL, "true or false"},
+        {"DELETE /api/queues/%2F/q?if-unused", NULL, "true or false"}};
+    assert_answer(rig, "PUT /api/queues/%2F/q", "{}", 201, "");
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        assert_answer(rig, requests[i][0], requests[i][1], 400, requests[i][2]);
+    }
+    assert_answer(rig, "PUT /api/users/u", "{'tags':'','limits':{}}", 201, "");
+    assert_answer(rig, "PUT /api/vhosts/v", "{'limits':[],'tracing':false}", 201, "");
+}
+
+static void each_change_is_logged_with_who_made_it(void **state)
+{
+    (void)state;
+    static const char *const changes[][3] = {
+        {"PUT /api/users/u", "{'tags':'a','password':'secret'}",
+         "created user 'u', with a new password and the tags 'a'"},
+        {"PUT /api/users/u", "{'tags':''}", "changed user 'u', with no password"},
+        {"PUT /api/vhosts/v", "{}", "created vhost 'v'"},
+        {"PUT /api/permissions/v/u", "{'configure':'c','write':'w','read':'r'}",
+         "set the permissions of user 'u' in vhost 'v': configure 'c', write 'w', read 'r'"},
+        {"DELETE /api/permissions/v/u", NULL, "removed the permissions of user 'u' in vhost 'v'"},
+        {"POST /api/vhosts/%2F/deletion/protection", NULL, "protected vhost '/' from deletion"},
+        {"DELETE /api/vhosts/v", NULL, "deleted vhost 'v'"},
+        {"POST /api/users/bulk-delete", "{'users':['u']}", "deleted user 'u'"},
+        {"POST /api/definitions", "{'vhosts':[{'name':'w'}]}", "created vhost 'w'"},
+        {"PUT /api/vhosts/a%27%0A%C2%9B%E2%80%AE%25s%C3%A9", "{}",
+         "created vhost 'a\\'\\x0a\\xc2\\x9b\\xe2\\x80\\xae%s\xc3\xa9'"}};
+    struct log_catcher log = {0};
+    struct rig *rig = rig_open(&(warren_broker_options){.host.log = log_catcher_hooks(&log)}, NULL);
+    assert_true(log_catcher_saw(&log, "the host created user 'admin'"));
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        char line[256];
+        (void)snprintf(line, sizeof line, "\nuser 'admin' (HTTP) %s", changes[i][2]);
+        assert_in_range(rig_call(rig, changes[i][0], changes[i][1]), 201, 204);
+        assert_contains(log.text, line);
+    }
+    assert_false(log_catcher_saw(&log, "secret"));
+    rig_close(rig);
 }
 
 /* ---- Other web pages ----------------------------------------------------------------------- */
@@ -376,6 +471,10 @@ int main(void)
         rig_test(listings_show_only_what_the_user_may_see),
         cmocka_unit_test(the_hosts_own_accounts_are_honoured),
         rig_test(an_update_keeps_restrictions_that_it_does_not_name),
+        rig_test(a_user_who_is_set_without_a_password_has_none),
+        rig_test(a_protected_vhost_stays_until_its_protection_is_lifted),
+        rig_test(a_safeguard_that_would_be_dropped_is_refused),
+        cmocka_unit_test(each_change_is_logged_with_who_made_it),
         rig_test(another_site_cannot_act),
         cmocka_unit_test(a_rebound_name_does_not_reach_loopback),
         cmocka_unit_test(a_rebound_name_does_not_count_as_local),

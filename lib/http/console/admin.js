@@ -98,7 +98,15 @@ function askForUser(user) {
     "Save",
     fields,
     ({ name = user.name, password, tags }) =>
-      call("PUT", path`users/${name}`, { tags, password: password || null }),
+      call("PUT", path`users/${name}`, {
+        tags,
+        ...(password
+          ? { password }
+          : {
+              password_hash: user.password_hash,
+              hashing_algorithm: user.hashing_algorithm,
+            }),
+      }),
   );
 }
 
