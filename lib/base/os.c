@@ -35,12 +35,21 @@ uint64_t warren__real_ns(void)
     return read_clock_ns(CLOCK_MONOTONIC);
 }
 
-uint64_t warren__rough_ns(void)
+uint64_t warren__boot_ns(void)
 {
-#ifdef WARREN_LINUX
-    return read_clock_ns(CLOCK_MONOTONIC_COARSE);
+#ifdef CLOCK_BOOTTIME
+    return read_clock_ns(CLOCK_BOOTTIME);
 #else
     return warren__real_ns();
+#endif
+}
+
+uint64_t warren__tick(void)
+{
+#ifdef WARREN_LINUX
+    return read_clock_ns(CLOCK_REALTIME_COARSE);
+#else
+    return warren__real_wall_ms();
 #endif
 }
 

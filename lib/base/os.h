@@ -19,8 +19,11 @@
 uint64_t warren__real_ns(void);
 uint64_t warren__real_wall_ms(void);
 
-/* The same clock as of the last tick, which is several times cheaper to read. */
-uint64_t warren__rough_ns(void);
+/* As warren__real_ns, but it also counts time in suspend. */
+uint64_t warren__boot_ns(void);
+
+/* A value that changes with each tick and after a suspend, and is several times cheaper to read. */
+uint64_t warren__tick(void);
 
 /* When a timeout that starts now ends, on warren__real_ns. A negative one gives NEVER. */
 uint64_t warren__deadline_after(int timeout_ms);

@@ -2,15 +2,23 @@
 
 #include <limits.h>
 
-bool warren__timers_init(struct timers *timers)
+void warren__timers_init(struct timers *timers)
 {
     warren__mutex_init(&timers->mutex, timers->host, LOCK_LEAF);
-    return warren__condition_init(&timers->changed);
 }
 
 void warren__timers_set_time(struct timers *timers, uint64_t now_ms)
 {
-    timers->offset_ms = now_ms - warren__monotonic_ns(timers->host) / NS_PER_MS;
+    timers->offset_ms = now_ms - warren__timers_clock_ns(timers) / NS_PER_MS;
+}
+
+void warren__timers_note_tick(struct timers *timers, uint64_t tick)
+{
+    uint64_t now_ms = warren__boot_ns() / NS_PER_MS;
+    uint64_t known = atomic_load(&timers->tick_ms);
+    while (known < now_ms && !atomic_compare_exchange_weak(&timers->tick_ms, &known, now_ms)) {
+    }
+    atomic_store(&timers->tick, tick);
 }
 
 /* Unlocks around each timer. Returns when the next is due. */
@@ -37,10 +45,18 @@ static uint64_t timers_fire_locked(struct timers *timers)
     return NEVER;
 }
 
-static uint64_t timers_until_ms(const struct timers *timers, uint64_t due_ms)
+/* Unlocks around the work. Returns the milliseconds until the next round, or NEVER. */
+static uint64_t timers_round_locked(struct timers *timers)
 {
+    uint64_t most_ms = NEVER;
+    if (timers->on_round && !timers->stopped) {
+        warren__mutex_unlock(&timers->mutex);
+        most_ms = timers->on_round(timers);
+        warren__mutex_lock(&timers->mutex);
+    }
+    uint64_t due_ms = timers_fire_locked(timers);
     uint64_t now_ms = warren__now_ms(timers);
-    return due_ms > now_ms ? due_ms - now_ms : 0;
+    return due_ms == NEVER ? NEVER : MIN_OF(due_ms - MIN_OF(now_ms, due_ms), most_ms);
 }
 
 static void *timers_thread(void *context)
@@ -48,14 +64,13 @@ static void *timers_thread(void *context)
     struct timers *timers = context;
     warren__mutex_lock(&timers->mutex);
     for (;;) {
-        uint64_t due_ms = timers_fire_locked(timers);
+        uint64_t span_ms = timers_round_locked(timers);
         if (timers->stopped) {
             break;
         }
-        uint64_t deadline_ns =
-            due_ms == NEVER ? NEVER
-                            : warren__real_ns() + timers_until_ms(timers, due_ms) * NS_PER_MS;
-        warren__condition_wait(&timers->changed, &timers->mutex, deadline_ns);
+        timers->asleep = true;
+        warren__alarm_wait(&timers->alarm, &timers->mutex, span_ms);
+        timers->asleep = false;
     }
     warren__mutex_unlock(&timers->mutex);
     return NULL;
@@ -64,8 +79,9 @@ static void *timers_thread(void *context)
 static bool timers_start_locked(struct timers *timers)
 {
     if (!timers->manual && !timers->stopped && !atomic_load(&timers->has_thread)) {
-        if (!warren__thread_start(timers->host, "warren-timers", &timers->thread, timers_thread,
-                                  timers)) {
+        timers->has_alarm = timers->has_alarm || warren__alarm_open(&timers->alarm);
+        if (!timers->has_alarm || !warren__thread_start(timers->host, "warren-timers",
+                                                        &timers->thread, timers_thread, timers)) {
             return false;
         }
         atomic_store(&timers->has_thread, true);
@@ -96,7 +112,9 @@ void warren__timers_stop(struct timers *timers)
 {
     warren__mutex_lock(&timers->mutex);
     timers->stopped = true;
-    pthread_cond_signal(&timers->changed);
+    if (timers->asleep) {
+        warren__alarm_ring(&timers->alarm);
+    }
     warren__mutex_unlock(&timers->mutex);
     if (atomic_exchange(&timers->has_thread, false)) {
         pthread_join(timers->thread, NULL);
@@ -105,16 +123,18 @@ void warren__timers_stop(struct timers *timers)
 
 void warren__timers_destroy(struct timers *timers)
 {
-    pthread_cond_destroy(&timers->changed);
+    if (timers->has_alarm) {
+        warren__alarm_close(&timers->alarm);
+    }
     warren__mutex_destroy(&timers->mutex);
 }
 
 int warren__timers_run(struct timers *timers)
 {
     warren__mutex_lock(&timers->mutex);
-    uint64_t due_ms = timers_fire_locked(timers);
+    uint64_t span_ms = timers_round_locked(timers);
     warren__mutex_unlock(&timers->mutex);
-    return due_ms == NEVER ? WARREN_FOREVER : (int)MIN_OF(timers_until_ms(timers, due_ms), INT_MAX);
+    return span_ms == NEVER ? WARREN_FOREVER : (int)MIN_OF(span_ms, INT_MAX);
 }
 
 void warren__timer_set(struct timers *timers, struct timer *timer, uint64_t due_ms)
@@ -130,11 +150,13 @@ void warren__timer_set(struct timers *timers, struct timer *timer, uint64_t due_
         (void)timers_start_locked(timers);
     }
     sooner = sooner && !timers->stopped;
+    bool ring = sooner && timers->asleep;
+    timers->asleep &= !ring;
     warren__mutex_unlock(&timers->mutex);
-    if (sooner) {
-        pthread_cond_signal(&timers->changed);
-        if (timers->on_changed) {
-            timers->on_changed(timers->context);
-        }
+    if (ring) {
+        warren__alarm_ring(&timers->alarm);
+    }
+    if (sooner && timers->on_changed) {
+        timers->on_changed(timers->context);
     }
 }

@@ -2,7 +2,7 @@
  * A broker's time, and the things that are due at some point in it.
  *
  * Broker time is in milliseconds. It starts from a date, so that it can be stored, and then runs
- * on the monotonic clock, so that stepping the wall clock does not move it.
+ * on a monotonic clock that counts time in suspend, so stepping the wall clock does not move it.
  */
 #ifndef WARREN_BASE_TIMERS_H
 #define WARREN_BASE_TIMERS_H
@@ -10,7 +10,7 @@
 #include "base/counted.h"
 #include "base/heap.h"
 #include "base/host.h"
-#include "base/os.h"
+#include "base/os_alarm.h"
 
 /* Unset a timer before its owner's last reference goes. */
 struct timer {
@@ -28,11 +28,20 @@ struct timers {
     void (*on_changed)(void *context);
     void *context;
 
+    /* Optional. Called under no lock before each round of timers, and after the date is stepped.
+     * Returns how long the next call may be put off while any timer is set, or NEVER. */
+    uint64_t (*on_round)(struct timers *timers);
+
+    /* Atomic. `tick_ms` was read from the clock in that `tick` or a later one. */
+    _Atomic uint64_t tick;
+    _Atomic uint64_t tick_ms;
     atomic_bool has_thread;
 
     /* Guarded by mutex. */
     struct mutex mutex;
-    pthread_cond_t changed;
+    struct alarm alarm; /* Open from when the thread starts. */
+    bool has_alarm;
+    bool asleep;
     pthread_t thread;
     struct heap heap;
     uint64_t arrivals;
@@ -40,7 +49,7 @@ struct timers {
 };
 
 /* The caller fills in the constant fields but `offset_ms`. */
-bool warren__timers_init(struct timers *timers);
+void warren__timers_init(struct timers *timers);
 
 /* Declares the present moment to be `now_ms`. */
 void warren__timers_set_time(struct timers *timers, uint64_t now_ms);
@@ -61,16 +70,21 @@ int warren__timers_run(struct timers *timers);
 /* Moves the timer to `due_ms`, or unsets it if that is NEVER. Takes only a leaf lock. */
 void warren__timer_set(struct timers *timers, struct timer *timer, uint64_t due_ms);
 
+static inline uint64_t warren__timers_clock_ns(const struct timers *timers)
+{
+    return timers->on_system_clock ? warren__boot_ns() : warren__monotonic_ns(timers->host);
+}
+
 /* Rounded down: something is due when this has reached its deadline. */
 static inline uint64_t warren__now_ms(const struct timers *timers)
 {
-    return warren__monotonic_ns(timers->host) / NS_PER_MS + timers->offset_ms;
+    return warren__timers_clock_ns(timers) / NS_PER_MS + timers->offset_ms;
 }
 
 /* Rounded up, for counting a deadline from, so that it never comes early. */
 static inline uint64_t warren__start_ms(const struct timers *timers)
 {
-    return (warren__monotonic_ns(timers->host) + NS_PER_MS - 1) / NS_PER_MS + timers->offset_ms;
+    return (warren__timers_clock_ns(timers) + NS_PER_MS - 1) / NS_PER_MS + timers->offset_ms;
 }
 
 enum {
@@ -78,12 +92,21 @@ enum {
     ROUGH_CLOCK_SLACK_MS = 64
 };
 
+void warren__timers_note_tick(struct timers *timers, uint64_t tick);
+
 /* A time that is no earlier than now, and at most ROUGH_CLOCK_SLACK_MS later. */
-static inline uint64_t warren__soon_ms(const struct timers *timers)
+static inline uint64_t warren__soon_ms(struct timers *timers)
 {
-    return timers->on_system_clock
-               ? warren__rough_ns() / NS_PER_MS + ROUGH_CLOCK_SLACK_MS + timers->offset_ms
-               : warren__start_ms(timers);
+    if (!timers->on_system_clock) {
+        return warren__start_ms(timers);
+    }
+    /* No cheap clock counts time in suspend, so the exact one is read once in each tick. */
+    uint64_t tick = warren__tick();
+    if (UNLIKELY(tick != atomic_load_explicit(&timers->tick, memory_order_acquire))) {
+        warren__timers_note_tick(timers, tick);
+    }
+    return atomic_load_explicit(&timers->tick_ms, memory_order_relaxed) + ROUGH_CLOCK_SLACK_MS +
+           timers->offset_ms;
 }
 
 #endif

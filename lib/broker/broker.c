@@ -97,11 +97,11 @@ static warren_status broker_create(const warren_broker_options *options, warren_
     broker->timers.on_system_clock = !options->host.clock.monotonic_ns;
     broker->timers.on_changed = options->on_timers_changed;
     broker->timers.context = options->context;
-    if (!warren__random(&broker->seed, sizeof broker->seed) ||
-        !warren__timers_init(&broker->timers)) {
+    if (!warren__random(&broker->seed, sizeof broker->seed)) {
         warren__free(&host, broker);
-        return FAIL(options->error, WARREN_ERR_SYSTEM, "the system has no randomness or timers");
+        return FAIL(options->error, WARREN_ERR_SYSTEM, "the system has no randomness");
     }
+    warren__timers_init(&broker->timers);
     warren__broker_set_time(broker);
     warren__memory_init(&broker->memory, &broker->host, options->memory_limit_bytes);
     warren__pressure_init(broker);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
+#include "base/os_alarm.h"
 #include "base/os_net.h"
 #include "faults.h"
 #include "net/socket.h"
@@ -228,9 +229,20 @@ WRAPPER(uint64_t, warren__real_ns, void)
     return with_skips(REAL(warren__real_ns)());
 }
 
-WRAPPER(uint64_t, warren__rough_ns, void)
+WRAPPER(uint64_t, warren__boot_ns, void)
 {
-    return with_skips(REAL(warren__rough_ns)());
+    return with_skips(REAL(warren__boot_ns)());
+}
+
+WRAPPER(uint64_t, warren__tick, void)
+{
+    return with_skips(REAL(warren__tick)());
+}
+
+WRAPPER(void, warren__alarm_wait, struct alarm *alarm, struct mutex *mutex, uint64_t span_ms)
+{
+    REAL(warren__alarm_wait)
+    (alarm, mutex, span_ms == NEVER ? NEVER : MIN_OF(span_ms, WAIT_SLICE_MS));
 }
 
 WRAPPER(uint64_t, warren__deadline_after, int timeout_ms)
