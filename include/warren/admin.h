@@ -368,6 +368,14 @@ WARREN_API warren_status warren_parameter_list(warren_channel *channel, const wa
                                                void *context);
 
 /**
+ * Sets a parameter only if its value is still `expected`, so that no other change is undone.
+ * Errors: WARREN_ERR_MISMATCH if it has another value, or is gone.
+ */
+WARREN_API warren_status warren_parameter_replace(warren_channel *channel,
+                                                  const warren_parameter *parameter,
+                                                  warren_table expected);
+
+/**
  * Asks the parameter's component whether it would accept it, and changes nothing.
  * Errors: WARREN_ERR_NOT_FOUND if no such component is registered.
  */

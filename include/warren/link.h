@@ -1,9 +1,8 @@
 /*
  * Links move messages between this broker and any other that speaks AMQP 0-9-1, in either
  * direction. A message is acknowledged at its source only after its destination has confirmed it,
- * so a failure may repeat a message but never loses one. If a destination exchange cannot route a
- * message, one from a source queue waits there; one from a source exchange is for whoever is
- * bound, and counts as unroutable.
+ * so a failure may repeat a message but never loses one. A message that the destination cannot
+ * route waits at the source.
  *
  * A link is a parameter (see admin.h) of the component "shovel", in the form of RabbitMQ's dynamic
  * shovels. So it is stored with the broker, and can be set from C, over HTTP or in definitions.
@@ -53,7 +52,7 @@ typedef struct warren_link_end {
      * turn. With no host, as in "amqp:///vhost", it is this broker. NULL: the link's own vhost. */
     const char *uri;
 
-    const char *queue;            /* Declared, as durable, if it is missing. */
+    const char *queue; /* Declared if it is missing: durable, if the broker has storage. */
     warren_table queue_arguments; /* For that declaration. */
 
     /* A source exchange is read through a durable queue of the link's own, bound with `key`. At a
@@ -70,6 +69,10 @@ typedef struct warren_link {
     uint16_t prefetch;          /* The most messages in flight. 0: 1,000. */
     uint32_t reconnect_delay_s; /* Where the doubling wait between attempts stops. 0: 5 s. */
     bool add_forward_headers;   /* Record the hop in the header "x-shovelled". */
+
+    /* Drop a message that no binding of the destination exchange takes, as suits publish and
+     * subscribe. Otherwise it waits for a binding, and so do those behind it. */
+    bool drop_unroutable;
 } warren_link;
 
 /**
@@ -80,7 +83,11 @@ typedef struct warren_link {
  */
 WARREN_API warren_status warren_link_set(warren_channel *channel, const warren_link *link);
 
-/** Stops and forgets a link. Errors: WARREN_ERR_NOT_FOUND. */
+/**
+ * Stops and forgets a link. A source queue of its own is unbound, and deleted only if it is empty.
+ *
+ * Errors: WARREN_ERR_NOT_FOUND.
+ */
 WARREN_API warren_status warren_link_delete(warren_channel *channel, const char *vhost,
                                             const char *name);
 

@@ -104,6 +104,34 @@ warren_status warren_parameter_set(warren_channel *channel, const warren_paramet
     return warren__store_finish(channel, status);
 }
 
+warren_status warren_parameter_replace(warren_channel *channel, const warren_parameter *parameter,
+                                       warren_table expected)
+{
+    warren_parameter given = parameter ? *parameter : (warren_parameter){0};
+    warren_status status = parameter_enter(channel, given.component, given.name);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    warren_broker *broker = channel->broker;
+    warren_error *error = &channel->error;
+    struct definition_key key = parameter_key(given.vhost, given.component, given.name);
+    struct admin_item *wanted;
+    status = warren__item_create(broker, &parameter_shape, &key, expected, &wanted, error);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    warren__mutex_lock(&broker->admin);
+    struct admin_item *found = warren__item_find(broker, &key);
+    status = found && warren__bytes_equal(found->value.encoded, wanted->value.encoded)
+                 ? parameter_define(broker, &key, given.value, true, error)
+                 : FAIL(error, WARREN_ERR_MISMATCH, "parameter '%s' has been changed or deleted",
+                        given.name);
+    warren__mutex_unlock(&broker->admin);
+    warren__item_release(found);
+    warren__item_release(wanted);
+    return warren__store_finish(channel, status);
+}
+
 warren_status warren_parameter_check(warren_channel *channel, const warren_parameter *parameter)
 {
     warren_parameter given = parameter ? *parameter : (warren_parameter){0};

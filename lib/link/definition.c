@@ -234,6 +234,11 @@ static bool shovel_key_is(const warren_field *field, const char *key)
            warren__bytes_are(field->name, strchr(key, '-') + 1);
 }
 
+bool warren__link_key_is_countdown(const warren_field *field)
+{
+    return shovel_key_is(field, "src-delete-after");
+}
+
 static warren_status shovel_read_key(const warren_field *field, struct link_definition *definition,
                                      warren_error *error)
 {
@@ -254,7 +259,7 @@ static warren_status shovel_read_key(const warren_field *field, struct link_defi
         return is_known ? WARREN_OK
                         : shovel_key_wants(field, "on-confirm, on-publish or no-ack", error);
     }
-    if (shovel_key_is(field, "src-delete-after")) {
+    if (warren__link_key_is_countdown(field)) {
         return shovel_read_delete_after(field, &definition->delete_after, error);
     }
     if (warren__bytes_are(field->name, "src-consumer-name")) {
@@ -262,6 +267,9 @@ static warren_status shovel_read_key(const warren_field *field, struct link_defi
     }
     if (warren__bytes_are(field->name, "src-consumer-args")) {
         return shovel_read_table(field, &definition->consumer_arguments, error);
+    }
+    if (warren__bytes_are(field->name, "dest-drop-unroutable")) {
+        return shovel_read_flag(field, &definition->drop_unroutable, error);
     }
     if (shovel_key_is(field, "dest-add-forward-headers")) {
         return shovel_read_flag(field, &definition->add_forward_headers, error);
@@ -312,6 +320,10 @@ static warren_status shovel_check_whole(const struct link_definition *definition
     if (destination->queue.is_set && destination->exchange.text[0]) {
         return FAIL(error, WARREN_ERR_INVALID,
                     "a link cannot have both 'dest-queue' and 'dest-exchange'");
+    }
+    if (destination->queue.is_set && definition->drop_unroutable) {
+        return FAIL(error, WARREN_ERR_INVALID,
+                    "'dest-drop-unroutable' is for a destination exchange, not a queue");
     }
     return warren__link_override_properties(definition->publish_properties, &(warren_properties){0},
                                             error);
@@ -417,6 +429,9 @@ warren_status warren_link_set(warren_channel *channel, const warren_link *link)
     }
     if (link->add_forward_headers) {
         value.fields[value.count++] = warren_field_bool("dest-add-forward-headers", true);
+    }
+    if (link->drop_unroutable) {
+        value.fields[value.count++] = warren_field_bool("dest-drop-unroutable", true);
     }
     return warren_parameter_set(
         channel, &(warren_parameter){.vhost = link->vhost,

@@ -56,7 +56,7 @@ struct link_side {
     struct link_name queue; /* A source always has one. */
     struct link_name exchange;
     struct link_name key;
-    bool owns_queue;  /* The link named it, and deletes it when it is deleted itself. */
+    bool owns_queue;  /* The link named it, and retires it when it is deleted itself. */
     bool predeclared; /* Declare nothing. */
     warren_table queue_arguments;
 };
@@ -70,6 +70,7 @@ struct link_definition {
     uint16_t prefetch;
     uint64_t reconnect_delay_ms; /* 0: the first failure is final. */
     uint64_t delete_after;       /* A number of messages, or one of the two below. */
+    bool drop_unroutable;
     bool add_forward_headers;
     bool add_timestamp_header;
     warren_table publish_properties;
@@ -81,6 +82,9 @@ struct link_definition {
 warren_status warren__link_definition_read(const warren_parameter *parameter,
                                            struct link_definition *out_definition,
                                            warren_error *error);
+
+/* Whether a field of the parameter gives `delete_after`. */
+bool warren__link_key_is_countdown(const warren_field *field);
 
 /* Lays a table of properties, under their AMQP names, over `properties`. */
 warren_status warren__link_override_properties(warren_table overrides,

@@ -85,6 +85,7 @@ static warren_status link_end_declare(struct link_end *end)
     }
     if (status == WARREN_OK && is_source && end->link->remaining == DELETE_AFTER_QUEUE_LENGTH) {
         end->link->remaining = ready;
+        warren__link_store_countdown(end->link);
     }
     return status;
 }
@@ -100,14 +101,19 @@ static void link_end_select_uri(struct link_end *end, size_t index)
     warren__mutex_unlock(&link->lock);
 }
 
+static warren_status link_end_open(struct link_end *end)
+{
+    end->calls =
+        end->uri.address.text[0] ? warren__link_remote_calls() : warren__link_local_calls();
+    return end->calls->open(end);
+}
+
 /* Tries each URI once, starting with the one that was used last. */
 static bool link_end_connect(struct link_end *end)
 {
     for (size_t tried = 0; !end->calls && tried < end->side->uri_count; tried++) {
         link_end_select_uri(end, end->uri_index + (tried > 0));
-        end->calls =
-            end->uri.address.text[0] ? warren__link_remote_calls() : warren__link_local_calls();
-        if (!link_end_check(end, end->calls->open(end)) ||
+        if (!link_end_check(end, link_end_open(end)) ||
             !link_end_check(end, link_end_declare(end))) {
             link_end_close(end);
         }
@@ -234,33 +240,20 @@ static void link_back_off(struct link *link, uint64_t delay_ms)
     }
 }
 
-/* Stops the link's own queue from filling. False if it may still hold messages. */
-static bool link_unbind_leaves_queue_empty(struct link *link)
+/*
+ * Stops the link's own queue from filling, and deletes it if it is empty. That takes a new
+ * connection: once the old one has closed, all that was not forwarded is back in the queue.
+ */
+static void link_retire_queue(struct link *link)
 {
     struct link_end *source = &link->source;
-    const struct link_window *window = &link->window;
-    uint64_t ready = 0;
-    return source->calls->unbind_queue(source) == WARREN_OK &&
-           source->calls->declare_queue(source, true, &ready) == WARREN_OK &&
-           source->calls->receive(source) == WARREN_OK && ready == 0 &&
-           window->first == window->end && !window->has_surplus;
-}
-
-static void link_dispose_of_queue(struct link *link)
-{
-    struct link_end *source = &link->source;
-    enum link_queue_fate fate =
-        link->remaining == 0 ? LINK_QUEUE_DELETE : atomic_load(&link->queue_fate);
-    if (!source->side->owns_queue || fate == LINK_QUEUE_KEEP) {
-        return;
+    if (link_end_open(source) != WARREN_OK || source->calls->unbind_queue(source) != WARREN_OK ||
+        source->calls->delete_queue(source) != WARREN_OK) {
+        warren__log(link->host, WARREN_LOG_WARNING,
+                    "link '%s' leaves its queue '%s' behind at %s: %s", link->name,
+                    source->side->queue.text, link->status.source_uri.text, source->error.text);
     }
-    bool deleted = source->calls && !source->failed &&
-                   (fate == LINK_QUEUE_DELETE || link_unbind_leaves_queue_empty(link)) &&
-                   source->calls->delete_queue(source) == WARREN_OK;
-    if (!deleted) {
-        warren__log(link->host, WARREN_LOG_WARNING, "link '%s' leaves its queue '%s' behind at %s",
-                    link->name, source->side->queue.text, link->status.source_uri.text);
-    }
+    link_end_close(source);
 }
 
 /* Collects the confirms that are on their way, so that a clean stop repeats no message. */
@@ -274,8 +267,10 @@ static void link_wind_down(struct link *link)
         /* The last confirms came in the wait that ended the last turn. */
         link_end_check(&link->source, warren__link_settle(link));
     }
-    link_dispose_of_queue(link);
     link_close_both(link);
+    if (link->source.side->owns_queue && (link->remaining == 0 || atomic_load(&link->retiring))) {
+        link_retire_queue(link);
+    }
     link_show_progress(link);
 }
 
@@ -288,7 +283,7 @@ static void link_delete_itself(struct link *link)
         status = warren_link_delete(channel, link->vhost, link->name);
     }
     if (status == WARREN_OK || status == WARREN_ERR_NOT_FOUND) {
-        atomic_store(&link->deleted_itself, true);
+        atomic_store(&link->lost_parameter, true);
         link->component->on_change(link->component->context);
     } else {
         warren__link_set_state(link, WARREN_LINK_FAILED, "it has finished, but cannot be deleted");
@@ -304,6 +299,7 @@ void *warren__link_run(void *context)
     link->source = (struct link_end){.link = link, .side = &link->definition.source};
     link->destination = (struct link_end){.link = link, .side = &link->definition.destination};
     link->remaining = link->definition.delete_after;
+    link_end_select_uri(&link->source, 0);
     link_end_select_uri(&link->destination, 0);
     while (!link_is_stopping(link)) {
         uint64_t forwarded = link->forwarded;
@@ -324,7 +320,7 @@ void *warren__link_run(void *context)
         warren__lookup_abandon(&link->source.lookups[i]);
         warren__lookup_abandon(&link->destination.lookups[i]);
     }
-    if (link->remaining == 0 && !link_is_stopping(link)) {
+    if (link->remaining == 0 && !link_is_stopping(link) && !atomic_load(&link->lost_parameter)) {
         link_delete_itself(link);
     }
     return NULL;

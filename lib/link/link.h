@@ -30,6 +30,8 @@ struct link_end_calls {
     warren_status (*declare_queue)(struct link_end *end, bool passive, uint64_t *out_ready);
     warren_status (*bind_queue)(struct link_end *end);
     warren_status (*unbind_queue)(struct link_end *end);
+
+    /* Only if it has no message and no consumer. */
     warren_status (*delete_queue)(struct link_end *end);
     warren_status (*consume)(struct link_end *end, uint16_t prefetch);
 
@@ -86,7 +88,6 @@ struct link_window {
     size_t unconfirmed;
     uint64_t bytes;
     uint64_t wary_end; /* Tags below this go one at a time, so that a failure repeats no other. */
-    bool has_surplus;  /* The source has delivered more than was taken in. */
 
     /* After a refusal, nothing is sent until all answers are in and this time has come. */
     uint64_t resume_ns;
@@ -103,14 +104,6 @@ struct link_status {
     bool blocked;
     uint64_t forwarded;
     uint64_t pending;
-};
-
-/* What a link that is stopping does with a source queue of its own. */
-enum link_queue_fate {
-    LINK_QUEUE_KEEP,
-    LINK_QUEUE_RETIRE, /* Its successor has another: unbind it, and delete it only if it is empty.
-                        */
-    LINK_QUEUE_DELETE
 };
 
 struct link {
@@ -131,11 +124,13 @@ struct link {
     struct map_node node;
     bool has_thread;
     bool wanted;
-    bool spent; /* It deleted itself before this survey, so a parameter like its own is new. */
+    bool spent; /* It lost its parameter before this survey, so one like its own is new. */
+    unsigned surveyed_steps; /* `rewrite_steps` before this survey. */
 
     atomic_bool stopping;
-    atomic_bool deleted_itself;
-    _Atomic enum link_queue_fate queue_fate;
+    atomic_bool retiring;       /* No link will go on reading its source queue. */
+    atomic_bool lost_parameter; /* It deleted that, or found that another had changed it. */
+    atomic_uint rewrite_steps;  /* Odd while it is rewriting its parameter. */
 
     /* The link's thread's. */
     struct link_end source;
@@ -150,6 +145,7 @@ struct link {
     /* Guarded by lock. */
     struct mutex lock;
     struct link_status status;
+    struct buffer rewritten; /* What it last put in place of `value`, if anything. */
 };
 
 /* How long a link that is stopping waits for each answer. */
@@ -167,6 +163,14 @@ void warren__link_wait(struct link *link, uint64_t deadline_ns);
 
 /* `reason` is "" unless the link has failed. */
 void warren__link_set_state(struct link *link, warren_link_state state, const char *reason);
+
+/* ---- countdown.c --------------------------------------------------------------------------- */
+
+/* Puts `remaining` in the link's parameter, if it counts at all, and waits for the sync. */
+void warren__link_store_countdown(struct link *link);
+
+/* For the supervisor: whether a parameter's value is the one that the link runs by. */
+bool warren__link_has_parameter(struct link *link, warren_bytes value);
 
 /* ---- window.c ------------------------------------------------------------------------------ */
 
@@ -187,16 +191,7 @@ bool warren__link_take(struct link *link, uint64_t tag, struct link_slot slot);
 
 void warren__link_confirm(struct link *link, uint64_t tag, bool accepted);
 
-/*
- * Whether a message must reach a queue. One that was published to the source's exchange is for
- * whoever listens, there and here; one that was put in a queue is owed to somebody.
- */
-static inline bool warren__link_is_mandatory(const struct link *link)
-{
-    return link->definition.destination.queue.is_set || !link->definition.source.owns_queue;
-}
-
-/* Explains that such a message has come back. It stays in the window. */
+/* Explains that no queue took a message. It stays in the window. */
 warren_status warren__link_returned(struct link *link, warren_bytes key, warren_error *error);
 
 /* Offers the destination what it has not seen, and lowers `deadline_ns` to when it next could. */

@@ -172,7 +172,8 @@ static warren_status local_unbind_queue(struct link_end *end)
 static warren_status local_delete_queue(struct link_end *end)
 {
     const struct local_end *local = end->state;
-    return local_check(end, warren_queue_delete(local->channel, end->side->queue.text, 0, NULL));
+    return local_check(end, warren_queue_delete(local->channel, end->side->queue.text,
+                                                WARREN_IF_UNUSED | WARREN_IF_EMPTY, NULL));
 }
 
 static warren_status local_consume(struct link_end *end, uint16_t prefetch)
@@ -215,7 +216,7 @@ static warren_status local_publish(struct link_end *end, uint64_t tag,
         warren__link_confirm(end->link, tag, status == WARREN_OK);
         return WARREN_OK;
     case WARREN_ERR_UNROUTABLE:
-        if (warren__link_is_mandatory(end->link)) {
+        if (!end->link->definition.drop_unroutable) {
             return warren__link_returned(end->link, content->routing_key, &end->error);
         }
         warren__link_confirm(end->link, tag, true);

@@ -265,13 +265,13 @@ static warren_status remote_unbind_queue(struct link_end *end)
 
 static warren_status remote_delete_queue(struct link_end *end)
 {
-    struct remote_end *remote = end->state;
-    warren_status status =
-        remote_call(remote, AMQP_QUEUE_DELETE,
-                    AMQP_FIELDS(amqp_u16(0), remote_text(end->side->queue.text), amqp_u8(0)));
-
-    /* The deletion cancels the link's own consumer, and that news may come first. */
-    return status == WARREN_ERR_CANCELLED ? WARREN_OK : status;
+    enum {
+        IF_UNUSED_BIT = 1,
+        IF_EMPTY_BIT = 2
+    };
+    return remote_call(end->state, AMQP_QUEUE_DELETE,
+                       AMQP_FIELDS(amqp_u16(0), remote_text(end->side->queue.text),
+                                   amqp_u8(IF_UNUSED_BIT | IF_EMPTY_BIT)));
 }
 
 static warren_status remote_consume(struct link_end *end, uint16_t prefetch)
@@ -342,7 +342,7 @@ static warren_status remote_publish(struct link_end *end, uint64_t tag,
     }
     uint8_t *at = warren__store16(amqp_put_method(frame, REMOTE_CHANNEL, AMQP_BASIC_PUBLISH), 0);
     at = amqp_put_short(amqp_put_short(at, message->exchange), message->routing_key);
-    *at++ = warren__link_is_mandatory(end->link);
+    *at++ = !end->link->definition.drop_unroutable; /* The flag "mandatory". */
     amqp_send_content(session, amqp_end_frame(frame, at), &content);
     remote->tags[remote->next_publish++ & end->link->window.mask] = tag;
     remote->has_output = true;

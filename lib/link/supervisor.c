@@ -51,6 +51,7 @@ static void link_free(struct link *link)
     warren__buffer_free(link->host, &link->header_fields);
     warren__buffer_free(link->host, &link->properties);
     warren__buffer_free(link->host, &link->value);
+    warren__buffer_free(link->host, &link->rewritten);
     warren__mutex_destroy(&link->lock);
     warren__free(link->host, link);
 }
@@ -143,9 +144,7 @@ static bool survey_parameter(void *context, const warren_parameter *parameter)
         return false;
     }
     struct link *running = link_find_namesake(&survey->links->links, link);
-    if (running && !running->spent &&
-        warren__bytes_equal(warren__buffer_bytes(&running->value),
-                            warren__buffer_bytes(&link->value))) {
+    if (running && warren__link_has_parameter(running, warren__buffer_bytes(&link->value))) {
         running->wanted = true;
         link_free(link);
     } else {
@@ -184,12 +183,9 @@ static void links_stop_unwanted(warren_links *links, const struct map *successor
             continue;
         }
         const struct link *successor = successors ? link_find_namesake(successors, link) : NULL;
-        if (successors && !successor) {
-            atomic_store(&link->queue_fate, LINK_QUEUE_DELETE);
-        } else if (successor && strcmp(successor->definition.source.queue.text,
-                                       link->definition.source.queue.text) != 0) {
-            atomic_store(&link->queue_fate, LINK_QUEUE_RETIRE);
-        }
+        bool has_heir = successor && strcmp(successor->definition.source.queue.text,
+                                            link->definition.source.queue.text) == 0;
+        atomic_store(&link->retiring, successors && !has_heir);
         atomic_store(&link->stopping, true);
         warren__loop_post(link->loop, &link->wake);
     }
@@ -223,7 +219,8 @@ static void links_want_none(warren_links *links)
     MAP_EACH (node, &links->links) {
         struct link *link = CONTAINER_OF(node, struct link, node);
         link->wanted = false;
-        link->spent = atomic_load(&link->deleted_itself);
+        link->surveyed_steps = atomic_load(&link->rewrite_steps);
+        link->spent = atomic_load(&link->lost_parameter);
     }
 }
 

@@ -85,7 +85,6 @@ bool warren__link_take(struct link *link, uint64_t tag, struct link_slot slot)
     bool is_surplus = count >= link->remaining || link->winding_down;
     if (is_surplus || tag != window->end || count > window->mask) {
         link_slot_free(link, &slot);
-        window->has_surplus = true;
         return is_surplus;
     }
     *window_slot(window, window->end++) = slot;
@@ -172,6 +171,7 @@ warren_status warren__link_settle(struct link *link)
     link->forwarded += count;
     link->remaining -= link->remaining == DELETE_NEVER ? 0 : count;
     window->refusal_wait_ms = 0;
+    warren__link_store_countdown(link); /* First, so that after a crash it takes none too many. */
     warren_status status = link->source.calls->acknowledge(&link->source, tag - 1);
     window_drop_before(link, tag);
     return status;

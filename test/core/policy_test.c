@@ -221,6 +221,20 @@ static warren_status set_size(const char *vhost, const char *component, int64_t 
                                      WARREN_TABLE(warren_field_integer("size", size))});
 }
 
+static void a_parameter_is_replaced_only_if_it_is_as_expected(void **state)
+{
+    (void)state;
+    warren_table one = WARREN_TABLE(warren_field_integer("size", 1));
+    const warren_parameter next = {NULL, "any", "p", WARREN_TABLE(warren_field_integer("size", 2))};
+    assert_fails(warren_parameter_replace(channel, &next, one), WARREN_ERR_MISMATCH, "'p'");
+    assert_done(set_size(NULL, "any", 1));
+    assert_done(warren_parameter_replace(channel, &next, one));
+    assert_int_equal(sum_of_sizes(), 2);
+    assert_done(set_size(NULL, "any", 3));
+    assert_fails(warren_parameter_replace(channel, &next, next.value), WARREN_ERR_MISMATCH, "'p'");
+    assert_int_equal(sum_of_sizes(), 3);
+}
+
 static void a_component_checks_and_hears_of_its_own_parameters(void **state)
 {
     (void)state;
@@ -395,6 +409,7 @@ int main(void)
         broker_test(the_keys_of_real_set_ups_are_accepted_and_those_without_effect_logged),
         broker_test(a_bad_policy_is_refused_and_leaves_the_old_one),
         broker_test(listings_show_a_policy_and_where_it_applies),
+        broker_test(a_parameter_is_replaced_only_if_it_is_as_expected),
         broker_test(a_component_checks_and_hears_of_its_own_parameters),
         broker_test(parameters_go_with_their_vhost),
         broker_test(users_permissions_policies_and_parameters_survive_a_restart_until_deleted),

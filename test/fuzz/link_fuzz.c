@@ -175,7 +175,7 @@ static void run(struct link *link)
     link->broker = scene.stage.broker;
     link->loop = scene.stage.loop;
     link->component = &(warren_component){.on_change = do_nothing};
-    link->queue_fate = (enum link_queue_fate)(scene.script.size % (LINK_QUEUE_DELETE + 1));
+    link->retiring = scene.script.size % 2;
     warren__loop_task_init(&link->wake, on_wake);
     require(warren__link_window_open(link));
     warren__link_run(link);
@@ -183,6 +183,7 @@ static void run(struct link *link)
     warren__link_window_close(link);
     warren__buffer_free(link->host, &link->header_fields);
     warren__buffer_free(link->host, &link->properties);
+    warren__buffer_free(link->host, &link->rewritten);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -140,6 +140,7 @@ static void joins_exchanges(struct fixture *fixture, struct route route)
     route.link.source.exchange = "amq.topic";
     route.link.source.key = "a.*";
     route.link.destination.exchange = "amq.direct";
+    route.link.drop_unroutable = true;
     start(fixture, &route);
     await_running(fixture);
     assert_ok(warren_publish(route.from->channel,
@@ -169,8 +170,6 @@ static void follow_key(struct fixture *fixture, struct route *route, const char 
     assert_soon(warren_publish(route->from->channel,
                                &(warren_message){.exchange = "amq.topic", .routing_key = key}) ==
                 WARREN_OK);
-    /* A link that is stopped while it is still connecting can only log the queue that it leaves. */
-    assert_soon(look(fixture)->state == WARREN_LINK_RUNNING);
     assert_ok(warren_link_list(fixture->links, note_own_queue, out_queue));
 }
 
@@ -193,6 +192,32 @@ static void keeps_its_backlog_when_its_key_changes(struct fixture *fixture, stru
     assert_status(warren_publish(route.from->channel, &late), WARREN_ERR_UNROUTABLE);
     assert_soon(inspect(route.from, queues[1]).ready == 1);
     assert_true(log_catcher_saw(&fixture->log, queues[1]));
+}
+
+static void keeps_an_exchanges_backlog_unrouted_and_when_deleted(struct fixture *fixture,
+                                                                 struct route route)
+{
+    char queue[WARREN_NAME_MAX + 1];
+    route.link.source.queue = route.link.destination.queue = NULL;
+    route.link.source.exchange = "amq.topic";
+    route.link.destination.exchange = "amq.direct";
+    follow_key(fixture, &route, "k", queue);
+    await_failure(fixture, "'k'");
+    stop(fixture);
+    assert_true(log_catcher_saw(&fixture->log, queue));
+    assert_soon(inspect(route.from, queue).ready == 1);
+    warren_message late = {.exchange = "amq.topic", .routing_key = "k"};
+    assert_status(warren_publish(route.from->channel, &late), WARREN_ERR_UNROUTABLE);
+
+    declare(route.to, (warren_queue_options){.name = "to"});
+    warren_binding binding = {.exchange = "amq.direct", .key = "k", .destination = "to"};
+    assert_ok(warren_queue_bind(route.to->channel, &binding));
+    start(fixture, &route);
+    assert_soon(look(fixture)->forwarded == 1);
+    assert_int_equal(inspect(route.to, "to").ready, 1);
+    stop(fixture);
+    warren_queue_options emptied = {.name = queue, .passive = true};
+    assert_status(warren_queue_declare(route.from->channel, &emptied, NULL), WARREN_ERR_NOT_FOUND);
 }
 
 #define IN_EVERY_DIRECTION(check)                                                                  \
@@ -218,6 +243,7 @@ IN_EVERY_DIRECTION(awaits_a_queue_named_by_key)
 IN_EVERY_DIRECTION(keeps_what_no_binding_takes)
 IN_EVERY_DIRECTION(joins_exchanges)
 IN_EVERY_DIRECTION(keeps_its_backlog_when_its_key_changes)
+IN_EVERY_DIRECTION(keeps_an_exchanges_backlog_unrouted_and_when_deleted)
 
 /* ---- The rest ------------------------------------------------------------------------------ */
 
@@ -456,6 +482,56 @@ static void moves_a_number_of_messages_and_deletes_itself(void **state)
     assert_int_equal(inspect(route.to, "to").ready, 0);
 }
 
+static void near_reopen(struct fixture *fixture, warren_memory_store *store)
+{
+    warren_storage storage;
+    warren_broker_close(fixture->near.broker);
+    assert_ok(warren_memory_storage_open(store, &storage));
+    near_open(fixture, (warren_broker_options){.storage = &storage});
+}
+
+/* The count is 5, and the destination has room for 3 until the link's broker has restarted. */
+static void count_across_a_restart(struct fixture *fixture, warren_field count)
+{
+    warren_memory_store *store;
+    assert_ok(warren_memory_store_create(NULL, &store));
+    near_reopen(fixture, store);
+    struct route route = route_for(fixture, OUTWARD);
+    declare(route.to, (warren_queue_options){.name = "to",
+                                             .max_length = 3,
+                                             .overflow = WARREN_OVERFLOW_REJECT_PUBLISH});
+    send_numbers(route.from, "from", 0, 5);
+    assert_ok(set_shovel(fixture, count, warren_field_integer("src-prefetch-count", 1)));
+    assert_soon(look(fixture)->forwarded == 3);
+    send_numbers(route.from, "from", 5, 5);
+    near_reopen(fixture, store);
+    expect_numbers(route.to, "to", 0, 5);
+    assert_soon(!has_parameter(fixture));
+    assert_int_equal(inspect(route.from, "from").ready, 5);
+    warren_broker_close(fixture->near.broker);
+    fixture->near.broker = NULL;
+    warren_memory_store_destroy(store);
+}
+
+static void a_count_goes_on_after_a_restart(void **state)
+{
+    count_across_a_restart(*state, warren_field_integer("src-delete-after", 5));
+    count_across_a_restart(*state, warren_field_string("delete-after", "queue-length"));
+}
+
+static void a_counting_link_keeps_its_connection_and_yields_to_a_new_count(void **state)
+{
+    struct fixture *fixture = *state;
+    struct route route = route_for(fixture, OUTWARD);
+    warren_field prefetch = warren_field_integer("src-prefetch-count", 1);
+    send_numbers(route.from, "from", 0, 2000);
+    assert_ok(set_shovel(fixture, warren_field_integer("src-delete-after", 5000), prefetch));
+    expect_numbers(route.to, "to", 0, 200);
+    assert_int_equal(fixture->connections, 1);
+    assert_ok(set_shovel(fixture, warren_field_integer("src-delete-after", 0), prefetch));
+    assert_soon(!has_parameter(fixture));
+}
+
 static void moves_only_what_the_queue_held_and_can_make_it_persistent(void **state)
 {
     struct fixture *fixture = *state;
@@ -589,6 +665,7 @@ int main(void)
         TESTS(keeps_what_no_binding_takes),
         TESTS(joins_exchanges),
         TESTS(keeps_its_backlog_when_its_key_changes),
+        TESTS(keeps_an_exchanges_backlog_unrouted_and_when_deleted),
         TEST(failed_allocations_lose_nothing),
         TEST(an_offline_device_forwards_after_a_restart),
         TEST(a_refused_login_is_reported_and_the_next_uri_is_tried),
@@ -600,6 +677,8 @@ int main(void)
         TEST(waits_at_its_own_brokers_memory_bound),
         TEST(moves_a_queue_that_fills_memory),
         TEST(moves_a_number_of_messages_and_deletes_itself),
+        TEST(a_count_goes_on_after_a_restart),
+        TEST(a_counting_link_keeps_its_connection_and_yields_to_a_new_count),
         TEST(moves_only_what_the_queue_held_and_can_make_it_persistent),
         TEST(nothing_is_acknowledged_until_this_broker_has_synced_it),
         TEST(a_local_login_lasts_as_long_as_its_user_and_needs_no_storage),

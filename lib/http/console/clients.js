@@ -81,11 +81,7 @@ function linkState({ state, reason, blocked_status }) {
   return stateBadge(blocked_status === "blocked" ? "blocked" : state);
 }
 
-/** @param {Row} link */
-const linkDeletionWarning = ({ src_exchange, src_queue }) =>
-  src_exchange && src_queue.startsWith("link.")
-    ? "Its own queue is deleted too, with what it has not forwarded."
-    : "What it has not forwarded stays at its source.";
+const LINK_DELETION_NOTE = "What it has not forwarded stays at its source.";
 
 export function linksPage() {
   const list = listing(
@@ -102,7 +98,7 @@ export function linksPage() {
       actionColumn(
         (row) =>
           hasTag("administrator") &&
-          dangerButton("Delete", row.name, linkDeletionWarning(row), () =>
+          dangerButton("Delete", row.name, LINK_DELETION_NOTE, () =>
             call("DELETE", path`shovels/vhost/${row.vhost}/${row.name}`),
           ),
       ),

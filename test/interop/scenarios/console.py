@@ -153,7 +153,7 @@ def links_show_their_state_and_no_password(t):
     wait_for(lambda: "ACCESS_REFUSED" in str(console.texts("td")), "the link's failure")
     assert "hunter2" not in console.driver.page_source
     console.click("Delete")
-    assert "own queue is deleted" in str(console.texts("dialog"))
+    assert "stays at its source" in str(console.texts("dialog"))
     console.submit()
     wait_for(lambda: not api(warrend, "GET", "queues"), "the link's queue to go")
 
