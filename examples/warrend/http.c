@@ -44,13 +44,14 @@ warren_status import_definitions(warren_broker *broker, const struct settings *s
     if (file) {
         fclose(file);
     }
-    warren_definitions_options options = {.error = &cause};
+    warren_definitions_options options = {
+        .actor = "--definitions", .only_if_changed = true, .error = &cause};
     warren_status status =
         text ? warren_definitions_import(broker, &options, (warren_bytes){text, size})
              : WARREN_ERR_SYSTEM;
     free(text);
     if (status == WARREN_OK) {
-        log_line(settings, WARREN_LOG_INFO, "imported %s", path);
+        log_line(settings, WARREN_LOG_INFO, "read the definitions in %s", path);
     } else {
         snprintf(error->text, sizeof error->text, "cannot import %.200s: %.540s", path, cause.text);
     }

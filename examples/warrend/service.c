@@ -24,21 +24,28 @@ static warren_status add_guest(warren_channel *channel)
     return status == WARREN_ERR_NOT_FOUND ? WARREN_OK : status; /* "/" may have been deleted. */
 }
 
-static warren_status ensure_a_user(warren_broker *broker, const struct settings *settings,
-                                   warren_error *error)
+static warren_status add_first_user(warren_broker *broker, const struct settings *settings,
+                                    warren_error *error)
 {
     warren_channel *channel = NULL;
-    warren_channel_options options = {.no_vhost = true, .error = error};
+    warren_channel_options options = {.no_vhost = true, .actor = "warrend", .error = error};
     warren_status status = warren_channel_open(broker, &options, &channel);
     if (status != WARREN_OK) {
         return status;
     }
     bool has_user = false;
-    status = warren_user_list(channel, NULL, note_user, &has_user);
-    if (status == WARREN_OK && !has_user) {
+    warren_broker_report report;
+    status = warren_broker_inspect(channel, &report);
+    if (status == WARREN_OK) {
+        status = warren_user_list(channel, NULL, note_user, &has_user);
+    }
+    if (status == WARREN_OK && !report.has_had_users) {
         log_line(settings, WARREN_LOG_INFO,
                  "there are no users, so adding guest/guest, for logins from this machine only");
         status = add_guest(channel);
+    } else if (status == WARREN_OK && !has_user) {
+        log_line(settings, WARREN_LOG_WARNING,
+                 "there are no users, so nobody can log in; add one with a new --definitions file");
     }
     if (status != WARREN_OK) {
         snprintf(error->text, sizeof error->text, "%s", warren_channel_error(channel));
@@ -83,7 +90,7 @@ warren_status service_start(struct service *service, const struct settings *sett
         status = import_definitions(service->broker, settings, &error);
     }
     if (status == WARREN_OK) {
-        status = ensure_a_user(service->broker, settings, &error);
+        status = add_first_user(service->broker, settings, &error);
     }
     if (status == WARREN_OK) {
         status = serve_amqp(service, settings, &error);

@@ -44,6 +44,8 @@ typedef struct warren_counters {
     uint64_t dropped[WARREN_REASON_COUNT];
 } warren_counters;
 
+#define WARREN_DIGEST_SIZE 32
+
 typedef struct warren_broker_report {
     uint64_t uptime_ms;
     size_t memory_bytes; /* What counts against the bound. */
@@ -56,11 +58,19 @@ typedef struct warren_broker_report {
     uint64_t storage_bytes;
     uint64_t connections_opened;
     uint64_t channels_opened;
+
+    /* Since its storage was new, which tells a host whether to add a first user. It is always true
+     * of storage that 0.1.0 made. */
+    bool has_had_users;
+    uint8_t imported[WARREN_DIGEST_SIZE]; /* See warren_broker_note_import. At first all zero. */
 } warren_broker_report;
 
 /** Reports on the broker as a whole. */
 WARREN_API warren_status warren_broker_inspect(warren_channel *channel,
                                                warren_broker_report *out_report);
+
+/** Stores WARREN_DIGEST_SIZE bytes that stand for the definitions which were last imported. */
+WARREN_API warren_status warren_broker_note_import(warren_channel *channel, const uint8_t *digest);
 
 typedef struct warren_vhost_report {
     const char *name;

@@ -114,9 +114,10 @@ typedef struct warren_allocator {
  * a lock, and must not call warren. The timeout of a blocking call always runs on real time.
  */
 typedef struct warren_clock {
-    /* Never goes back. It times expiry, delays and heartbeats. */
+    /* Never goes back, and should count time in suspend. It times expiry, delays and heartbeats. */
     uint64_t (*monotonic_ns)(void *context);
-    /* Since 1970. It stamps dead letters and carries deadlines across a restart. */
+    /* Since 1970. It stamps dead letters and carries deadlines across a restart. If it is stepped
+     * apart from the system's date, call warren_broker_run_timers, which stores the step. */
     uint64_t (*wall_ms)(void *context);
     void *context;
 } warren_clock;

@@ -24,6 +24,10 @@ typedef struct warren_definitions_options {
     warren_error *error;
 
     const char *actor; /* Whom the log names for an import's changes. NULL: "an import". */
+
+    /* For a file that is imported at every start, so that it does not undo later changes: do
+     * nothing if the text is the same as at the last import with this option. */
+    bool only_if_changed;
 } warren_definitions_options;
 
 /**

@@ -9,6 +9,7 @@
 #define WARREN_BROKER_ADMIN_ITEM_H
 
 #include "base/pattern.h"
+#include "broker/history.h"
 #include "broker/store.h"
 
 enum {
@@ -52,6 +53,8 @@ struct access {
 
     /* NULL until the first user brings it, so that a program with none links no digests. */
     password_check *_Atomic has_password;
+
+    struct history history;
 };
 
 /* Makes an item that is in no index or list yet, and is zero after its first member. */

@@ -2,6 +2,7 @@
 #include "base/base64.h"
 #include "broker/access.h"
 #include "broker/channel.h"
+#include "broker/history.h"
 #include "broker/parameter.h"
 
 #define DEFAULT_MEMORY_LIMIT_BYTES ((size_t)256 << 20)
@@ -201,9 +202,7 @@ void warren_broker_close(warren_broker *broker)
     atomic_store(&broker->stopping, true);
     if (broker->journal) {
         (void)warren__store_catch_up(broker);
-        warren__journal_begin(broker->journal);
-        warren__store_clock(broker, false);
-        warren__journal_commit(broker->journal, false);
+        warren__history_end(broker);
         warren__journal_close(broker->journal, !atomic_load(&broker->lost_track));
     }
     warren__buffer_free(&broker->host, &broker->removals);

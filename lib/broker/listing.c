@@ -3,6 +3,7 @@
  * builds its reports and calls back without one.
  */
 #include "broker/listing.h"
+#include "broker/admin_item.h"
 #include "broker/channel.h"
 
 warren_status warren__listing_start(struct listing *listing, warren_channel *channel,
@@ -338,6 +339,10 @@ warren_status warren_broker_inspect(warren_channel *channel, warren_broker_repor
         .replicated = broker->replicated,
         .storage_failing = journal && warren__journal_health(journal) != WARREN_OK,
         .storage_bytes = journal ? warren__journal_stored_bytes(journal) : 0};
+    warren__mutex_lock(&broker->admin);
+    out_report->has_had_users = broker->access->history.has_had_users;
+    memcpy(out_report->imported, broker->access->history.imported, WARREN_DIGEST_SIZE);
+    warren__mutex_unlock(&broker->admin);
     warren__mutex_lock(&broker->registry);
     out_report->connections_opened = broker->connections_opened;
     out_report->channels_opened = broker->channels_opened;

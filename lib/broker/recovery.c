@@ -105,8 +105,7 @@ static warren_status recovery_restore(struct recovery *recovery, const struct de
     switch (key->kind) {
     case DEFINITION_CLOCK:
         recovery->is_new = false;
-        broker->clock_skew_ms = warren__table_get(value, "skew").integer;
-        warren__broker_set_time(broker);
+        warren__history_restore(broker, value);
         return WARREN_OK;
     case DEFINITION_VHOST:
         return warren__vhost_put(broker, key->parts[0].data, value, false, error);
@@ -202,19 +201,11 @@ static warren_status recovery_restore_runs(struct recovery *recovery, warren_err
 static warren_status recovery_begin_anew(warren_broker *broker, warren_error *error)
 {
     struct vhost *existing = warren__vhost_find(broker, "/");
-    warren_status status = WARREN_OK;
     if (existing) {
         warren__release(&existing->counted);
-    } else {
-        status = warren__vhost_put(broker, "/", (warren_table){0}, true, error);
+        return WARREN_OK;
     }
-    /* The clock comes last, as its presence says that the rest has been done. */
-    if (status == WARREN_OK) {
-        warren__journal_begin(broker->journal);
-        warren__store_clock(broker, true);
-        warren__journal_commit(broker->journal, false);
-    }
-    return status;
+    return warren__vhost_put(broker, "/", (warren_table){0}, true, error);
 }
 
 static warren_status recovery_run(warren_broker *broker, const warren_storage *storage,
@@ -247,6 +238,10 @@ static warren_status recovery_run(warren_broker *broker, const warren_storage *s
     }
     if (status == WARREN_OK && recovery.is_new) {
         status = recovery_begin_anew(broker, error);
+    }
+    /* The history comes last, as its presence says that the rest has been done. */
+    if (status == WARREN_OK) {
+        warren__history_begin(broker, recovery.is_new);
     }
     broker->timers.manual = broker->options.manual_timers;
     for (size_t at = 0; at < recovery.queues.size && status == WARREN_OK;

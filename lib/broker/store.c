@@ -1,7 +1,6 @@
 #include "broker/store.h"
 
 enum {
-    CLOCK_DRIFT_MAX_MS = 1000,
     REMOVALS_RESERVED_BYTES = 16 * 1024
 };
 
@@ -31,7 +30,7 @@ static void store_encode_key(const warren_host *host, const struct definition_ke
     }
 }
 
-static void store_commit(warren_broker *broker)
+void warren__store_commit(warren_broker *broker)
 {
     uint64_t ticket = warren__journal_commit(broker->journal, false);
     uint64_t known = atomic_load(&broker->definition_ticket);
@@ -69,7 +68,7 @@ bool warren__store_catch_up(warren_broker *broker)
     warren__journal_begin(broker->journal);
     bool handed_in = store_hand_in_removals(broker);
     atomic_store(&broker->removals_behind, !handed_in);
-    store_commit(broker);
+    warren__store_commit(broker);
     return handed_in;
 }
 
@@ -102,7 +101,7 @@ warren_status warren__store(warren_broker *broker, const struct definition_key *
                 (warren_bytes){record.data + key_size, record.size - key_size})) {
             status = FAIL_NO_MEMORY(error);
         }
-        store_commit(broker);
+        warren__store_commit(broker);
     }
     warren__buffer_free(&broker->host, &record);
     return status;
@@ -128,7 +127,7 @@ void warren__unstore(warren_broker *broker, const struct definition_key *key)
     if (!store_hand_in_removals(broker)) {
         atomic_store(&broker->removals_behind, true);
     }
-    store_commit(broker);
+    warren__store_commit(broker);
     if (!noted) {
         warren__log(&broker->host, WARREN_LOG_ERROR,
                     "out of memory: the deleted '%.*s' will be back after a restart",
@@ -141,31 +140,11 @@ void warren__unstore_messages(warren_broker *broker, uint64_t queue_id)
     warren__journal_begin(broker->journal);
     /* If this fails, recovery finds messages with no queue, and drops them. */
     (void)warren__journal_drop_queue(broker->journal, queue_id);
-    store_commit(broker);
+    warren__store_commit(broker);
 }
 
 uint64_t warren__store_ticket(warren_broker *broker)
 {
     warren__journal_begin(broker->journal);
     return warren__journal_commit(broker->journal, false);
-}
-
-void warren__store_clock(warren_broker *broker, bool force)
-{
-    int64_t skew_ms = (int64_t)(warren__wall_ms(&broker->host) - warren__now_ms(&broker->timers));
-    int64_t drift_ms = (int64_t)((uint64_t)skew_ms - (uint64_t)broker->clock_skew_ms);
-    if (drift_ms > -CLOCK_DRIFT_MAX_MS && drift_ms < CLOCK_DRIFT_MAX_MS) {
-        if (!force) {
-            return;
-        }
-        skew_ms = broker->clock_skew_ms;
-    }
-    uint8_t value[32];
-    size_t size;
-    (void)warren_table_encode(WARREN_TABLE(warren_field_integer("skew", skew_ms)), value,
-                              sizeof value, &size);
-    if (warren__journal_define(broker->journal, (warren_bytes){&(uint8_t){DEFINITION_CLOCK}, 1},
-                               (warren_bytes){value, size})) {
-        broker->clock_skew_ms = skew_ms;
-    }
 }

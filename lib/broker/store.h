@@ -62,7 +62,10 @@ warren_status warren__store_finish(warren_channel *channel, warren_status status
 /* A ticket for every change so far. */
 uint64_t warren__store_ticket(warren_broker *broker);
 
-/* Records how broker time stands to the wall clock, if that has moved. The journal is open. */
+/* Commits the open journal, so that warren__store_finish waits for it. */
+void warren__store_commit(warren_broker *broker);
+
+/* Stores the history (history.h), if the date or broker time has moved. The journal is open. */
 void warren__store_clock(warren_broker *broker, bool force);
 
 /* Splits a stored key into parts that point into it. False if it is malformed. */

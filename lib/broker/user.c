@@ -146,6 +146,7 @@ warren_status warren__user_define(warren_broker *broker, const struct definition
         atomic_store(&broker->access->has_password, user_has_password);
         warren__item_publish(item);
         warren__user_release(replaced);
+        warren__history_note_user(broker, store);
     }
     warren__item_release(item);
     return status;

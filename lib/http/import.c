@@ -4,6 +4,7 @@
  */
 #include <warren/definitions.h>
 
+#include "base/digest.h"
 #include "http/objects.h"
 #include "http/workbench.h"
 
@@ -21,6 +22,7 @@ struct import_job {
     struct workbench *bench; /* The one that this pass works on. */
     struct form form;
     warren_error cause;
+    uint8_t digest[DIGEST_SIZE_MAX]; /* Of the vhost and the text, for `only_if_changed`. */
 };
 
 struct import_section {
@@ -446,6 +448,14 @@ static warren_status import_pass(struct import_job *job, struct workbench *bench
     return status == WARREN_OK ? status : FAIL(job->options.error, status, "%s", job->cause.text);
 }
 
+static bool import_is_unchanged(struct import_job *job)
+{
+    warren_broker_report report;
+    return job->options.only_if_changed &&
+           warren_broker_inspect(job->real.admin, &report) == WARREN_OK &&
+           memcmp(report.imported, job->digest, sizeof report.imported) == 0;
+}
+
 static warren_status import_document(struct import_job *job, warren_broker *broker,
                                      const struct json *root)
 {
@@ -453,6 +463,11 @@ static warren_status import_document(struct import_job *job, warren_broker *brok
     const char *actor = job->options.actor;
     warren_status status =
         warren__workbench_open(&job->real, broker, actor ? actor : "an import", &job->cause);
+    if (status == WARREN_OK && import_is_unchanged(job)) {
+        warren__log(job->form.host, WARREN_LOG_INFO,
+                    "definitions: unchanged since they were last imported, so not applied again");
+        return WARREN_OK;
+    }
     if (status == WARREN_OK && job->options.vhost) {
         status = warren__vhost_check(job->real.admin, job->options.vhost, &job->cause);
     }
@@ -470,7 +485,15 @@ static warren_status import_document(struct import_job *job, warren_broker *brok
     if (status != WARREN_OK) {
         return status;
     }
-    status = warren__workbench_sync(&job->real);
+    /* Last, so that an import which is cut short is made again. */
+    if (job->options.only_if_changed) {
+        warren_channel *admin = job->real.admin;
+        status =
+            warren__form_adopt(&job->form, admin, warren_broker_note_import(admin, job->digest));
+    }
+    if (status == WARREN_OK) {
+        status = warren__workbench_sync(&job->real);
+    }
     return status == WARREN_OK ? WARREN_OK : FAIL(error, status, "%s", job->cause.text);
 }
 
@@ -483,6 +506,9 @@ warren_status warren_definitions_import(warren_broker *broker,
         return FAIL(job.options.error, WARREN_ERR_INVALID, "an import needs a broker and a text");
     }
     job.form = (struct form){.host = warren_broker_host(broker), .error = &job.cause};
+    if (job.options.only_if_changed) {
+        warren__digest(DIGEST_SHA256, warren_text(job.options.vhost), text, job.digest);
+    }
     struct json_document document;
     warren_status status = warren__json_read(job.form.host, text, &document, job.options.error);
     if (status == WARREN_OK && document.root->type != JSON_OBJECT) {

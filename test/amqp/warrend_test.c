@@ -7,6 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <warren/storage.h>
+
 #include "amqp/peer.h"
 #include "net/client.h"
 
@@ -116,6 +118,79 @@ static void serves_guest_on_the_port_it_prints_until_sigterm(void **state)
     warren__client_close(&client);
 }
 
+/* Starts and stops warrend on a directory, and checks that it logs `words` as it starts. */
+static void run_on(const char *directory, const char *definitions, const char *words)
+{
+    char flag[300];
+    (void)snprintf(flag, sizeof flag, "--definitions=%s", definitions ? definitions : "");
+    struct warrend warrend =
+        start((const char *[]){"--amqp=:0", "--data-dir", directory, definitions ? flag : NULL});
+    bool logged = false;
+    while (fgets(warrend.line, sizeof warrend.line, warrend.output) &&
+           strncmp(warrend.line, "amqp ", 5) != 0) {
+        logged |= strstr(warrend.line, words) != NULL;
+    }
+    assert_int_equal(kill(warrend.pid, SIGTERM), 0);
+    assert_int_equal(exit_status(&warrend), 0);
+    assert_true(logged);
+}
+
+static warren_channel *open_directory(const char *directory, warren_broker **out_broker)
+{
+    warren_storage storage;
+    warren_channel *channel;
+    assert_ok(
+        warren_file_storage_open(&(warren_file_storage_options){.directory = directory}, &storage));
+    assert_ok(warren_broker_open(&(warren_broker_options){.storage = &storage}, out_broker));
+    assert_ok(warren_channel_open(*out_broker, NULL, &channel));
+    return channel;
+}
+
+static void a_deleted_guest_stays_deleted(void **state)
+{
+    (void)state;
+    struct temporary_directory data = temporary_directory_create();
+    warren_broker *broker;
+    open_directory(data.path, &broker);
+    warren_broker_close(broker);
+    run_on(data.path, NULL, "warrend created user 'guest'");
+    assert_ok(warren_user_delete(open_directory(data.path, &broker), "guest"));
+    warren_broker_close(broker);
+    run_on(data.path, NULL, "nobody can log in");
+    temporary_directory_remove(&data);
+}
+
+static void definitions_are_applied_only_when_they_have_changed(void **state)
+{
+    (void)state;
+    struct temporary_directory data = temporary_directory_create();
+    struct temporary_directory settings = temporary_directory_create();
+    char path[sizeof settings.path + 8];
+    (void)snprintf(path, sizeof path, "%s/d.json", settings.path);
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    fputs("{\"users\":[{\"name\":\"u\",\"password\":\"first\"}],\"vhosts\":[{\"name\":\"v\","
+          "\"metadata\":{\"protected_from_deletion\":true}}]}",
+          file);
+    fflush(file);
+    run_on(data.path, path, "--definitions created user 'u'");
+
+    warren_broker *broker;
+    assert_ok(warren_user_set(open_directory(data.path, &broker),
+                              &(warren_user){.name = "u", .password = "rotated"}));
+    warren_broker_close(broker);
+    run_on(data.path, path, "unchanged");
+    assert_status(warren_vhost_delete(open_directory(data.path, &broker), "v"), WARREN_ERR_IN_USE);
+    assert_ok(warren_user_authenticate(broker, "u", warren_text("rotated"), true, NULL));
+    warren_broker_close(broker);
+
+    fputs("\n", file);
+    fclose(file);
+    run_on(data.path, path, "--definitions changed user 'u'");
+    temporary_directory_remove(&settings);
+    temporary_directory_remove(&data);
+}
+
 static long status_mib(pid_t pid, const char *field)
 {
     char line[256];
@@ -172,11 +247,13 @@ static void gives_back_the_memory_of_a_backlog(void **state)
 
 int main(void)
 {
-    struct CMUnitTest tests[2 + COUNT_OF(cases)] = {
+    struct CMUnitTest tests[4 + COUNT_OF(cases)] = {
+        cmocka_unit_test(a_deleted_guest_stays_deleted),
+        cmocka_unit_test(definitions_are_applied_only_when_they_have_changed),
         cmocka_unit_test(serves_guest_on_the_port_it_prints_until_sigterm),
         cmocka_unit_test(gives_back_the_memory_of_a_backlog)};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        tests[2 + i] = (struct CMUnitTest){
+        tests[4 + i] = (struct CMUnitTest){
             .name = cases[i].rule, .test_func = check_case, .initial_state = &cases[i]};
     }
     return cmocka_run_group_tests_name("warrend", tests, NULL, NULL);
