@@ -23,7 +23,7 @@ static const struct flag {
     {"--http-names", "NAME,...", offsetof(struct settings, http_names),
      "host names that the management API answers to"},
     {"--definitions", "FILE", offsetof(struct settings, definitions),
-     "import users, queues and the like at the start"},
+     "import users, queues and the like, if it has changed"},
     {"--data-dir", "DIR", offsetof(struct settings, data_directory),
      "where durable data goes (./warren-data)"},
     {"--memory-limit", "BYTES", offsetof(struct settings, memory_limit),

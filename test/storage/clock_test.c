@@ -1,7 +1,7 @@
 /* Deadlines on a device whose date is stepped, is lost at boot, or both. */
 #include "broker_rig.h"
 
-#include "base/compiler.h"
+#include "broker/store.h"
 
 #define MINUTE_MS UINT64_C(60000)
 #define HOUR_MS (60 * MINUTE_MS)
@@ -83,12 +83,31 @@ static void short_runs_without_a_date_add_up(void **state)
     site_destroy(site);
 }
 
+/* Release 0.1.0 stored only the skew. */
+static void an_older_store_keeps_its_deadlines_and_counts_as_used(void **state)
+{
+    (void)state;
+    struct site *site = open_with_deadlines(0);
+    assert_false(site_inspect(site).has_had_users);
+    assert_ok(warren__store(site->broker, &(struct definition_key){.kind = DEFINITION_CLOCK},
+                            WARREN_TABLE(warren_field_integer("skew", 0)), NULL));
+    site->downtime_ms = 59 * MINUTE_MS;
+    cut_power(site, 0);
+    site_restart(site);
+    assert_true(site_inspect(site).has_had_users);
+    assert_int_equal(site_report(site, "delayed").delayed, 1);
+    site_advance(site, 2 * MINUTE_MS);
+    site_await_ready(site, "delayed", 1);
+    site_destroy(site);
+}
+
 int main(void)
 {
-    struct CMUnitTest tests[1 + COUNT_OF(cases)] = {
+    struct CMUnitTest tests[2 + COUNT_OF(cases)] = {
+        cmocka_unit_test(an_older_store_keeps_its_deadlines_and_counts_as_used),
         cmocka_unit_test(short_runs_without_a_date_add_up)};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        tests[1 + i] = (struct CMUnitTest){
+        tests[2 + i] = (struct CMUnitTest){
             .name = cases[i].rule, .test_func = check_case, .initial_state = &cases[i]};
     }
     return cmocka_run_group_tests_name("clocks", tests, NULL, NULL);
