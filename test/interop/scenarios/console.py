@@ -131,6 +131,7 @@ def every_page_works_with_many_queues(t):
     console.click("users")
     console.act("New user", name="ann", password="p", tags="management")
     console.act("Permit")
+    console.act("Edit", tags="policymaker")  # Keeps the password, which the next line uses.
     expect(len(api(warrend, "GET", "vhosts", login="ann:p")), 1)
     console.click("connections")
     console.act("Close")
