@@ -52,7 +52,13 @@ static warren_status recovery_on_run(void *context, const struct run *run)
 static struct payload recovery_payload(const void *context)
 {
     const struct message *message = context;
-    return (struct payload){{message->head, message->head_size}, warren__message_body(message)};
+    return (struct payload){.head = {message->head, message->head_size},
+                            .body = warren__message_body(message)};
+}
+
+static void recovery_retain(void *message)
+{
+    warren__message_retain(message);
 }
 
 static void recovery_release(void *message)
@@ -214,10 +220,12 @@ static warren_status recovery_run(warren_broker *broker, const warren_storage *s
     struct recovery recovery = {.broker = broker, .error = error, .is_new = true};
     struct journal_options options = {.host = &broker->host,
                                       .storage = *storage,
+                                      .memory = &broker->memory,
                                       .run_bytes = warren__run_bytes(broker),
                                       .on_definition = recovery_on_definition,
                                       .on_run = recovery_on_run,
                                       .payload = recovery_payload,
+                                      .retain = recovery_retain,
                                       .release = recovery_release,
                                       .context = &recovery,
                                       .error = error};

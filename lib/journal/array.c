@@ -62,15 +62,34 @@ bool warren__array_sort(const warren_host *host, struct buffer *array, size_t si
     return sorted;
 }
 
+static bool array_resize(const warren_host *host, struct buffer *array, size_t capacity)
+{
+    uint8_t *data = warren__reallocate(host, array->data, capacity);
+    if (data) {
+        array->data = data;
+        array->capacity = capacity;
+    }
+    return data != NULL;
+}
+
+bool warren__array_reserve_tightly(const warren_host *host, struct buffer *array, size_t more)
+{
+    return array->capacity - array->size >= more ||
+           array_resize(host, array, array->size + MAX_OF(more, array->size / 8));
+}
+
 void warren__array_trim(const warren_host *host, struct buffer *array)
 {
     if (array->size == 0) {
         warren__buffer_free(host, array);
     } else if (array->size < array->capacity / 4) {
-        uint8_t *data = warren__reallocate(host, array->data, array->size);
-        if (data) {
-            array->data = data;
-            array->capacity = array->size;
-        }
+        (void)array_resize(host, array, array->size);
+    }
+}
+
+void warren__array_shrink(const warren_host *host, struct buffer *array, size_t kept)
+{
+    if (array->size == 0 && array->capacity > kept) {
+        (void)array_resize(host, array, kept);
     }
 }

@@ -16,6 +16,9 @@ static inline bool warren__array_reserve(const warren_host *host, struct buffer 
     return warren__buffer_reserve(host, array, more);
 }
 
+/* The same for an array that lasts: it grows by an eighth. */
+bool warren__array_reserve_tightly(const warren_host *host, struct buffer *array, size_t more);
+
 static inline bool warren__array_push(const warren_host *host, struct buffer *array,
                                       const void *element, size_t size)
 {
@@ -63,5 +66,8 @@ bool warren__array_sort(const warren_host *host, struct buffer *array, size_t si
 
 /* Gives back memory if most of it is unused. */
 void warren__array_trim(const warren_host *host, struct buffer *array);
+
+/* Gives back whatever an empty array has beyond `kept` bytes. */
+void warren__array_shrink(const warren_host *host, struct buffer *array, size_t kept);
 
 #endif

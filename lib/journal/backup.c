@@ -5,10 +5,6 @@
 #include "journal/snapshot.h"
 #include "journal/state.h"
 
-enum {
-    BACKUP_COPY_BYTES = 1 << 20
-};
-
 struct backup_source {
     struct stored_object *object;
     uint64_t size;
@@ -54,9 +50,9 @@ static warren_status backup_copy(struct journal_backup *backup, struct backup_so
     const warren_storage *to = &backup->target.storage;
     warren_status status = to->create(to->context, source.object->name, 0);
     for (uint64_t offset = 0; status == WARREN_OK && offset < source.size;
-         offset += BACKUP_COPY_BYTES) {
+         offset += backup->chunk.capacity) {
         warren_bytes part = {backup->chunk.data,
-                             (size_t)MIN_OF(source.size - offset, BACKUP_COPY_BYTES)};
+                             (size_t)MIN_OF(source.size - offset, backup->chunk.capacity)};
         status = warren__object_read(&backup->journal->store, source.object, offset,
                                      backup->chunk.data, part.size);
         backup->source_failed = status != WARREN_OK;
@@ -118,14 +114,14 @@ warren_status warren__journal_backup(struct journal *journal, const warren_stora
         return FAIL_NO_MEMORY(error);
     }
     backup->journal = journal;
-    warren__objects_init(&backup->target, journal->host, destination, ~journal->store.salt);
+    warren__objects_init(&backup->target, &journal->budget, destination, ~journal->store.salt);
 
     /* If storage is failing, the copy still has all that was ever confirmed. */
     warren__journal_begin(journal);
     (void)warren__journal_wait(journal, warren__journal_commit(journal, true));
     warren_status status =
-        backup_freeze(backup) &&
-                warren__buffer_reserve(journal->host, &backup->chunk, BACKUP_COPY_BYTES)
+        backup_freeze(backup) && warren__buffer_reserve(journal->host, &backup->chunk,
+                                                        4 * journal->budget.slice_bytes)
             ? backup_write(backup)
             : WARREN_ERR_NO_MEMORY;
     if (status != WARREN_OK) {
@@ -134,5 +130,6 @@ warren_status warren__journal_backup(struct journal *journal, const warren_stora
                         warren_status_text(status));
     }
     backup_free(backup);
+    warren__budget_notify(&journal->budget);
     return status;
 }

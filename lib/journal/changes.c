@@ -4,9 +4,7 @@
 
 enum {
     /* The weight of a change beyond its bytes, which so limits their number too. */
-    CHANGE_WEIGHT = 512,
-
-    CHANGES_CONGESTED_WEIGHT = 4 << 20
+    CHANGE_WEIGHT = 512
 };
 
 void warren__engine_begin(struct journal *journal)
@@ -15,6 +13,7 @@ void warren__engine_begin(struct journal *journal)
     warren__lock(&intake->lock);
     intake->commit_start = intake->incoming.changes.size;
     intake->commit_has_put = false;
+    intake->last_put = NULL;
 }
 
 uint64_t warren__engine_commit(struct journal *journal, bool urgent)
@@ -34,10 +33,10 @@ uint64_t warren__engine_commit(struct journal *journal, bool urgent)
     if (pressing) {
         atomic_store_explicit(&intake->wanted, ticket, memory_order_relaxed);
     }
-    if (UNLIKELY(list->weight >= CHANGES_CONGESTED_WEIGHT)) {
+    if (UNLIKELY(list->weight >= journal->budget.congested_weight)) {
         atomic_store_explicit(&journal->congested, ticket, memory_order_relaxed);
     }
-    pressing |= list->weight >= CHANGES_PROMPT_WEIGHT;
+    pressing |= list->weight >= journal->budget.prompt_weight;
     bool wakes = (intake->rest == WRITER_LINGERS && pressing) ||
                  (intake->rest == WRITER_SLEEPS && (pressing || end > start));
     if (wakes) {
@@ -108,8 +107,11 @@ bool warren__engine_put(struct journal *journal, struct place place, struct stan
                                         (uint8_t)((standing.redelivered ? ITEM_REDELIVERED : 0) |
                                                   (standing.transient ? ITEM_TRANSIENT : 0)),
                                     .message = message};
+    bool repeats = journal->intake.last_put == message;
     journal->intake.commit_has_put = true;
-    return change_add(journal, change, (uint64_t)payload.head.size + payload.body.size);
+    journal->intake.last_put = message;
+    return change_add(journal, change,
+                      repeats ? 0 : (uint64_t)payload.head.size + payload.body.size);
 }
 
 static ALWAYS_INLINE bool change_edit(struct journal *journal, enum journal_record_kind kind,
@@ -130,15 +132,42 @@ bool warren__engine_amend(struct journal *journal, struct place place, uint32_t 
     return change_edit(journal, RECORD_AMEND, place, place.sequence, deliveries);
 }
 
+/* With no room for a removal, it may still lengthen a recent one that it follows. */
+static COLD bool change_lengthen(struct journal_intake *intake, struct place place, uint64_t last)
+{
+    struct journal_change *all = ARRAY_OF(struct journal_change, intake->incoming.changes);
+    size_t count = LENGTH_OF(struct journal_change, intake->incoming.changes);
+    for (size_t at = count;
+         !intake->commit_has_put && at-- > count - MIN_OF(count, CHANGES_KEPT);) {
+        struct journal_change *change = &all[at];
+        if (change->kind == RECORD_PUT && change->queue == place.queue) {
+            return false;
+        }
+        if (change->kind == RECORD_REMOVE && change->queue == place.queue &&
+            change->lane == place.lane && change->last + 1 == place.sequence &&
+            ((change->flags & CHANGE_ALONE) || at * sizeof *all >= intake->commit_start)) {
+            change->last = last;
+            return true;
+        }
+    }
+    return false;
+}
+
+static ALWAYS_INLINE bool change_remove(struct journal *journal, struct place place, uint64_t last)
+{
+    return LIKELY(change_edit(journal, RECORD_REMOVE, place, last, 0)) ||
+           change_lengthen(&journal->intake, place, last);
+}
+
 bool warren__engine_remove(struct journal *journal, struct place place)
 {
-    return change_edit(journal, RECORD_REMOVE, place, place.sequence, 0);
+    return change_remove(journal, place, place.sequence);
 }
 
 bool warren__engine_remove_run(struct journal *journal, const struct run *run)
 {
     struct place first = {.queue = run->queue, .sequence = run->first, .lane = run->lane};
-    return run->last < run->first || change_edit(journal, RECORD_REMOVE, first, run->last, 0);
+    return run->last < run->first || change_remove(journal, first, run->last);
 }
 
 bool warren__engine_drop_queue(struct journal *journal, uint64_t queue)
@@ -205,6 +234,27 @@ void warren__changes_release(struct journal *journal, const struct buffer *chang
     }
 }
 
+static bool changes_rest(const warren_host *host, struct change_list *list)
+{
+    size_t kept = CHANGES_KEPT * sizeof(struct journal_change);
+    warren__array_shrink(host, &list->changes, kept);
+    warren__array_trim(host, &list->bytes);
+    return list->changes.size > 0 || warren__array_reserve(host, &list->changes, kept);
+}
+
+bool warren__changes_rest(struct journal *journal)
+{
+    warren__mutex_lock(&journal->store.lock);
+    bool ready = changes_rest(journal->host, &journal->pending);
+    warren__lock(&journal->intake.lock);
+    if (journal->intake.incoming.changes.size == 0) {
+        ready &= changes_rest(journal->host, &journal->intake.incoming);
+    }
+    warren__unlock(&journal->intake.lock);
+    warren__mutex_unlock(&journal->store.lock);
+    return ready;
+}
+
 void warren__changes_finish(struct journal *journal)
 {
     struct buffer finished = journal->pending.changes;
@@ -212,6 +262,10 @@ void warren__changes_finish(struct journal *journal)
     changes_empty(&journal->pending);
     warren__mutex_unlock(&journal->store.lock);
     warren__changes_release(journal, &finished);
+    if (finished.capacity + journal->pending.bytes.capacity > journal->budget.bytes / 4) {
+        (void)warren__changes_rest(journal);
+        (void)warren__log_rest(journal);
+    }
 }
 
 void warren__changes_free(struct journal *journal, struct change_list *list)

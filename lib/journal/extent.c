@@ -4,118 +4,136 @@
 
 /* ---- Directories --------------------------------------------------------------------------- */
 
-static bool extent_decode(const struct journal_extent *extent, warren_bytes directory,
-                          struct journal_item *items)
+static void directory_report_damage(struct directory_reader *reader)
 {
-    struct record_reader reader = {directory.data, directory.size, false};
-    uint64_t sequence = extent->first;
-    for (size_t i = 0; i < extent->total; i++) {
-        struct journal_item *item = &items[i];
-        if (!warren__directory_read(&reader, item, sequence)) {
-            return false;
-        }
-        sequence = item->sequence;
-        item->object = extent->object;
-        if (extent->marks) {
-            item->marks = warren__load32(extent->marks + 4 * i);
-        }
-        if (extent->gone && (extent->gone[i / 8] >> (i % 8) & 1)) {
-            item->marks |= ITEM_GONE;
-        }
-    }
-    return true;
+    const struct journal_extent *extent = reader->extent;
+    warren__object_report_damage(reader->store, extent->directory, extent->directory_offset,
+                                 extent->directory_size);
+    reader->records.failed = true;
 }
 
-warren_status warren__extent_read(const struct object_store *store,
-                                  const struct journal_extent *extent, struct buffer *items)
+warren_status warren__directory_open(const struct object_store *store,
+                                     const struct journal_extent *extent, struct buffer *room,
+                                     struct directory_reader *out_reader)
 {
-    if (!warren__object_holds(extent->object, extent->directory_offset, extent->directory_size)) {
-        warren__object_report_damage(store, extent->object, extent->directory_offset,
-                                     extent->directory_size);
+    *out_reader = (struct directory_reader){
+        .store = store, .extent = extent, .records.failed = true, .sequence = extent->first};
+    size_t size = extent->directory_size;
+    if (!warren__object_holds(extent->directory, extent->directory_offset, size)) {
+        directory_report_damage(out_reader);
         return WARREN_OK;
     }
-    size_t items_size = extent->total * sizeof(struct journal_item);
-    if (!warren__array_reserve(store->host, items, items_size + extent->directory_size)) {
+    if (!warren__array_reserve_tightly(store->host, room, size)) {
         return WARREN_ERR_NO_MEMORY;
     }
-    /* The directory is read into the room beyond the items that it becomes. */
-    uint8_t *end = items->data + items->size;
-    warren_bytes directory = {end + items_size, extent->directory_size};
-    warren_status status = warren__object_read(store, extent->object, extent->directory_offset,
-                                               end + items_size, directory.size);
+    warren_status status =
+        warren__object_read(store, extent->directory, extent->directory_offset, room->data, size);
     if (status != WARREN_OK) {
         return status;
     }
-    if (warren__checksum(&store->checksummer, 0, directory) == extent->directory_checksum &&
-        extent_decode(extent, directory, (struct journal_item *)(void *)end)) {
-        items->size += items_size;
-    } else {
-        warren__object_report_damage(store, extent->object, extent->directory_offset,
-                                     directory.size);
+    out_reader->records = (struct record_reader){room->data, size, false};
+    if (warren__checksum(&store->checksummer, 0, (warren_bytes){room->data, size}) !=
+        extent->directory_checksum) {
+        directory_report_damage(out_reader);
     }
     return WARREN_OK;
 }
 
-void warren__extent_tally(struct journal_extent *extent, const struct journal_item *items)
+bool warren__directory_next(struct directory_reader *reader, struct journal_item *out_item)
 {
-    extent->count = 0;
-    extent->payload_bytes = extent->body_bytes = 0;
-    extent->earliest_wall_ms = NEVER;
-    for (size_t i = 0; i < extent->total; i++) {
-        if (!(items[i].marks & ITEM_GONE)) {
-            extent->count++;
-            extent->payload_bytes += warren__item_size(&items[i]);
-            extent->body_bytes += items[i].body_size;
-            extent->earliest_wall_ms = MIN_OF(extent->earliest_wall_ms, items[i].deadline_wall_ms);
-        }
+    const struct journal_extent *extent = reader->extent;
+    if (reader->records.failed || reader->position == extent->total) {
+        return false;
     }
+    if (!warren__directory_read(&reader->records, out_item, reader->sequence)) {
+        directory_report_damage(reader);
+        return false;
+    }
+    size_t at = reader->position++;
+    reader->sequence = out_item->sequence;
+    out_item->object = extent->object;
+    if (extent->marks) {
+        out_item->marks = (warren__load32(extent->marks + 4 * at) & ~ITEM_SHARED) |
+                          (out_item->marks & ITEM_SHARED);
+    }
+    if (extent->gone && (extent->gone[at / 8] >> (at % 8) & 1)) {
+        out_item->marks |= ITEM_GONE;
+    }
+    return true;
 }
 
 /* ---- Gathering ----------------------------------------------------------------------------- */
 
-static bool items_take_between(const warren_host *host, const struct buffer *from, uint64_t first,
-                               uint64_t last, struct buffer *items)
+static warren_status extent_gather(const struct object_store *store,
+                                   const struct journal_extent *extent, uint64_t first,
+                                   uint64_t *last, struct buffer *room, struct buffer *items)
 {
-    const struct journal_item *all = ARRAY_OF(struct journal_item, *from);
-    size_t count = LENGTH_OF(struct journal_item, *from);
+    struct directory_reader reader;
+    warren_status status = warren__directory_open(store, extent, room, &reader);
+    size_t taken = 0;
+    for (struct journal_item item;
+         warren__directory_next(&reader, &item) && item.sequence <= *last;) {
+        if (item.sequence < first || (item.marks & ITEM_GONE)) {
+            continue;
+        }
+        if (!warren__array_push(store->host, items, &item, sizeof item)) {
+            return WARREN_ERR_NO_MEMORY;
+        }
+        if (++taken == store->budget->slice_items) {
+            *last = item.sequence;
+        }
+    }
+    return status;
+}
+
+static bool entries_gather(const struct object_store *store, const struct buffer *entries,
+                           uint64_t first, uint64_t *last, struct buffer *items)
+{
+    const struct journal_item *all = ARRAY_OF(struct journal_item, *entries);
+    size_t count = LENGTH_OF(struct journal_item, *entries);
     size_t start = warren__array_search(all, count, sizeof *all, first);
     size_t end = start;
-    while (end < count && all[end].sequence <= last) {
-        end++;
+    for (; end < count && all[end].sequence <= *last; end++) {
+        if (end - start == store->budget->slice_items) {
+            *last = all[end].sequence;
+        }
     }
     return end == start ||
-           warren__array_push(host, items, all + start, (end - start) * sizeof *all);
+           warren__array_push(store->host, items, all + start, (end - start) * sizeof *all);
 }
 
 warren_status warren__track_gather(const struct object_store *store,
-                                   const struct journal_track *track, uint64_t first, uint64_t last,
-                                   struct buffer *items)
+                                   const struct journal_track *track, uint64_t first,
+                                   uint64_t *last, struct buffer *room, struct buffer *items)
 {
     const struct journal_extent *extents = ARRAY_OF(struct journal_extent, track->extents);
     size_t count = LENGTH_OF(struct journal_extent, track->extents);
-    struct buffer found = {0};
-    warren_status status = WARREN_OK;
     for (size_t i = warren__track_first_extent(track, first);
-         status == WARREN_OK && i < count && extents[i].first <= last; i++) {
-        if (extents[i].last >= first) {
-            status = warren__extent_read(store, &extents[i], &found);
+         i < count && extents[i].first <= *last; i++) {
+        size_t before = items->size;
+        warren_status status = extents[i].last >= first
+                                   ? extent_gather(store, &extents[i], first, last, room, items)
+                                   : WARREN_OK;
+        if (status != WARREN_OK) {
+            return status;
+        }
+        for (size_t e = 0; items->size > before && e < LENGTH_OF(struct journal_edit, track->edits);
+             e++) {
+            struct buffer added = {.data = items->data + before, .size = items->size - before};
+            warren__items_edit(&added, &ARRAY_OF(struct journal_edit, track->edits)[e]);
         }
     }
-    if (status == WARREN_OK &&
-        !warren__array_sort(store->host, &found, sizeof(struct journal_item), NULL)) {
-        status = WARREN_ERR_NO_MEMORY;
+    return entries_gather(store, &track->entries, first, last, items) ? WARREN_OK
+                                                                      : WARREN_ERR_NO_MEMORY;
+}
+
+void warren__items_end_at(struct buffer *items, uint64_t last)
+{
+    if (last < UINT64_MAX) {
+        items->size = sizeof(struct journal_item) *
+                      warren__array_search(items->data, LENGTH_OF(struct journal_item, *items),
+                                           sizeof(struct journal_item), last + 1);
     }
-    if (status == WARREN_OK) {
-        for (size_t i = 0; i < LENGTH_OF(struct journal_edit, track->edits); i++) {
-            warren__items_edit(&found, &ARRAY_OF(struct journal_edit, track->edits)[i]);
-        }
-        if (!items_take_between(store->host, &found, first, last, items) ||
-            !items_take_between(store->host, &track->entries, first, last, items)) {
-            status = WARREN_ERR_NO_MEMORY;
-        }
-    }
-    warren__buffer_free(store->host, &found);
-    return status;
 }
 
 bool warren__items_settle(const warren_host *host, struct buffer *items)
@@ -137,28 +155,42 @@ bool warren__items_settle(const warren_host *host, struct buffer *items)
 
 /* ---- Sweeping ------------------------------------------------------------------------------ */
 
-/* Makes `rest`, a copy of an extent, say what its edited items do. */
-static bool extent_revise(const warren_host *host, struct journal_extent *rest,
-                          const struct journal_item *items, bool amended)
+/* Makes `rest`, a copy of the reader's extent, say what is left once `edits` are applied. */
+static bool extent_revise(struct directory_reader *reader, const struct journal_edit *edits,
+                          size_t count, bool amended, struct journal_extent *rest)
 {
-    warren__extent_tally(rest, items);
-    bool has_gone = rest->count < rest->total;
+    const warren_host *host = reader->store->host;
     bool has_marks = amended || rest->marks;
-    rest->gone = has_gone ? warren__allocate_zeroed(host, warren__extent_gone_size(rest)) : NULL;
+    rest->gone = warren__allocate_zeroed(host, warren__extent_gone_size(rest));
     rest->marks = has_marks ? warren__allocate(host, warren__extent_marks_size(rest)) : NULL;
-    if ((has_gone && !rest->gone) || (has_marks && !rest->marks)) {
+    if (!rest->gone || (has_marks && !rest->marks)) {
         warren__extent_free(host, rest);
         return false;
     }
-    for (size_t i = 0; i < rest->total; i++) {
-        if (rest->gone && (items[i].marks & ITEM_GONE)) {
-            rest->gone[i / 8] |= (uint8_t)(1U << (i % 8));
+    rest->count = 0;
+    rest->payload_bytes = rest->body_bytes = 0;
+    rest->earliest_wall_ms = NEVER;
+    const struct journal_edit *removal = NULL; /* That reaches furthest, of those begun. */
+    struct journal_item item;
+    for (size_t at = 0; warren__directory_next(reader, &item); at++) {
+        for (; count > 0 && edits->first <= item.sequence; count--, edits++) {
+            if (!edits->amends && (!removal || edits->last > removal->last)) {
+                removal = edits;
+            } else if (edits->amends && edits->first == item.sequence) {
+                warren__item_amend(&item, edits->deliveries);
+            }
+        }
+        if ((item.marks & ITEM_GONE) || (removal && removal->last >= item.sequence)) {
+            rest->gone[at / 8] |= (uint8_t)(1U << (at % 8));
+        } else {
+            warren__extent_count(rest, &item);
         }
         if (rest->marks) {
-            warren__store32(rest->marks + 4 * i, items[i].marks);
+            warren__store32(rest->marks + 4 * at, item.marks & ~ITEM_SHARED);
         }
     }
-    if (rest->count == 0) {
+    if (reader->records.failed || rest->count == 0) {
+        rest->count = 0;
         warren__extent_free(host, rest);
     }
     return true;
@@ -167,7 +199,7 @@ static bool extent_revise(const warren_host *host, struct journal_extent *rest,
 /* Works out what `edits`, which are in order, leave of `rest`. WARREN_ERR_EMPTY if none applies. */
 static warren_status extent_sweep(const struct object_store *store, struct journal_extent *rest,
                                   const struct journal_edit *edits, size_t count,
-                                  struct buffer *items)
+                                  struct buffer *room)
 {
     bool touched = false;
     bool amended = false;
@@ -184,22 +216,17 @@ static warren_status extent_sweep(const struct object_store *store, struct journ
     if (!touched) {
         return WARREN_ERR_EMPTY;
     }
-    items->size = 0;
-    warren_status status = warren__extent_read(store, rest, items);
-    if (status != WARREN_OK || items->size == 0) {
-        rest->count = 0;
-        return status;
+    const struct journal_extent whole = *rest;
+    struct directory_reader reader;
+    warren_status status = warren__directory_open(store, &whole, room, &reader);
+    if (status == WARREN_OK && !extent_revise(&reader, edits, end, amended, rest)) {
+        status = WARREN_ERR_NO_MEMORY;
     }
-    for (size_t i = 0; i < end; i++) {
-        warren__items_edit(items, &edits[i]);
-    }
-    return extent_revise(store->host, rest, ARRAY_OF(struct journal_item, *items), amended)
-               ? WARREN_OK
-               : WARREN_ERR_NO_MEMORY;
+    return status;
 }
 
 static warren_status track_sweep(struct journal_index *index, struct journal_track *track,
-                                 struct buffer *items)
+                                 struct buffer *room)
 {
     struct object_store *store = index->store;
     warren__mutex_lock(&store->lock);
@@ -217,7 +244,7 @@ static warren_status track_sweep(struct journal_index *index, struct journal_tra
             edits++;
         }
         struct journal_extent rest = extents[i];
-        warren_status status = extent_sweep(store, &rest, edits, left, items);
+        warren_status status = extent_sweep(store, &rest, edits, left, room);
         if (status == WARREN_OK) {
             warren__mutex_lock(&store->lock);
             warren__extent_replace(index, &extents[i], rest.count > 0 ? &rest : NULL);
@@ -228,6 +255,7 @@ static warren_status track_sweep(struct journal_index *index, struct journal_tra
     }
     warren__mutex_lock(&store->lock);
     warren__track_drop_empty_extents(index, track);
+    warren__array_trim(store->host, &track->extents);
     if (failure == WARREN_OK) {
         warren__buffer_free(store->host, &track->edits);
     }
@@ -237,15 +265,15 @@ static warren_status track_sweep(struct journal_index *index, struct journal_tra
 
 warren_status warren__index_sweep(struct journal_index *index)
 {
-    struct buffer items = {0};
+    struct buffer room = {0};
     warren_status failure = WARREN_OK;
     for (struct journal_track *track = NULL;
          index->unswept_edits > 0 && (track = warren__track_after(index, track));) {
-        warren_status status = track->edits.size ? track_sweep(index, track, &items) : WARREN_OK;
+        warren_status status = track->edits.size ? track_sweep(index, track, &room) : WARREN_OK;
         failure = status == WARREN_OK ? failure : status;
     }
     index->unswept_edits = failure != WARREN_OK;
     index->unswept_bytes = 0;
-    warren__buffer_free(index->store->host, &items);
+    warren__buffer_free(index->store->host, &room);
     return failure;
 }

@@ -2,8 +2,7 @@
 #include "journal/extent.h"
 
 enum {
-    FETCH_GAP_BYTES = 16 * 1024, /* Reading this much for nothing beats another call. */
-    FETCH_WINDOW_BYTES = 256 * 1024
+    FETCH_GAP_BYTES = 16 * 1024 /* Reading this much for nothing beats another call. */
 };
 
 struct fetch_read {
@@ -23,20 +22,27 @@ static bool fetch_is_shared(const struct journal_item *a, const struct journal_i
            warren__item_size(a) == warren__item_size(b);
 }
 
-/* A payload that a shortened object has lost gets no room, however large it is said to be. */
+bool warren__item_is_there(const struct object_store *store, struct journal_item *item)
+{
+    if (!warren__object_holds(item->object, item->offset, warren__item_size(item))) {
+        item->marks |= ITEM_GONE;
+        warren__object_report_damage(store, item->object, item->offset, warren__item_size(item));
+    }
+    return !(item->marks & ITEM_GONE);
+}
+
+/* What is absent gets no room, however large it is said to be. Each object is reported once. */
 static void fetch_drop_absent(const struct object_store *store, struct journal_item *items,
                               size_t count)
 {
     const struct stored_object *reported = NULL;
     for (size_t i = 0; i < count; i++) {
         struct journal_item *item = &items[i];
-        uint64_t size = warren__item_size(item);
-        if (item->object && !warren__object_holds(item->object, item->offset, size)) {
+        if (item->object && item->object != reported) {
+            reported = warren__item_is_there(store, item) ? reported : item->object;
+        } else if (item->object &&
+                   !warren__object_holds(item->object, item->offset, warren__item_size(item))) {
             item->marks |= ITEM_GONE;
-            if (item->object != reported) {
-                warren__object_report_damage(store, item->object, item->offset, size);
-                reported = item->object;
-            }
         }
     }
 }
@@ -80,7 +86,8 @@ static bool fetch_plan(const warren_host *host, struct journal_item *items, size
         positions[i] = shared ? positions[positions[i]] : (size_t)size;
         size += shared || !fetch_is_wanted(&items[i]) ? 0 : warren__item_size(&items[i]);
     }
-    if (size > SIZE_MAX / 2 || !warren__array_reserve(host, &fetch->payloads, (size_t)size)) {
+    if (size > SIZE_MAX / 2 ||
+        !warren__array_reserve_tightly(host, &fetch->payloads, (size_t)size + 1)) {
         return false;
     }
     fetch->payloads.size = (size_t)size;
@@ -105,7 +112,7 @@ static warren_status fetch_neighbours(const struct object_store *store,
             in_place && next->offset <= end &&
             positions[next - items] == positions[first - items] + (next->offset - first->offset);
         if (next->object != first->object || next->offset > end + FETCH_GAP_BYTES ||
-            (!follows && next_end - first->offset > FETCH_WINDOW_BYTES)) {
+            (!follows && next_end - first->offset > store->budget->slice_bytes)) {
             break;
         }
         in_place = follows;
@@ -113,7 +120,7 @@ static warren_status fetch_neighbours(const struct object_store *store,
     }
     *out_count = taken;
     size_t size = (size_t)(end - first->offset);
-    if (!in_place && !warren__array_reserve(store->host, &fetch->window, size)) {
+    if (!in_place && !warren__array_reserve_tightly(store->host, &fetch->window, size)) {
         return WARREN_ERR_NO_MEMORY;
     }
     uint8_t *to = in_place ? fetch->payloads.data + positions[first - items] : fetch->window.data;

@@ -1,6 +1,10 @@
 /* Tells the broker what recovery found: definitions in order, then each lane as runs. */
 #include "journal/state.h"
 
+enum {
+    HANDOVER_RUN_BYTES = 1 << 20
+};
+
 struct handover_definition {
     const struct journal_definition *held;
 };
@@ -8,10 +12,12 @@ struct handover_definition {
 struct handover {
     struct journal *journal;
     const struct journal_options *options;
+    size_t run_bytes;
     warren_status status;
     struct run run; /* The one being built. */
     uint64_t payload_bytes;
     struct buffer items;
+    struct buffer directory;
 };
 
 static bool handover_key_precedes(const void *left, const void *right)
@@ -28,11 +34,11 @@ static warren_status handover_definitions(const struct journal *journal,
     struct buffer all = {0};
     MAP_EACH (node, &journal->index.definitions) {
         struct handover_definition one = {CONTAINER_OF(node, struct journal_definition, node)};
-        warren__buffer_append(journal->host, &all, &one, sizeof one);
+        warren__buffer_append(journal->budget.plain_host, &all, &one, sizeof one);
     }
     warren_status status =
-        !all.failed && warren__array_sort(journal->host, &all, sizeof(struct handover_definition),
-                                          handover_key_precedes)
+        !all.failed && warren__array_sort(journal->budget.plain_host, &all,
+                                          sizeof(struct handover_definition), handover_key_precedes)
             ? WARREN_OK
             : WARREN_ERR_NO_MEMORY;
     for (size_t i = 0; status == WARREN_OK && i < LENGTH_OF(struct handover_definition, all); i++) {
@@ -41,7 +47,7 @@ static warren_status handover_definitions(const struct journal *journal,
             options->on_definition(options->context, (warren_bytes){held->bytes, held->key_size},
                                    (warren_bytes){held->bytes + held->key_size, held->value_size});
     }
-    warren__buffer_free(journal->host, &all);
+    warren__buffer_free(journal->budget.plain_host, &all);
     return status;
 }
 
@@ -57,7 +63,7 @@ static void handover_end_run(struct handover *handover)
 static void handover_add(struct handover *handover, const struct journal_extent *part)
 {
     struct run *run = &handover->run;
-    if (handover->payload_bytes + part->payload_bytes > handover->journal->index.run_bytes ||
+    if (handover->payload_bytes + part->payload_bytes > handover->run_bytes ||
         run->count + part->count > EXTENT_MAX_ITEMS) {
         handover_end_run(handover);
     }
@@ -75,9 +81,10 @@ static void handover_add(struct handover *handover, const struct journal_extent 
 
 static void handover_add_item(struct handover *handover, const struct journal_item *item)
 {
-    struct journal_extent part = {.first = item->sequence, .last = item->sequence, .total = 1};
-    warren__extent_tally(&part, item);
-    if (part.count > 0) {
+    struct journal_extent part = {
+        .first = item->sequence, .last = item->sequence, .earliest_wall_ms = NEVER};
+    if (!(item->marks & ITEM_GONE)) {
+        warren__extent_count(&part, item);
         handover_add(handover, &part);
     }
 }
@@ -87,14 +94,22 @@ static void handover_add_between(struct handover *handover, const struct journal
                                  uint64_t first, uint64_t last)
 {
     struct buffer *items = &handover->items;
-    items->size = 0;
-    handover->status = warren__track_gather(&handover->journal->store, track, first, last, items);
-    if (handover->status == WARREN_OK && !warren__items_settle(handover->journal->host, items)) {
-        handover->status = WARREN_ERR_NO_MEMORY;
-    }
-    for (size_t i = 0; handover->status == WARREN_OK && i < LENGTH_OF(struct journal_item, *items);
-         i++) {
-        handover_add_item(handover, &ARRAY_OF(struct journal_item, *items)[i]);
+    for (bool more = true; more && handover->status == WARREN_OK;) {
+        uint64_t until = last;
+        items->size = 0;
+        handover->status = warren__track_gather(&handover->journal->store, track, first, &until,
+                                                &handover->directory, items);
+        if (handover->status == WARREN_OK &&
+            !warren__items_settle(handover->journal->host, items)) {
+            handover->status = WARREN_ERR_NO_MEMORY;
+        }
+        warren__items_end_at(items, until);
+        for (size_t i = 0;
+             handover->status == WARREN_OK && i < LENGTH_OF(struct journal_item, *items); i++) {
+            handover_add_item(handover, &ARRAY_OF(struct journal_item, *items)[i]);
+        }
+        more = until < last;
+        first = until + 1;
     }
 }
 
@@ -111,9 +126,8 @@ static void handover_track(struct handover *handover, const struct journal_track
             handover_add_item(handover, &entries[entry]);
         }
         uint64_t last = extent->last;
-        bool whole =
-            !extent->object->damaged &&
-            (extent->count == 1 || extent->payload_bytes <= handover->journal->index.run_bytes);
+        bool whole = !extent->object->damaged && !extent->directory->damaged &&
+                     (extent->count == 1 || extent->payload_bytes <= handover->run_bytes);
         for (; next < extent_count && extents[next].first <= last; next++) {
             last = MAX_OF(last, extents[next].last);
             whole = false;
@@ -136,8 +150,11 @@ static void handover_track(struct handover *handover, const struct journal_track
 warren_status warren__journal_hand_over(struct journal *journal,
                                         const struct journal_options *options)
 {
-    struct handover handover = {
-        .journal = journal, .options = options, .status = handover_definitions(journal, options)};
+    struct handover handover = {.journal = journal,
+                                .options = options,
+                                .run_bytes =
+                                    options->run_bytes ? options->run_bytes : HANDOVER_RUN_BYTES,
+                                .status = handover_definitions(journal, options)};
     struct journal_index *index = &journal->index;
     for (struct journal_track *track = NULL;
          handover.status == WARREN_OK && (track = warren__track_after(index, track));) {
@@ -148,5 +165,6 @@ warren_status warren__journal_hand_over(struct journal *journal,
         }
     }
     warren__buffer_free(journal->host, &handover.items);
+    warren__buffer_free(journal->host, &handover.directory);
     return handover.status;
 }

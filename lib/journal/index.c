@@ -16,6 +16,12 @@ static void index_release_bytes(struct journal_index *index, struct stored_objec
                                                was_sparse != warren__object_is_sparse(object));
 }
 
+/* Definitions, shelves and tracks are a fixed cost of what is declared, and not counted. */
+static const warren_host *index_plain_host(const struct journal_index *index)
+{
+    return index->store->budget->plain_host;
+}
+
 /* ---- Definitions --------------------------------------------------------------------------- */
 
 static void index_undefine(struct journal_index *index, warren_bytes key, uint64_t hash)
@@ -26,7 +32,7 @@ static void index_undefine(struct journal_index *index, warren_bytes key, uint64
         if (warren__bytes_equal(key, (warren_bytes){held->bytes, held->key_size})) {
             index->definition_bytes -= DEFINITION_OVERHEAD_BYTES + key.size + held->value_size;
             warren__map_remove(&index->definitions, node);
-            warren__free(index->store->host, held);
+            warren__free(index_plain_host(index), held);
             return;
         }
     }
@@ -34,7 +40,7 @@ static void index_undefine(struct journal_index *index, warren_bytes key, uint64
 
 static bool index_define(struct journal_index *index, const struct journal_record *record)
 {
-    const warren_host *host = index->store->host;
+    const warren_host *host = index_plain_host(index);
     uint64_t hash = warren__hash(record->key, index->store->salt);
     if (record->kind == RECORD_UNDEFINE) {
         index_undefine(index, record->key, hash);
@@ -82,7 +88,7 @@ static struct journal_track *track_obtain(struct journal_index *index, uint64_t 
     if (track) {
         return track;
     }
-    const warren_host *host = index->store->host;
+    const warren_host *host = index_plain_host(index);
     struct journal_shelf *shelf = warren__shelf_find(index, queue);
     if (!shelf) {
         shelf = warren__allocate_zeroed(host, sizeof *shelf);
@@ -157,8 +163,8 @@ static void shelf_drop(struct journal_index *index, struct journal_shelf *shelf)
         warren__track_clear(index, &ARRAY_OF(struct journal_track, shelf->tracks)[i]);
     }
     warren__map_remove(&index->shelves, &shelf->node);
-    warren__buffer_free(index->store->host, &shelf->tracks);
-    warren__free(index->store->host, shelf);
+    warren__buffer_free(index_plain_host(index), &shelf->tracks);
+    warren__free(index_plain_host(index), shelf);
 }
 
 void warren__index_prune(struct journal_index *index)
@@ -186,7 +192,7 @@ void warren__index_prune(struct journal_index *index)
 
 void warren__index_free(struct journal_index *index)
 {
-    const warren_host *host = index->store->host;
+    const warren_host *host = index_plain_host(index);
     MAP_EACH (node, &index->shelves) {
         shelf_drop(index, CONTAINER_OF(node, struct journal_shelf, node));
     }
@@ -216,12 +222,8 @@ static bool index_put(struct journal_index *index, const struct journal_record *
         track->ordered++;
     }
     object->live_bytes += warren__item_size(item) + ITEM_OVERHEAD_BYTES;
-    track->live_entries++;
+    index->entry_tracks += track->live_entries++ == 0;
     index->entries++;
-    if (warren__item_is_small(index, item)) {
-        index->small_entries++;
-        index->small_tracks += track->small_entries++ == 0;
-    }
     index->counters.next_sequence = MAX_OF(index->counters.next_sequence, item->sequence + 1);
     return true;
 }
@@ -231,12 +233,8 @@ void warren__track_forget(struct journal_index *index, struct journal_track *tra
 {
     entry->marks |= ITEM_GONE;
     index_release_bytes(index, entry->object, warren__item_size(entry) + ITEM_OVERHEAD_BYTES);
-    track->live_entries--;
+    index->entry_tracks -= --track->live_entries == 0;
     index->entries--;
-    if (warren__item_is_small(index, entry)) {
-        index->small_entries--;
-        index->small_tracks -= --track->small_entries == 0;
-    }
 }
 
 void warren__track_squeeze(struct journal_track *track)
@@ -266,6 +264,18 @@ static uint64_t extent_weight(const struct journal_extent *extent)
     return extent->payload_bytes + (uint64_t)extent->count * ITEM_OVERHEAD_BYTES;
 }
 
+/* What it counts for in the object of its directory, beyond its weight. */
+static uint64_t extent_directory_weight(const struct journal_extent *extent)
+{
+    return extent->directory == extent->object ? 0 : (uint64_t)extent->directory_size + 1;
+}
+
+static size_t extent_notes_size(const struct journal_extent *extent)
+{
+    return (extent->gone ? warren__extent_gone_size(extent) : 0) +
+           (extent->marks ? warren__extent_marks_size(extent) : 0);
+}
+
 bool warren__extent_own(const warren_host *host, struct journal_extent *extent)
 {
     warren_bytes gone = {extent->gone, warren__extent_gone_size(extent)};
@@ -292,6 +302,8 @@ void warren__track_add_extent(struct journal_index *index, struct journal_track 
     warren__array_insert(&track->extents, extent, sizeof *extent);
     track->widest = MAX_OF(track->widest, extent->last - extent->first);
     extent->object->live_bytes += extent_weight(extent);
+    extent->directory->live_bytes += extent_directory_weight(extent);
+    index->extent_notes_bytes += extent_notes_size(extent);
     index->extents++;
 }
 
@@ -300,10 +312,13 @@ void warren__extent_replace(struct journal_index *index, struct journal_extent *
 {
     index_release_bytes(index, extent->object,
                         extent_weight(extent) - (rest ? extent_weight(rest) : 0));
+    index->extent_notes_bytes -= extent_notes_size(extent);
     warren__extent_free(index->store->host, extent);
     if (rest) {
         *extent = *rest;
-    } else {
+        index->extent_notes_bytes += extent_notes_size(extent);
+    } else if (extent->count > 0) {
+        index_release_bytes(index, extent->directory, extent_directory_weight(extent));
         extent->count = 0;
         extent->payload_bytes = 0;
     }
@@ -337,9 +352,11 @@ static bool index_restore_extent(struct journal_index *index, const struct journ
     const warren_host *host = index->store->host;
     struct journal_extent extent = record->extent;
     extent.object = warren__object_expect(index->store, record->object_id);
+    extent.directory = warren__object_expect(index->store, record->directory_id);
     struct journal_track *track =
         track_obtain(index, record->queue, warren__track_key(record->lane, false));
-    if (!extent.object || !track || !warren__array_reserve(host, &track->extents, sizeof extent) ||
+    if (!extent.object || !extent.directory || !track ||
+        !warren__array_reserve_tightly(host, &track->extents, sizeof extent) ||
         !warren__extent_own(host, &extent)) {
         return false;
     }
@@ -350,9 +367,9 @@ static bool index_restore_extent(struct journal_index *index, const struct journ
 
 /* ---- Edits --------------------------------------------------------------------------------- */
 
-static void item_amend(struct journal_item *item, uint32_t deliveries)
+void warren__item_amend(struct journal_item *item, uint32_t deliveries)
 {
-    uint32_t kept = item->marks & (ITEM_TRANSIENT | ITEM_GONE);
+    uint32_t kept = item->marks & (ITEM_TRANSIENT | ITEM_GONE | ITEM_SHARED);
     item->marks = warren__item_marks(deliveries, kept | ITEM_REDELIVERED);
 }
 
@@ -363,7 +380,7 @@ void warren__items_edit(struct buffer *items, const struct journal_edit *edit)
     for (size_t i = warren__array_search(all, count, sizeof *all, edit->first);
          i < count && all[i].sequence <= edit->last; i++) {
         if (edit->amends) {
-            item_amend(&all[i], edit->deliveries);
+            warren__item_amend(&all[i], edit->deliveries);
         } else {
             all[i].marks |= ITEM_GONE;
         }
@@ -383,7 +400,7 @@ static bool track_edit_entries(struct journal_index *index, struct journal_track
         }
         affected = true;
         if (edit->amends) {
-            item_amend(&entries[i], edit->deliveries);
+            warren__item_amend(&entries[i], edit->deliveries);
         } else {
             warren__track_forget(index, track, &entries[i]);
         }
@@ -465,6 +482,7 @@ bool warren__index_apply(struct journal_index *index, const struct journal_recor
     case RECORD_UNDEFINE:
         return index_define(index, record);
     case RECORD_EXTENT:
+    case RECORD_SPLIT_EXTENT:
         return index_restore_extent(index, record);
     case RECORD_DROP:
         index_drop(index, record->queue);

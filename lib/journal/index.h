@@ -20,7 +20,6 @@ struct journal_track {
     struct buffer entries; /* struct journal_item, of which the first `ordered` are in order. */
     size_t ordered;
     size_t live_entries;
-    size_t small_entries; /* Those that would cost less memory in an extent. */
 
     struct buffer extents; /* struct journal_extent, by `first`. They may overlap. */
     uint64_t widest;       /* No extent spans more sequences. */
@@ -43,7 +42,7 @@ struct journal_definition {
 
 struct journal_index {
     struct object_store *store;
-    size_t run_bytes;
+    struct stored_object *pack; /* The one that moves append to, or NULL. */
 
     struct map definitions;
     struct map shelves;
@@ -52,9 +51,9 @@ struct journal_index {
     /* Totals, which say when upkeep is due. */
     uint64_t definition_bytes;
     size_t entries;
-    size_t small_entries;
-    size_t small_tracks; /* Those with small entries. */
+    size_t entry_tracks; /* Those with live entries. */
     size_t extents;
+    size_t extent_notes_bytes; /* Their `gone` and `marks`. */
     size_t unswept_edits;
     uint64_t unswept_bytes; /* A guess at what those will free. */
     bool space_freed;       /* An object has become sparse or empty. */
@@ -75,10 +74,9 @@ static inline uint16_t warren__track_lane(const struct journal_track *track)
     return (uint16_t)(track->key / 2);
 }
 
-static inline bool warren__item_is_small(const struct journal_index *index,
-                                         const struct journal_item *item)
+static inline size_t warren__index_extent_bytes(const struct journal_index *index)
 {
-    return warren__item_size(item) < index->run_bytes / 4;
+    return index->extents * sizeof(struct journal_extent) + index->extent_notes_bytes;
 }
 
 static inline bool warren__object_is_sparse(const struct stored_object *object)
@@ -126,6 +124,8 @@ size_t warren__track_first_extent(const struct journal_track *track, uint64_t se
 /* Gives an extent its own copies of `gone` and `marks`, or none if there is no memory. */
 bool warren__extent_own(const warren_host *host, struct journal_extent *extent);
 void warren__extent_free(const warren_host *host, struct journal_extent *extent);
+
+void warren__item_amend(struct journal_item *item, uint32_t deliveries);
 
 /* Applies an edit to items that are in order. */
 void warren__items_edit(struct buffer *items, const struct journal_edit *edit);

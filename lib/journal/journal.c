@@ -4,8 +4,7 @@
 enum {
     JOURNAL_OBJECT_BYTES = 8 << 20,
     JOURNAL_LEAST_OBJECT_BYTES = 4096,
-    JOURNAL_MOST_OBJECT_BYTES = 1 << 30,
-    JOURNAL_RUN_BYTES = 1 << 20
+    JOURNAL_MOST_OBJECT_BYTES = 1 << 30
 };
 
 static void journal_close_storage(const warren_storage *storage)
@@ -42,17 +41,18 @@ static void journal_free(struct journal *journal)
     warren__changes_free(journal, &journal->pending);
     warren__changes_free(journal, &journal->intake.incoming);
     warren__buffer_free(journal->host, &journal->log.records);
+    warren__buffer_free(journal->host, &journal->log.lasting);
     warren__buffer_free(journal->host, &journal->log.parts);
     warren__index_free(&journal->index);
     journal_close_storage(&journal->store.storage);
     warren__objects_free(&journal->store);
     pthread_cond_destroy(&journal->writer_wakes);
-    pthread_cond_destroy(&journal->loader_wakes);
+    pthread_cond_destroy(&journal->loading.wakes);
     pthread_cond_destroy(&journal->outcome_known);
     warren__lock_destroy(&journal->intake.lock);
     warren__mutex_destroy(&journal->signal_lock);
     warren__mutex_destroy(&journal->waiter_lock);
-    warren__free(journal->host, journal);
+    warren__free(journal->budget.plain_host, journal);
 }
 
 static void journal_init(struct journal *journal, const struct journal_options *options,
@@ -60,8 +60,10 @@ static void journal_init(struct journal *journal, const struct journal_options *
 {
     uint64_t hint = options->storage.object_size_hint;
     journal->calls = &journal_engine_calls;
-    journal->host = options->host;
+    warren__budget_init(&journal->budget, options->host, options->memory, options->budget_bytes);
+    journal->host = &journal->budget.host;
     journal->payload = options->payload;
+    journal->retain = options->retain;
     journal->release = options->release;
     journal->object_bytes =
         hint ? MIN_OF(MAX_OF(hint, JOURNAL_LEAST_OBJECT_BYTES), JOURNAL_MOST_OBJECT_BYTES)
@@ -70,36 +72,25 @@ static void journal_init(struct journal *journal, const struct journal_options *
     warren__mutex_init(&journal->waiter_lock, journal->host, LOCK_JOURNAL_WAITERS);
     warren__lock_init(&journal->intake.lock, journal->host, LOCK_JOURNAL);
     journal->writer_wakes = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    journal->loader_wakes = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    journal->loading.wakes = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     journal->outcome_known = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    warren__list_init(&journal->loads);
+    warren__list_init(&journal->loading.line);
     warren__list_init(&journal->waiters);
-    warren__objects_init(&journal->store, options->host, &options->storage, salt);
+    warren__objects_init(&journal->store, &journal->budget, &options->storage, salt);
     journal->index.store = &journal->store;
-    journal->index.run_bytes = options->run_bytes ? options->run_bytes : JOURNAL_RUN_BYTES;
-    journal->index.counters = (struct journal_counters){.next_sequence = 1, .next_queue = 1};
-}
 
-static void journal_stop_loader(struct journal *journal)
-{
-    warren__mutex_lock(&journal->signal_lock);
-    journal->loader_stops = true;
-    warren__mutex_unlock(&journal->signal_lock);
-    pthread_cond_signal(&journal->loader_wakes);
-    pthread_join(journal->loader, NULL);
+    journal->index.counters = (struct journal_counters){.next_sequence = 1, .next_queue = 1};
 }
 
 static bool journal_start(struct journal *journal)
 {
     if (!warren__condition_init(&journal->writer_wakes) ||
-        !warren__condition_init(&journal->loader_wakes) ||
-        !warren__thread_start(journal->host, "warren-loader", &journal->loader, warren__loader_run,
-                              journal)) {
+        !warren__condition_init(&journal->loading.wakes) || !warren__loader_start(journal)) {
         return false;
     }
-    if (!warren__thread_start(journal->host, "warren-writer", &journal->writer, warren__writer_run,
-                              journal)) {
-        journal_stop_loader(journal);
+    if (!warren__thread_start(journal->budget.plain_host, "warren-writer", &journal->writer,
+                              warren__writer_run, journal)) {
+        warren__loaders_stop(journal);
         return false;
     }
     return true;
@@ -107,7 +98,9 @@ static bool journal_start(struct journal *journal)
 
 static warren_status journal_restore(struct journal *journal, const struct journal_options *options)
 {
-    warren_status status = warren__journal_recover(journal, options->error);
+    warren_status status = warren__changes_rest(journal) && warren__log_rest(journal)
+                               ? warren__journal_recover(journal, options->error)
+                               : WARREN_ERR_NO_MEMORY;
     if (status == WARREN_OK) {
         journal->recovered = journal->index.counters;
         status = warren__journal_hand_over(journal, options);
@@ -165,19 +158,14 @@ static void journal_mark_clean(struct journal *journal)
 
 void warren__engine_close(struct journal *journal, bool clean)
 {
-    journal_stop_loader(journal);
+    warren__loaders_stop(journal);
     warren__mutex_lock(&journal->signal_lock);
     journal->writer_stops = true;
     warren__mutex_unlock(&journal->signal_lock);
     pthread_cond_signal(&journal->writer_wakes);
     pthread_join(journal->writer, NULL);
 
-    /* The writer's last releases may have started these. */
-    LIST_EACH (link, &journal->loads) {
-        struct journal_load *load = CONTAINER_OF(link, struct journal_load, link);
-        warren__list_remove(link);
-        load->on_done(load, WARREN_ERR_CLOSED);
-    }
+    warren__loads_cancel(journal); /* The writer's last releases may have started some. */
     warren__waiters_announce(journal, 0, UINT64_MAX);
     if (clean && !journal->broken) {
         journal_mark_clean(journal);

@@ -14,7 +14,9 @@
 #include "base/list.h"
 #include "base/os.h"
 
+struct carver;
 struct journal;
+struct memory;
 
 /*
  * Where a message is kept. A queue id is never reused, and within a queue a sequence number is
@@ -38,6 +40,7 @@ struct standing {
 struct payload {
     warren_bytes head;
     warren_bytes body;
+    void *message; /* In a load with a carver: NULL, or a message to retain instead of copying. */
 };
 
 /* Neighbouring messages of one lane: all those that are live from `first` to `last`. */
@@ -91,6 +94,11 @@ struct journal_options {
     const warren_host *host; /* Outlives the journal. */
     warren_storage storage;  /* The journal closes it, even if opening fails. */
 
+    /* What the journal allocates is charged to this, and its messages are this memory's. It may be
+     * NULL: they are then opaque, and shared only by puts that follow each other. */
+    struct memory *memory;
+    size_t budget_bytes; /* What it means to use. 0: an eighth of the memory's bound. */
+
     /* A recovered run's payloads come to about this at most, unless it is a single message. */
     size_t run_bytes;
 
@@ -100,9 +108,10 @@ struct journal_options {
     warren_status (*on_run)(void *context, const struct run *run);
 
     /* How a put's message is read and let go. The journal holds one reference for each put, from
-     * the call until the message can be read back from storage. Both are hooks; `payload` may
+     * the call until the message can be read back from storage. All are hooks; `payload` may
      * give the same bytes only as long as that reference lasts. */
     struct payload (*payload)(const void *message);
+    void (*retain)(void *message);
     void (*release)(void *message);
 
     void *context;
@@ -171,8 +180,8 @@ static inline bool warren__journal_undefine(struct journal *journal, warren_byte
 
 /*
  * On success, takes over one reference to `message`, whose head and body are each under 4 GiB.
- * It is released only once it is synced, transient or not. Puts of the same message that follow
- * each other in a commit write its bytes once.
+ * It is released only once it is synced, transient or not. Its bytes are written once for puts
+ * that follow each other, and for transient puts that come while any earlier one is still live.
  */
 static inline bool warren__journal_put(struct journal *journal, struct place place,
                                        struct standing standing, void *message)
@@ -256,8 +265,8 @@ static inline warren_status warren__journal_health(const struct journal *journal
 }
 
 /*
- * 0, or a ticket that writers of new messages should wait for, because so much is waiting to be
- * written or reclaimed. Takes no lock.
+ * 0, or a ticket that those who make many changes should wait for, because so much is waiting to be
+ * written. Takes no lock.
  */
 static inline uint64_t warren__journal_congestion(const struct journal *journal)
 {
@@ -276,6 +285,10 @@ struct journal_load {
     struct run run; /* Its queue, lane, first and last say what to read. */
     uint64_t only;  /* If not 0, bit i says whether `run.first + i` is wanted; no later one is. */
 
+    /* Optional. With it, a message that is shared or large is made here, or found in memory. The
+     * loads of one account count as one when loads take turns. */
+    struct carver *carver;
+
     /* For each live message, in order. `payload` is borrowed. False ends the load. */
     bool (*on_message)(struct journal_load *load, uint64_t sequence, struct standing standing,
                        struct payload payload);
@@ -283,12 +296,17 @@ struct journal_load {
     /* Last. WARREN_OK even if damaged messages were skipped; any other status is worth a retry. */
     void (*on_done)(struct journal_load *load, warren_status status);
 
-    struct list link; /* The journal's own. */
+    /* The journal's own. */
+    struct list link;
+    struct list behind;
+    uint64_t next;
 };
 
 /*
  * Starts a load, which sees every earlier commit, even while storage cannot be written, and does
- * not hold up syncs. It takes only a leaf lock, so it may be called under any of the broker's.
+ * not hold up syncs. Its hooks are called one at a time, but perhaps on different threads, and
+ * beside those of other loads. It takes only a leaf lock, so it may be called under any of the
+ * broker's.
  */
 static inline void warren__journal_load(struct journal *journal, struct journal_load *load)
 {

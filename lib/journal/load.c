@@ -1,200 +1,22 @@
-/*
- * The thread that reads messages back. It copies the part of the index that a load needs, pins the
- * objects, and then reads with no lock held.
- */
-#include "journal/state.h"
+#include "journal/load.h"
 
-struct load_view {
-    struct journal_track tracks[2]; /* The durable and the transient; only their arrays are set. */
-    struct buffer changes;          /* struct load_change: what the index does not have yet. */
-    struct buffer unwritten;        /* The payloads of the puts among them. */
-    struct buffer items;
-    struct journal_fetch fetch;
+#include "message/message.h"
+
+enum {
+    LOAD_SLICES_IN_TURN = 4,
+    LOAD_ONLY_BITS = 64
 };
 
-struct load_change {
-    struct journal_change change;
-    struct journal_item item;
-};
-
-void warren__engine_load(struct journal *journal, struct journal_load *load)
+static void load_keep_wanted(const struct journal_load *load, struct buffer *items)
 {
-    warren__mutex_lock(&journal->signal_lock);
-    warren__list_append(&journal->loads, &load->link);
-    warren__mutex_unlock(&journal->signal_lock);
-    pthread_cond_signal(&journal->loader_wakes);
-}
-
-static bool load_copy_entries(const warren_host *host, const struct journal_track *track,
-                              const struct run *run, struct journal_track *copy)
-{
-    struct journal_item *entries = ARRAY_OF(struct journal_item, track->entries);
-    size_t count = LENGTH_OF(struct journal_item, track->entries);
-    for (size_t i = warren__array_search(entries, track->ordered, sizeof *entries, run->first);
-         i < count; i++) {
-        struct journal_item *entry = &entries[i];
-        if (entry->sequence > run->last && i < track->ordered) {
-            i = track->ordered - 1;
-        } else if (entry->sequence >= run->first && entry->sequence <= run->last &&
-                   !(entry->marks & ITEM_GONE)) {
-            if (!warren__array_push(host, &copy->entries, entry, sizeof *entry)) {
-                return false;
-            }
-            entry->object->pins++;
+    struct journal_item *all = ARRAY_OF(struct journal_item, *items);
+    size_t kept = 0;
+    for (size_t i = 0; i < LENGTH_OF(struct journal_item, *items); i++) {
+        if (load->only >> (all[i].sequence - load->run.first) & 1) {
+            all[kept++] = all[i];
         }
     }
-    return true;
-}
-
-static bool load_copy_extents(const warren_host *host, const struct journal_track *track,
-                              const struct run *run, struct journal_track *copy)
-{
-    const struct journal_extent *extents = ARRAY_OF(struct journal_extent, track->extents);
-    size_t count = LENGTH_OF(struct journal_extent, track->extents);
-    copy->widest = track->widest;
-    for (size_t i = warren__track_first_extent(track, run->first);
-         i < count && extents[i].first <= run->last; i++) {
-        struct journal_extent extent = extents[i];
-        if (extent.last >= run->first && extent.count > 0) {
-            if (!warren__array_reserve(host, &copy->extents, sizeof extent) ||
-                !warren__extent_own(host, &extent)) {
-                return false;
-            }
-            warren__array_push(host, &copy->extents, &extent, sizeof extent);
-            extent.object->pins++;
-        }
-    }
-    for (size_t i = 0; copy->extents.size > 0 && i < LENGTH_OF(struct journal_edit, track->edits);
-         i++) {
-        const struct journal_edit *edit = &ARRAY_OF(struct journal_edit, track->edits)[i];
-        if (edit->first <= run->last && edit->last >= run->first) {
-            warren__buffer_append(host, &copy->edits, edit, sizeof *edit);
-        }
-    }
-    return !copy->edits.failed;
-}
-
-static bool load_is_touched(const struct run *run, const struct journal_change *change)
-{
-    switch (change->kind) {
-    case RECORD_PUT:
-        return change->queue == run->queue && change->lane == run->lane &&
-               change->sequence >= run->first && change->sequence <= run->last;
-    case RECORD_REMOVE:
-    case RECORD_AMEND:
-        return change->queue == run->queue && change->lane == run->lane &&
-               change->last >= run->first && change->sequence <= run->last;
-    case RECORD_DROP:
-        return change->queue == run->queue;
-    default:
-        return false;
-    }
-}
-
-static void load_copy_changes(const struct journal *journal, const struct change_list *list,
-                              const struct run *run, struct load_view *view)
-{
-    const struct journal_change *changes = ARRAY_OF(struct journal_change, list->changes);
-    for (size_t i = 0; i < LENGTH_OF(struct journal_change, list->changes); i++) {
-        if (load_is_touched(run, &changes[i])) {
-            struct load_change copy = {.change = changes[i]};
-            warren__buffer_append(journal->host, &view->changes, &copy, sizeof copy);
-        }
-    }
-}
-
-/* The writer cannot release these messages while the store's lock is held. */
-static void load_copy_payloads(const struct journal *journal, struct load_view *view)
-{
-    for (size_t i = 0; i < LENGTH_OF(struct load_change, view->changes); i++) {
-        struct load_change *copy = &ARRAY_OF(struct load_change, view->changes)[i];
-        if (copy->change.kind == RECORD_PUT) {
-            struct payload payload = journal->payload(copy->change.message);
-            copy->item = warren__change_item(&copy->change, payload);
-            copy->item.offset = view->unwritten.size;
-            warren__buffer_append(journal->host, &view->unwritten, payload.head.data,
-                                  payload.head.size);
-            warren__buffer_append(journal->host, &view->unwritten, payload.body.data,
-                                  payload.body.size);
-        }
-    }
-}
-
-static bool load_look(struct journal *journal, const struct run *run, struct load_view *view)
-{
-    bool copied = true;
-    warren__mutex_lock(&journal->store.lock);
-    for (int transient = 0; copied && transient < 2; transient++) {
-        const struct journal_track *track = warren__track_find(
-            &journal->index, run->queue, warren__track_key(run->lane, transient));
-        copied =
-            !track || (load_copy_entries(journal->host, track, run, &view->tracks[transient]) &&
-                       load_copy_extents(journal->host, track, run, &view->tracks[transient]));
-    }
-    load_copy_changes(journal, &journal->pending, run, view);
-    warren__lock(&journal->intake.lock);
-    load_copy_changes(journal, &journal->intake.incoming, run, view);
-    warren__unlock(&journal->intake.lock);
-    load_copy_payloads(journal, view);
-    warren__mutex_unlock(&journal->store.lock);
-    return copied && !view->changes.failed && !view->unwritten.failed;
-}
-
-static void load_let_go(struct journal *journal, struct load_view *view)
-{
-    warren__mutex_lock(&journal->store.lock);
-    for (size_t t = 0; t < COUNT_OF(view->tracks); t++) {
-        struct journal_track *track = &view->tracks[t];
-        for (size_t i = 0; i < LENGTH_OF(struct journal_item, track->entries); i++) {
-            warren__writer_unpin(journal, ARRAY_OF(struct journal_item, track->entries)[i].object);
-        }
-        for (size_t i = 0; i < LENGTH_OF(struct journal_extent, track->extents); i++) {
-            struct journal_extent *extent = &ARRAY_OF(struct journal_extent, track->extents)[i];
-            warren__writer_unpin(journal, extent->object);
-            warren__extent_free(journal->host, extent);
-        }
-        warren__buffer_free(journal->host, &track->entries);
-        warren__buffer_free(journal->host, &track->extents);
-        warren__buffer_free(journal->host, &track->edits);
-    }
-    warren__mutex_unlock(&journal->store.lock);
-    warren__buffer_free(journal->host, &view->changes);
-    warren__buffer_free(journal->host, &view->unwritten);
-    view->items.size = 0;
-}
-
-static bool load_replay_changes(const warren_host *host, struct load_view *view)
-{
-    bool ordered = false;
-    for (size_t i = 0; i < LENGTH_OF(struct load_change, view->changes); i++) {
-        const struct load_change *copy = &ARRAY_OF(struct load_change, view->changes)[i];
-        bool puts = copy->change.kind == RECORD_PUT;
-        if (puts ? !warren__array_push(host, &view->items, &copy->item, sizeof copy->item)
-                 : !ordered && !warren__items_settle(host, &view->items)) {
-            return false;
-        }
-        ordered = !puts;
-        if (!puts) {
-            struct journal_edit edit = warren__change_edit(&copy->change);
-            warren__items_edit(&view->items, &edit);
-        }
-    }
-    return warren__items_settle(host, &view->items);
-}
-
-static warren_status load_gather(struct journal *journal, const struct run *run,
-                                 struct load_view *view)
-{
-    warren_status status = load_look(journal, run, view) ? WARREN_OK : WARREN_ERR_NO_MEMORY;
-    for (size_t t = 0; status == WARREN_OK && t < COUNT_OF(view->tracks); t++) {
-        struct journal_track *track = &view->tracks[t];
-        status =
-            warren__array_sort(journal->host, &track->entries, sizeof(struct journal_item), NULL)
-                ? warren__track_gather(&journal->store, track, run->first, run->last, &view->items)
-                : WARREN_ERR_NO_MEMORY;
-    }
-    return status == WARREN_OK && !load_replay_changes(journal->host, view) ? WARREN_ERR_NO_MEMORY
-                                                                            : status;
+    items->size = kept * sizeof *all;
 }
 
 /* So that it is not counted and reported again after each restart. */
@@ -206,100 +28,211 @@ static void load_remove_corrupt(struct journal *journal, const struct run *run, 
     warren__journal_commit(journal, false);
 }
 
-/* False if the load should end. */
-static bool load_deliver(struct journal *journal, struct journal_load *load,
-                         const struct load_view *view, const struct journal_item *items,
-                         size_t count)
+/* WARREN_PENDING, or WARREN_OK if the load wants no more. */
+static warren_status load_show(const struct journal *journal, struct journal_load *load,
+                               const struct journal_item *item, struct payload payload)
 {
-    for (size_t i = 0; i < count; i++) {
-        const struct journal_item *item = &items[i];
-        if (item->marks & ITEM_GONE) {
-            load_remove_corrupt(journal, &load->run, item->sequence);
-            continue;
-        }
-        const uint8_t *head =
-            item->object ? view->fetch.payloads.data + ARRAY_OF(size_t, view->fetch.positions)[i]
-                         : view->unwritten.data + item->offset;
-        struct standing standing = {.deadline_wall_ms = item->deadline_wall_ms,
-                                    .deliveries = item->marks >> ITEM_FLAG_BITS,
-                                    .redelivered =
-                                        (item->marks & ITEM_REDELIVERED) ||
-                                        item->sequence < journal->recovered.doubted_below,
-                                    .transient = item->marks & ITEM_TRANSIENT};
-        struct payload payload = {{head, item->head_size},
-                                  {head + item->head_size, item->body_size}};
-        if (!load->on_message(load, item->sequence, standing, payload)) {
-            return false;
-        }
-    }
-    return true;
+    struct standing standing = {.deadline_wall_ms = item->deadline_wall_ms,
+                                .deliveries = warren__item_deliveries(item),
+                                .redelivered = (item->marks & ITEM_REDELIVERED) ||
+                                               item->sequence < journal->recovered.doubted_below,
+                                .transient = item->marks & ITEM_TRANSIENT};
+    return load->on_message(load, item->sequence, standing, payload) ? WARREN_PENDING : WARREN_OK;
 }
 
-static void load_keep_wanted(const struct journal_load *load, struct buffer *items)
+static warren_status load_show_message(const struct journal *journal, struct journal_load *load,
+                                       const struct journal_item *item, void *message)
 {
-    struct journal_item *all = ARRAY_OF(struct journal_item, *items);
-    size_t kept = 0;
-    for (size_t i = 0; i < LENGTH_OF(struct journal_item, *items); i++) {
-        uint64_t bit = all[i].sequence - load->run.first;
-        if (!load->only || (bit < 64 && (load->only >> bit & 1))) {
-            all[kept++] = all[i];
-        }
-    }
-    items->size = kept * sizeof *all;
+    struct payload payload = journal->payload(message);
+    payload.message = load->carver ? message : NULL;
+    return load_show(journal, load, item, payload);
 }
 
-/* Payloads are read a slice at a time, so memory does not follow the size of the run. */
-static warren_status load_run(struct journal *journal, struct journal_load *load,
-                              struct load_view *view)
+static struct stored_at load_location(const struct journal_item *item)
 {
-    warren_status status = load_gather(journal, &load->run, view);
-    load_keep_wanted(load, &view->items);
-    struct journal_item *items = ARRAY_OF(struct journal_item, view->items);
-    bool going = true;
-    for (size_t left = LENGTH_OF(struct journal_item, view->items);
-         status == WARREN_OK && going && left > 0;) {
-        size_t count = 0;
-        for (uint64_t bytes = 0; count < left && bytes < journal->index.run_bytes; count++) {
-            bytes += warren__item_size(&items[count]);
-        }
-        status = warren__items_fetch(&journal->store, items, count, &view->fetch);
-        going = status == WARREN_OK && load_deliver(journal, load, view, items, count);
-        items += count;
-        left -= count;
+    return (struct stored_at){item->object->id, item->offset};
+}
+
+static bool load_is_large(const struct journal *journal, const struct journal_load *load,
+                          const struct journal_item *item)
+{
+    return load->carver && item->object && warren__item_size(item) > journal->budget.slice_bytes;
+}
+
+static bool load_may_share(const struct journal_load *load, const struct journal_item *item)
+{
+    return load->carver && item->object && (item->marks & ITEM_SHARED) &&
+           warren__item_size(item) >= COPY_LEAST_BYTES;
+}
+
+/* Reads straight into a new message, or marks the item gone. */
+static warren_status load_read_large(const struct object_store *store, struct carver *carver,
+                                     struct journal_item *item, struct message **out_message)
+{
+    if (!warren__item_is_there(store, item)) {
+        return WARREN_OK;
     }
-    load_let_go(journal, view);
+    struct message *message = warren__message_blank(carver, item->head_size, item->body_size);
+    if (!message) {
+        return WARREN_ERR_NO_MEMORY;
+    }
+    *out_message = message;
+    uint8_t *body = (uint8_t *)message + warren__message_body_offset(item->head_size);
+    warren_status status =
+        warren__object_read(store, item->object, item->offset, message->head, item->head_size);
+    if (status == WARREN_OK) {
+        status = warren__object_read(store, item->object, item->offset + item->head_size, body,
+                                     item->body_size);
+    }
+    if (status != WARREN_OK) {
+        return status;
+    }
+    uint32_t checksum =
+        warren__checksum(&store->checksummer, 0, (warren_bytes){message->head, item->head_size});
+    if (warren__checksum(&store->checksummer, checksum, warren__message_body(message)) ==
+        item->checksum) {
+        warren__copy_list(message, load_location(item), item->checksum);
+    } else {
+        item->marks |= ITEM_GONE;
+        warren__object_report_damage(store, item->object, item->offset, warren__item_size(item));
+    }
+    return WARREN_OK;
+}
+
+static warren_status load_large(struct load_turn *turn, struct journal_load *load,
+                                struct journal_item *item)
+{
+    struct journal *journal = turn->journal;
+    if (!warren__loader_claim(journal, turn->loader, load_location(item))) {
+        return WARREN_ERR_WOULD_BLOCK;
+    }
+    struct message *message = warren__copy_find(load->carver->account->memory, load_location(item));
+    warren_status status =
+        message ? WARREN_OK : load_read_large(&journal->store, load->carver, item, &message);
+    if (status == WARREN_OK && (item->marks & ITEM_GONE)) {
+        load_remove_corrupt(journal, &load->run, item->sequence);
+        status = WARREN_PENDING;
+    } else if (status == WARREN_OK) {
+        status = load_show_message(journal, load, item, message);
+    }
+    if (message) {
+        warren__message_release(message);
+    }
     return status;
 }
 
-/* NULL at the deadline, or once it is time to stop and no load is left. */
-static struct journal_load *load_await(struct journal *journal, uint64_t deadline_ns)
+/* Shows an item that was read. One that other queues may load too is made a message here. */
+static warren_status load_show_read(const struct journal *journal, struct journal_load *load,
+                                    const struct journal_item *item, const uint8_t *head)
 {
-    struct journal_load *load = NULL;
-    warren__mutex_lock(&journal->signal_lock);
-    while (warren__list_is_empty(&journal->loads) && !journal->loader_stops &&
-           warren__condition_wait(&journal->loader_wakes, &journal->signal_lock, deadline_ns)) {
+    struct payload payload = {.head = {head, item->head_size},
+                              .body = {head + item->head_size, item->body_size}};
+    if (!load_may_share(load, item)) {
+        return load_show(journal, load, item, payload);
     }
-    if (!warren__list_is_empty(&journal->loads)) {
-        load = CONTAINER_OF(journal->loads.next, struct journal_load, link);
-        warren__list_remove(&load->link);
+    /* Another thread may have read it meanwhile. */
+    struct message *message = warren__copy_find(load->carver->account->memory, load_location(item));
+    if (!message) {
+        message = warren__message_restore(load->carver, payload.head, payload.body);
+        if (!message) {
+            return WARREN_ERR_NO_MEMORY;
+        }
+        warren__copy_list(message, load_location(item), item->checksum);
     }
-    warren__mutex_unlock(&journal->signal_lock);
-    return load;
+    warren_status status = load_show_message(journal, load, item, message);
+    warren__message_release(message);
+    return status;
 }
 
-void *warren__loader_run(void *context)
+static warren_status load_slice(struct load_turn *turn, struct journal_load *load,
+                                struct journal_item *items, size_t count)
 {
-    enum {
-        KEEP_BUFFERS_MS = 100
-    };
-    struct journal *journal = context;
-    for (struct journal_load *load; (load = load_await(journal, NEVER));) {
-        struct load_view view = {0};
-        for (; load; load = load_await(journal, warren__deadline_after(KEEP_BUFFERS_MS))) {
-            load->on_done(load, load_run(journal, load, &view));
-        }
-        warren__buffer_free(journal->host, &view.items);
-        warren__fetch_free(journal->host, &view.fetch);
+    struct journal *journal = turn->journal;
+    if (!warren__array_reserve(journal->host, &turn->found, count * sizeof(struct message *))) {
+        return WARREN_ERR_NO_MEMORY;
     }
-    return NULL;
+    struct message **found = ARRAY_OF(struct message *, turn->found);
+    for (size_t i = 0; i < count; i++) {
+        found[i] = load_may_share(load, &items[i])
+                       ? warren__copy_find(load->carver->account->memory, load_location(&items[i]))
+                       : NULL;
+        items[i].object = found[i] ? NULL : items[i].object;
+    }
+    warren_status status = warren__items_fetch(&journal->store, items, count, &turn->fetch);
+    status = status == WARREN_OK ? WARREN_PENDING : status;
+    for (size_t i = 0; status == WARREN_PENDING && i < count; i++) {
+        const struct journal_item *item = &items[i];
+        if (item->marks & ITEM_GONE) {
+            load_remove_corrupt(journal, &load->run, item->sequence);
+        } else if (item->object) {
+            size_t position = ARRAY_OF(size_t, turn->fetch.positions)[i];
+            status = load_show_read(journal, load, item, turn->fetch.payloads.data + position);
+        } else {
+            status =
+                load_show_message(journal, load, item,
+                                  found[i] ? found[i] : warren__view_unwritten(&turn->view, item));
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (found[i]) {
+            warren__message_release(found[i]);
+        }
+    }
+    return status;
+}
+
+/* Shows the view's items, or a turn's worth of them; and lowers `last` to the last that it did. */
+static warren_status load_items(struct load_turn *turn, struct journal_load *load, uint64_t *last)
+{
+    const struct journal *journal = turn->journal;
+    struct journal_item *items = ARRAY_OF(struct journal_item, turn->view.items);
+    size_t count = LENGTH_OF(struct journal_item, turn->view.items);
+    size_t slice_bytes = journal->budget.slice_bytes;
+    warren_status status = WARREN_PENDING;
+    size_t at = 0;
+    for (uint64_t spent = 0;
+         status == WARREN_PENDING && at < count && spent < LOAD_SLICES_IN_TURN * slice_bytes;) {
+        size_t end = at + 1;
+        uint64_t bytes = warren__item_size(&items[at]);
+        while (end < count && end - at < journal->budget.slice_items &&
+               bytes + warren__item_size(&items[end]) <= slice_bytes) {
+            bytes += warren__item_size(&items[end++]);
+        }
+        load->next = items[at].sequence;
+        status = load_is_large(journal, load, &items[at])
+                     ? load_large(turn, load, &items[at])
+                     : load_slice(turn, load, &items[at], end - at);
+        spent += bytes;
+        at = end;
+    }
+    if (at > 0 && at < count) {
+        *last = items[at - 1].sequence;
+    }
+    return status;
+}
+
+warren_status warren__load_take_turn(struct load_turn *turn, struct journal_load *load)
+{
+    struct run window = load->run;
+    if (load->only && window.last - window.first >= LOAD_ONLY_BITS) {
+        window.last = window.first + (LOAD_ONLY_BITS - 1);
+    }
+    uint64_t last = window.last;
+    window.first = load->next;
+    if (window.first > last) {
+        return WARREN_OK;
+    }
+    warren_status status = warren__view_open(turn->journal, &turn->view, &window);
+    if (status == WARREN_OK) {
+        if (load->only) {
+            load_keep_wanted(load, &turn->view.items);
+        }
+        status = load_items(turn, load, &window.last);
+    }
+    warren__view_close(turn->journal, &turn->view);
+    if (status != WARREN_PENDING) {
+        return status;
+    }
+    load->next = window.last + 1;
+    return window.last == last ? WARREN_OK : WARREN_PENDING;
 }

@@ -1,15 +1,21 @@
 /* Turns pending changes into batches in the log, and the index into snapshots. */
 #include "journal/snapshot.h"
 #include "journal/state.h"
+#include "message/message.h"
 
 enum {
-    LOG_PREFETCH_DISTANCE = 4
+    LOG_PREFETCH_DISTANCE = 4,
+    LOG_REMOVAL_BYTES = 32 /* At most, in its record. */
 };
 
 struct log_encoding {
     struct journal_batch batch;
     bool has_puts;
-    const void *message; /* Of the last put, whose payload is `item`'s. */
+    bool has_transient;
+    uint64_t lasting_changes;
+
+    /* The last payload that was added. */
+    const void *message;
     struct journal_item item;
 };
 
@@ -68,27 +74,98 @@ static void log_add_part(struct journal *journal, warren_bytes part)
     }
 }
 
-static struct journal_item log_encode_put(struct journal *journal, struct log_encoding *encoding,
-                                          const struct journal_change *change)
+/* Whether other queues have the message too, as far as its references tell. */
+static bool log_is_shared(const struct journal *journal, const struct journal_change *change,
+                          const struct journal_change *next)
+{
+    /* A queue that pages a message out has given up its own. */
+    unsigned own = change->flags & ITEM_TRANSIENT ? 1 : 2;
+    return (next && next->message == change->message) ||
+           (journal->budget.account.memory && warren__message_references(change->message) > own);
+}
+
+/* Finds where an earlier put wrote the message, if that is still kept. */
+static bool log_find_written(const struct journal *journal, struct message *message,
+                             struct journal_record *record)
+{
+    struct stored_at at;
+    if (!journal->budget.account.memory ||
+        !warren__copy_locate(message, &at, &record->item.checksum)) {
+        return false;
+    }
+    const struct stored_object *object = warren__object_find(&journal->store, at.object_id);
+    if (!object || object->damaged || (object->live_bytes == 0 && object != journal->log.segment)) {
+        return false;
+    }
+    record->object_id = at.object_id;
+    record->item.offset = at.offset;
+    record->item.marks |= ITEM_SHARED;
+    return true;
+}
+
+static void log_encode_put(struct journal *journal, struct log_encoding *encoding,
+                           const struct journal_change *change, const struct journal_change *next,
+                           struct journal_record *record)
 {
     struct payload payload = journal->payload(change->message);
-    struct journal_item item = warren__change_item(change, payload);
+    struct journal_item *item = &record->item;
+    *item = warren__change_item(change, payload);
+    record->object_id = journal->log.segment->id;
     if (change->message == encoding->message) {
-        item.offset = encoding->item.offset;
-        item.checksum = encoding->item.checksum;
-        return item;
+        item->offset = encoding->item.offset;
+        item->checksum = encoding->item.checksum;
+        item->marks |= ITEM_SHARED;
+        return;
+    }
+    if ((change->flags & ITEM_TRANSIENT) && log_find_written(journal, change->message, record)) {
+        return;
     }
     const struct checksummer *checksummer = &journal->store.checksummer;
-    item.offset = journal->log.segment->size + BATCH_HEADER_SIZE + encoding->batch.payload_size;
-    item.checksum =
+    item->offset = journal->log.segment->size + BATCH_HEADER_SIZE + encoding->batch.payload_size;
+    item->checksum =
         warren__checksum(checksummer, warren__checksum(checksummer, 0, payload.head), payload.body);
     log_add_part(journal, payload.head);
     log_add_part(journal, payload.body);
-    encoding->batch.payload_size += warren__item_size(&item);
+    encoding->batch.payload_size += warren__item_size(item);
     encoding->has_puts = true;
     encoding->message = change->message;
-    encoding->item = item;
-    return item;
+    encoding->item = *item;
+    if (log_is_shared(journal, change, next)) {
+        item->marks |= ITEM_SHARED;
+        if (journal->budget.account.memory && warren__item_size(item) >= COPY_LEAST_BYTES) {
+            warren__copy_list(change->message, (struct stored_at){record->object_id, item->offset},
+                              item->checksum);
+        }
+    }
+}
+
+/* After a failure, the pending messages may not be where they were listed. */
+static void log_unlist_pending(const struct journal *journal)
+{
+    const struct buffer *changes = &journal->pending.changes;
+    for (size_t i = 0;
+         journal->budget.account.memory && i < LENGTH_OF(struct journal_change, *changes); i++) {
+        struct message *message = ARRAY_OF(struct journal_change, *changes)[i].message;
+        if (message) {
+            warren__copy_unlist(message);
+        }
+    }
+}
+
+/* Recovery has no use for a transient put, so only the index is told of it. */
+static void log_add_record(struct journal *journal, struct log_encoding *encoding,
+                           const struct journal_record *record)
+{
+    struct journal_log *log = &journal->log;
+    bool transient = record->kind == RECORD_PUT && (record->item.marks & ITEM_TRANSIENT);
+    if (transient && !encoding->has_transient) {
+        encoding->has_transient = true;
+        warren__buffer_append(journal->host, &log->lasting, log->records.data, log->records.size);
+    } else if (!transient && encoding->has_transient) {
+        warren__record_write(journal->host, &log->lasting, record);
+    }
+    encoding->lasting_changes += !transient;
+    warren__record_write(journal->host, &log->records, record);
 }
 
 static void log_encode(struct journal *journal, struct log_encoding *encoding)
@@ -96,7 +173,7 @@ static void log_encode(struct journal *journal, struct log_encoding *encoding)
     const struct change_list *list = &journal->pending;
     const struct journal_change *changes = ARRAY_OF(struct journal_change, list->changes);
     size_t count = LENGTH_OF(struct journal_change, list->changes);
-    struct journal_record record = {.object_id = journal->log.segment->id};
+    struct journal_record record = {0};
     for (size_t i = 0; i < count; i++) {
         const struct journal_change *change = &changes[i];
         PREFETCH(changes[MIN_OF(i + LOG_PREFETCH_DISTANCE, count - 1)].message);
@@ -113,12 +190,13 @@ static void log_encode(struct journal *journal, struct log_encoding *encoding)
             record.queue = change->queue;
             record.lane = change->lane;
             if (record.kind == RECORD_PUT) {
-                record.item = log_encode_put(journal, encoding, change);
+                log_encode_put(journal, encoding, change, i + 1 < count ? change + 1 : NULL,
+                               &record);
             } else {
                 record.edit = warren__change_edit(change);
             }
         }
-        warren__record_write(journal->host, &journal->log.records, &record);
+        log_add_record(journal, encoding, &record);
     }
 }
 
@@ -129,16 +207,18 @@ static warren_status log_append(struct journal *journal, bool *out_has_puts)
     struct log_encoding encoding = {
         .batch = {.serial = log->serial + 1, .synced = log->synced_serial}};
     warren__buffer_clear(&log->records);
+    warren__buffer_clear(&log->lasting);
     warren__buffer_clear(&log->parts);
     warren__buffer_append(journal->host, &log->parts, &(warren_bytes){NULL, 0},
                           sizeof(warren_bytes));
     log_encode(journal, &encoding);
-    if (log->records.failed ||
+    if (log->records.failed || log->lasting.failed ||
         !warren__buffer_reserve(journal->host, &log->parts,
                                 BATCH_TRAILING_PARTS * sizeof(warren_bytes))) {
         return WARREN_ERR_NO_MEMORY;
     }
-    encoding.batch.records = warren__buffer_bytes(&log->records);
+    encoding.batch.records =
+        warren__buffer_bytes(encoding.has_transient ? &log->lasting : &log->records);
 
     struct batch_frame frame;
     warren_bytes *parts = ARRAY_OF(warren_bytes, log->parts);
@@ -154,7 +234,7 @@ static warren_status log_append(struct journal *journal, bool *out_has_puts)
     log->serial++;
     log->sealed = log->records.size == 0;
     log->bytes += log->segment->size - before;
-    log->changes += LENGTH_OF(struct journal_change, journal->pending.changes);
+    log->changes += encoding.lasting_changes;
     *out_has_puts = encoding.has_puts;
     return WARREN_OK;
 }
@@ -191,6 +271,9 @@ static warren_status log_store(struct journal *journal)
     warren_status status = log_append(journal, &has_puts);
     if (status == WARREN_OK && (has_puts || journal->wanted > journal->synced)) {
         status = log_sync(journal);
+    }
+    if (status != WARREN_OK) {
+        log_unlist_pending(journal);
     }
     log->applied_size = 0;
     return status;
@@ -247,6 +330,19 @@ warren_status warren__log_seal(struct journal *journal)
     return status == WARREN_OK ? log_sync(journal) : status;
 }
 
+bool warren__log_rest(struct journal *journal)
+{
+    struct journal_log *log = &journal->log;
+    size_t records_size = CHANGES_KEPT * LOG_REMOVAL_BYTES + RECORD_FIXED_MAX;
+    size_t parts_size = (1 + BATCH_TRAILING_PARTS) * sizeof(warren_bytes);
+    log->records.size = log->parts.size = 0;
+    warren__array_shrink(journal->host, &log->records, records_size);
+    warren__array_shrink(journal->host, &log->parts, parts_size);
+    warren__buffer_free(journal->host, &log->lasting);
+    return warren__array_reserve(journal->host, &log->records, records_size) &&
+           warren__array_reserve(journal->host, &log->parts, parts_size);
+}
+
 static void log_retire_objects(struct journal *journal)
 {
     LIST_EACH (link, &journal->store.objects) {
@@ -260,17 +356,10 @@ static void log_retire_objects(struct journal *journal)
 warren_status warren__log_checkpoint(struct journal *journal)
 {
     struct journal_log *log = &journal->log;
-    struct journal_snapshot snapshot = {0};
     struct stored_object *object = NULL;
     (void)warren__index_sweep(&journal->index);
-    warren_status status = WARREN_ERR_NO_MEMORY;
-    if (warren__snapshot_take(&journal->index, &snapshot)) {
-        status = warren__object_create(&journal->store, STORED_SNAPSHOT, 0, &object);
-    }
-    if (status == WARREN_OK) {
-        status = warren__snapshot_write(&journal->store, object, &snapshot);
-    }
-    warren__snapshot_free(journal->host, &snapshot);
+    warren__index_close_pack(&journal->index);
+    warren_status status = warren__snapshot_store(&journal->index, &object);
     if (status != WARREN_OK) {
         /* It may be found after a crash even so, and then the log before it is not read. */
         warren__object_abandon(&journal->store, object);

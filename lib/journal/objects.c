@@ -96,12 +96,13 @@ static void object_note_listed(void *context, const char *name, uint64_t size)
     }
 }
 
-void warren__objects_init(struct object_store *store, const warren_host *host,
+void warren__objects_init(struct object_store *store, const struct journal_budget *budget,
                           const warren_storage *storage, uint64_t salt)
 {
-    store->host = host;
+    store->budget = budget;
+    store->host = &budget->host;
     store->storage = *storage;
-    warren__mutex_init(&store->lock, host, LOCK_JOURNAL_OBJECTS);
+    warren__mutex_init(&store->lock, store->host, LOCK_JOURNAL_OBJECTS);
     store->next_id = 1;
     store->salt = salt;
     warren__list_init(&store->objects);

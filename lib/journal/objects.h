@@ -15,6 +15,7 @@
 #include "base/list.h"
 #include "base/lock.h"
 #include "base/map.h"
+#include "journal/budget.h"
 
 enum {
     JOURNAL_FORMAT = 1
@@ -44,7 +45,7 @@ struct stored_object {
     size_t pins;           /* It is being read, and must not be removed. */
 
     /* The writer's. */
-    bool growing;    /* It is the log that is being appended to. */
+    bool growing;    /* It is the log or the pack that is being appended to. */
     bool synced;     /* At least once. */
     bool retired;    /* Recovery does not need it. */
     bool moved_from; /* The snapshot places messages here that have since moved. */
@@ -56,7 +57,8 @@ struct stored_object {
 
 struct object_store {
     /* Constant. */
-    const warren_host *host;
+    const struct journal_budget *budget;
+    const warren_host *host; /* The budget's. */
     warren_storage storage;
     struct checksummer checksummer;
 
@@ -73,7 +75,7 @@ struct object_store {
     _Atomic uint64_t bytes;
 };
 
-void warren__objects_init(struct object_store *store, const warren_host *host,
+void warren__objects_init(struct object_store *store, const struct journal_budget *budget,
                           const warren_storage *storage, uint64_t salt);
 
 /* Takes stock of the storage. Errors: WARREN_ERR_UNSUPPORTED if any of it is in a newer format. */

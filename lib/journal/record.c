@@ -5,7 +5,10 @@
 
 enum {
     EXTENT_HAS_GONE = 1,
-    EXTENT_HAS_MARKS = 2
+    EXTENT_HAS_MARKS = 2,
+    EXTENT_IS_SHARED = 4, /* Only if it is split. */
+
+    MARK_SHARED = ITEM_GONE
 };
 
 static ALWAYS_INLINE uint8_t *record_put_number(uint8_t *at, uint64_t value)
@@ -28,14 +31,15 @@ static ALWAYS_INLINE uint8_t *record_put_item(uint8_t *at, const struct journal_
 {
     at = record_put_number(at, item->sequence - previous_sequence);
     at = record_put_number(at, item->deadline_wall_ms + 1);
-    at = record_put_number(at, item->marks);
+    at = record_put_number(
+        at, item->marks & ITEM_SHARED ? (item->marks & ~ITEM_SHARED) | MARK_SHARED : item->marks);
     at = record_put_number(at, item->offset);
     at = record_put_number(at, item->head_size);
     at = record_put_number(at, item->body_size);
     return warren__store32(at, item->checksum);
 }
 
-static uint8_t *record_put_extent(uint8_t *at, const struct journal_extent *extent)
+static uint8_t *record_put_extent(uint8_t *at, const struct journal_extent *extent, bool split)
 {
     at = record_put_number(at, extent->first);
     at = record_put_number(at, extent->last - extent->first);
@@ -48,7 +52,8 @@ static uint8_t *record_put_extent(uint8_t *at, const struct journal_extent *exte
     at = record_put_number(at, extent->body_bytes);
     at = record_put_number(at, extent->earliest_wall_ms + 1);
     *at++ =
-        (uint8_t)((extent->gone ? EXTENT_HAS_GONE : 0) | (extent->marks ? EXTENT_HAS_MARKS : 0));
+        (uint8_t)((extent->gone ? EXTENT_HAS_GONE : 0) | (extent->marks ? EXTENT_HAS_MARKS : 0) |
+                  (split && extent->shared ? EXTENT_IS_SHARED : 0));
     if (extent->gone) {
         at =
             warren__store_bytes(at, (warren_bytes){extent->gone, warren__extent_gone_size(extent)});
@@ -85,7 +90,11 @@ static uint8_t *record_put_fields(uint8_t *at, const struct journal_record *reco
         return record_put_text(at, record->key);
     case RECORD_EXTENT:
         at = record_put_number(record_put_lane(at, record), record->object_id);
-        return record_put_extent(at, &record->extent);
+        return record_put_extent(at, &record->extent, false);
+    case RECORD_SPLIT_EXTENT:
+        at = record_put_number(record_put_lane(at, record), record->object_id);
+        return record_put_extent(record_put_number(at, record->directory_id), &record->extent,
+                                 true);
     case RECORD_KEEP:
         return record_put_number(at, record->object_id);
     case RECORD_COUNTERS:
@@ -102,7 +111,7 @@ void warren__record_write(const warren_host *host, struct buffer *out,
     size_t most = RECORD_FIXED_MAX;
     if (record->kind == RECORD_DEFINE || record->kind == RECORD_UNDEFINE) {
         most += record->key.size + record->value.size;
-    } else if (record->kind == RECORD_EXTENT) {
+    } else if (warren__record_is_extent(record)) {
         most +=
             warren__extent_gone_size(&record->extent) + warren__extent_marks_size(&record->extent);
     }
@@ -166,14 +175,16 @@ static ALWAYS_INLINE void record_take_item(struct record_reader *reader, struct 
     item->object = NULL;
     item->sequence = record_take_number(reader) + previous_sequence;
     item->deadline_wall_ms = record_take_number(reader) - 1;
-    item->marks = (uint32_t)record_take_number(reader) & ~(uint32_t)ITEM_GONE;
+    uint32_t marks = (uint32_t)record_take_number(reader);
+    item->marks = (marks & ~(ITEM_SHARED | MARK_SHARED)) | (marks & MARK_SHARED ? ITEM_SHARED : 0);
     item->offset = record_take_number(reader);
     item->head_size = (uint32_t)record_take_number(reader);
     item->body_size = (uint32_t)record_take_number(reader);
     item->checksum = record_take_checksum(reader);
 }
 
-static void record_take_extent(struct record_reader *reader, struct journal_extent *extent)
+static void record_take_extent(struct record_reader *reader, struct journal_extent *extent,
+                               bool split)
 {
     *extent = (struct journal_extent){.first = record_take_number(reader)};
     extent->last = extent->first + record_take_number(reader);
@@ -186,6 +197,8 @@ static void record_take_extent(struct record_reader *reader, struct journal_exte
     extent->body_bytes = record_take_number(reader);
     extent->earliest_wall_ms = record_take_number(reader) - 1;
     uint64_t has = record_take_number(reader);
+    extent->shared = split && (has & EXTENT_IS_SHARED);
+    has -= extent->shared ? EXTENT_IS_SHARED : 0;
     if (has & EXTENT_HAS_GONE) {
         extent->gone = (uint8_t *)record_take_bytes(reader, warren__extent_gone_size(extent));
     }
@@ -237,9 +250,12 @@ static ALWAYS_INLINE void record_take_fields(struct record_reader *reader,
             record->kind == RECORD_DEFINE ? record_take_text(reader) : (warren_bytes){NULL, 0};
         return;
     case RECORD_EXTENT:
+    case RECORD_SPLIT_EXTENT:
         record_take_lane(reader, record);
         record->object_id = record_take_number(reader);
-        record_take_extent(reader, &record->extent);
+        record->directory_id =
+            record->kind == RECORD_EXTENT ? record->object_id : record_take_number(reader);
+        record_take_extent(reader, &record->extent, record->kind == RECORD_SPLIT_EXTENT);
         return;
     case RECORD_KEEP:
         record->object_id = record_take_number(reader);

@@ -14,10 +14,11 @@ enum {
 
     /* What an item counts for beyond its payload. It exceeds a directory entry, so that a new
      * pack never looks wasteful. */
-    ITEM_OVERHEAD_BYTES = 48,
-
-    EXTENT_MAX_ITEMS = 2048
+    ITEM_OVERHEAD_BYTES = 48
 };
+
+/* Other places may have the same payload. In storage, this takes the bit of ITEM_GONE. */
+#define ITEM_SHARED (UINT32_C(1) << 31)
 
 /* One message in one place. */
 struct journal_item {
@@ -31,16 +32,18 @@ struct journal_item {
     uint32_t marks;    /* The flags, and above them the count of deliveries. */
 };
 
-/* Items of one lane, in order, that lie in a pack with a directory of them. */
+/* Items of one lane, in order, whose payloads lie in one object, with a directory of them. */
 struct journal_extent {
     uint64_t first;
     uint64_t last;
     struct stored_object *object;
+    struct stored_object *directory; /* The pack that has it, which may be `object`. */
     uint64_t directory_offset;
     uint32_t directory_size;
     uint32_t directory_checksum;
     uint16_t total;
     bool moving;
+    bool shared; /* Some of its items are. */
 
     /* Of the items that are live. */
     uint16_t count;
@@ -67,7 +70,7 @@ struct journal_counters {
     uint64_t doubted_below; /* Earlier sequences were there at a crash, so perhaps delivered. */
 };
 
-/* These numbers are stored. The last three are found only in snapshots. */
+/* These numbers are stored. The last four are found only in snapshots. */
 enum journal_record_kind {
     RECORD_PUT = 1,
     RECORD_REMOVE = 2,
@@ -77,7 +80,8 @@ enum journal_record_kind {
     RECORD_UNDEFINE = 6,
     RECORD_EXTENT = 7,
     RECORD_KEEP = 8,
-    RECORD_COUNTERS = 9
+    RECORD_COUNTERS = 9,
+    RECORD_SPLIT_EXTENT = 10 /* One whose directory is in another object. */
 };
 
 enum {
@@ -93,6 +97,7 @@ struct journal_record {
     uint16_t lane;
     uint64_t queue;
     uint64_t object_id;
+    uint64_t directory_id; /* Of an extent. */
     union {
         struct journal_item item;
         struct journal_edit edit;
@@ -118,7 +123,17 @@ static inline uint64_t warren__item_size(const struct journal_item *item)
 
 static inline uint32_t warren__item_marks(uint32_t deliveries, uint32_t flags)
 {
-    return MIN_OF(deliveries, UINT32_MAX >> ITEM_FLAG_BITS) << ITEM_FLAG_BITS | flags;
+    return MIN_OF(deliveries, ~ITEM_SHARED >> ITEM_FLAG_BITS) << ITEM_FLAG_BITS | flags;
+}
+
+static inline uint32_t warren__item_deliveries(const struct journal_item *item)
+{
+    return (item->marks & ~ITEM_SHARED) >> ITEM_FLAG_BITS;
+}
+
+static inline bool warren__record_is_extent(const struct journal_record *record)
+{
+    return record->kind == RECORD_EXTENT || record->kind == RECORD_SPLIT_EXTENT;
 }
 
 static inline size_t warren__extent_gone_size(const struct journal_extent *extent)

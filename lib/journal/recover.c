@@ -70,12 +70,20 @@ static void recovery_survey(struct recovery_stream *stream, struct batch_scan *s
     stream->unbroken += batch->serial == stream->unbroken + 1;
 }
 
+/* A piece at a time, so that a large one is never all in memory. */
 static bool recovery_payload_is_sound(struct batch_scan *scan, const struct journal_item *item)
 {
     uint64_t size = warren__item_size(item);
-    warren_bytes payload = {warren__batch_peek(scan, item->offset, size), (size_t)size};
-    return payload.data &&
-           warren__checksum(&scan->store->checksummer, 0, payload) == item->checksum;
+    size_t most = scan->store->budget->slice_bytes;
+    uint32_t checksum = 0;
+    bool there = warren__object_holds(scan->object, item->offset, size);
+    for (uint64_t done = 0; there && done < size; done += most) {
+        warren_bytes piece = {NULL, (size_t)MIN_OF(size - done, most)};
+        piece.data = warren__batch_peek(scan, item->offset + done, piece.size);
+        there = piece.data != NULL;
+        checksum = there ? warren__checksum(&scan->store->checksummer, checksum, piece) : 0;
+    }
+    return there && checksum == item->checksum;
 }
 
 static bool recovery_payloads_are_sound(struct batch_scan *scan, const struct journal_batch *batch)
@@ -94,7 +102,7 @@ static bool recovery_payloads_are_sound(struct batch_scan *scan, const struct jo
 static warren_status recovery_refuse(const struct recovery_stream *stream,
                                      const struct batch_scan *scan, unsigned kind)
 {
-    bool is_newer = kind > RECORD_COUNTERS && kind < RECORD_FIRST_OPTIONAL;
+    bool is_newer = kind > RECORD_SPLIT_EXTENT && kind < RECORD_FIRST_OPTIONAL;
     return FAIL(stream->error, is_newer ? WARREN_ERR_UNSUPPORTED : WARREN_ERR_CORRUPT,
                 "the batch at byte %" PRIu64 " of %s has a record of kind %u that %s", scan->start,
                 scan->object->name, kind,
@@ -102,14 +110,20 @@ static warren_status recovery_refuse(const struct recovery_stream *stream,
 }
 
 /* Objects of other kinds are removed with no look at what is live in them. */
+static bool recovery_may_hold_messages(const struct object_store *store, uint64_t id)
+{
+    const struct stored_object *object = warren__object_find(store, id);
+    return !object || object->kind == STORED_LOG || object->kind == STORED_PACK ||
+           object->kind == STORED_MISSING;
+}
+
 static bool recovery_is_misplaced(const struct object_store *store,
                                   const struct journal_record *record)
 {
-    const struct stored_object *object = record->kind == RECORD_PUT || record->kind == RECORD_EXTENT
-                                             ? warren__object_find(store, record->object_id)
-                                             : NULL;
-    return object && object->kind != STORED_LOG && object->kind != STORED_PACK &&
-           object->kind != STORED_MISSING;
+    bool is_extent = warren__record_is_extent(record);
+    return ((is_extent || record->kind == RECORD_PUT) &&
+            !recovery_may_hold_messages(store, record->object_id)) ||
+           (is_extent && !recovery_may_hold_messages(store, record->directory_id));
 }
 
 static void recovery_apply(struct recovery_stream *stream, struct batch_scan *scan,
@@ -323,7 +337,7 @@ static void recovery_forget_missing(struct journal_index *index, struct journal_
     warren__track_squeeze(track);
     for (size_t i = 0; i < LENGTH_OF(struct journal_extent, track->extents); i++) {
         struct journal_extent *extent = &ARRAY_OF(struct journal_extent, track->extents)[i];
-        if (extent->object->kind == STORED_MISSING) {
+        if (extent->object->kind == STORED_MISSING || extent->directory->kind == STORED_MISSING) {
             warren__extent_replace(index, extent, NULL);
         }
     }

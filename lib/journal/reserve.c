@@ -36,10 +36,11 @@ bool warren__reserve_is_short(const struct journal *journal)
 static warren_status reserve_write(struct journal *journal, struct stored_object *object,
                                    uint64_t size)
 {
-    uint8_t *noise = warren__allocate(journal->host, RESERVE_APPEND_BYTES);
+    size_t most = MIN_OF(journal->budget.slice_bytes / 8 * 8, RESERVE_APPEND_BYTES);
+    uint8_t *noise = warren__allocate(journal->host, most);
     warren_status status = noise ? WARREN_OK : WARREN_ERR_NO_MEMORY;
     while (status == WARREN_OK && object->size < size) {
-        warren_bytes part = {noise, (size_t)MIN_OF(RESERVE_APPEND_BYTES, size - object->size)};
+        warren_bytes part = {noise, (size_t)MIN_OF(most, size - object->size)};
         for (size_t at = 0; at < part.size; at += 8) {
             warren__store64(noise + at, warren__mix(object->salt + object->size + at));
         }

@@ -13,9 +13,20 @@ enum {
 struct journal_snapshot {
     struct buffer records;
     struct buffer ends; /* size_t: where each batch's records end. */
+
+    /* For one that is stored as it is taken. Without an object, its batches are only counted. */
+    bool streams;
+    struct stored_object *object;
+    uint64_t batches;
+    uint64_t last_batch;
+    warren_status status;
 };
 
-/* For the writer, or under the store's lock. Free the snapshot whatever the outcome. */
+/* For the writer: makes and syncs one, a batch at a time. `out_object` may be set on failure. */
+warren_status warren__snapshot_store(const struct journal_index *index,
+                                     struct stored_object **out_object);
+
+/* Takes one whole, under the store's lock. Free the snapshot whatever the outcome. */
 bool warren__snapshot_take(const struct journal_index *index, struct journal_snapshot *snapshot);
 
 /* Appends to `object`, which is empty, and syncs it. */

@@ -18,8 +18,8 @@ enum {
     CHANGE_ALONE = 0x80, /* Its commit has no put. */
     CHANGE_LEADS = 0x40, /* It is the first of its commit. */
 
-    /* Changes that are not urgent wait for company, until they weigh this. */
-    CHANGES_PROMPT_WEIGHT = 1 << 20
+    /* Each list always has room for this many, so removals go on when there is no memory. */
+    CHANGES_KEPT = 128
 };
 
 struct journal_change {
@@ -66,6 +66,7 @@ struct journal_intake {
     struct change_list incoming;
     size_t commit_start; /* Where in `incoming.changes` this commit's are. */
     bool commit_has_put;
+    const void *last_put;    /* Its message, which a put that follows does not weigh again. */
     _Atomic uint64_t wanted; /* The last ticket that should be synced; may be read without. */
 };
 
@@ -86,22 +87,44 @@ struct journal_log {
 
     /* The batch in hand. */
     struct buffer records;
+    struct buffer lasting; /* The same without transient puts, if it has any. */
     struct buffer parts;
     size_t applied_size; /* Of its records, which is short if memory ran out. */
     bool unapplied;
+};
+
+/* Guarded by the journal's signal_lock. */
+struct journal_loader {
+    struct journal *journal;
+    pthread_t thread;
+    const void *owner;   /* Of the load in hand, or NULL. */
+    struct stored_at at; /* The large message that it reads, or last wanted to. */
+    bool claims;
+    struct list parked; /* Loads that want the same. */
+};
+
+struct journal_loading {
+    pthread_cond_t wakes;
+    struct list line;
+    bool stops;
+    bool recruiting;
+    size_t started;
+    struct journal_loader loaders[LOADERS_MAX];
 };
 
 struct journal {
     const struct journal_calls *calls; /* First, for warren__journal_calls. */
 
     /* Constant once open. */
-    const warren_host *host;
+    const warren_host *host; /* The budget's. */
     struct payload (*payload)(const void *message);
+    void (*retain)(void *message);
     void (*release)(void *message);
     uint64_t object_bytes;
     struct journal_counters recovered;
     pthread_t writer;
-    pthread_t loader;
+
+    struct journal_budget budget;
 
     /* Atomic, and set by the writer; but commits raise `congested`. */
     _Atomic uint64_t synced;
@@ -116,11 +139,10 @@ struct journal {
     /* Guarded by signal_lock, though the writer may watch `writer_called` without. */
     struct mutex signal_lock;
     pthread_cond_t writer_wakes;
-    pthread_cond_t loader_wakes;
+
     atomic_bool writer_called;
     bool writer_stops;
-    bool loader_stops;
-    struct list loads;
+    struct journal_loading loading;
 
     /* Guarded by waiter_lock. */
     struct mutex waiter_lock;
@@ -141,6 +163,9 @@ struct journal {
     bool salvaged;          /* The latest mending got rid of pending changes. */
     bool upkeep_due;
     bool evicting;
+    bool merging;
+    size_t merged_bytes; /* What the extents took when merging last ended. */
+    size_t pruned_bytes; /* What the journal used when the index was last pruned. */
 
     struct object_store store;
 };
@@ -174,6 +199,9 @@ void warren__changes_take(struct journal *journal);
 /* Releases the messages of the pending changes, and empties that list. */
 void warren__changes_finish(struct journal *journal);
 
+/* Gives each list the room that it always has, and no more if it is empty. */
+bool warren__changes_rest(struct journal *journal);
+
 void warren__changes_release(struct journal *journal, const struct buffer *changes);
 void warren__changes_free(struct journal *journal, struct change_list *list);
 
@@ -198,6 +226,9 @@ warren_status warren__log_seal(struct journal *journal);
 /* Syncs the segment, and has the next batch start another. */
 warren_status warren__log_roll(struct journal *journal);
 
+/* Gives back the memory of the last batch, but for room to record removals. */
+bool warren__log_rest(struct journal *journal);
+
 /* Writes a snapshot, which makes the logs so far mere holders of payloads. */
 warren_status warren__log_checkpoint(struct journal *journal);
 
@@ -211,6 +242,9 @@ enum upkeep_mood {
 
 /* Does one bounded piece of work, if there is any. */
 warren_status warren__upkeep_step(struct journal *journal, enum upkeep_mood mood, bool *out_worked);
+
+/* Has the index give back what it does not need. */
+void warren__upkeep_prune(struct journal *journal);
 
 /* Removes up to `most` objects that nothing needs. `early` goes without a snapshot's word. */
 size_t warren__upkeep_remove(struct journal *journal, size_t most, bool early);
@@ -230,8 +264,12 @@ void warren__writer_call(struct journal *journal);
 /* Lets go of an object that was being read, under the store's lock. */
 void warren__writer_unpin(struct journal *journal, struct stored_object *object);
 
-/* load.c */
-void *warren__loader_run(void *context);
+/* loaders.c */
+bool warren__loader_start(struct journal *journal);
+
+/* Stopping finishes the loads so far, and cancelling ends those that came later. */
+void warren__loaders_stop(struct journal *journal);
+void warren__loads_cancel(struct journal *journal);
 
 /* recover.c and handover.c */
 warren_status warren__journal_recover(struct journal *journal, warren_error *error);

@@ -15,7 +15,12 @@ enum {
      * track, so that its extents are worth their memory; and 64 Ki changes to replay. */
     UPKEEP_BYTES_PER_ENTRY = 256,
     UPKEEP_BYTES_PER_TRACK_ENTRY = 128 * 1024,
-    UPKEEP_BYTES_PER_CHANGE = 128
+    UPKEEP_BYTES_PER_CHANGE = 128,
+
+    /* A small budget lowers all three. */
+    UPKEEP_BUDGET_PER_ENTRY = 384,
+    UPKEEP_BUDGET_PER_TRACK_ENTRY = 16 * 1024,
+    UPKEEP_BUDGET_PER_CHANGE = 32
 };
 
 struct upkeep_survey {
@@ -133,7 +138,7 @@ static warren_status upkeep_evacuate(struct journal *journal, const struct upkee
         }
     }
     warren_status status =
-        warren__index_evacuate(&journal->index, upkeep_pack_bytes(journal), out_worked);
+        warren__index_move(&journal->index, MOVE_EVACUATE, upkeep_pack_bytes(journal), out_worked);
     LIST_EACH (link, &journal->store.objects) {
         CONTAINER_OF(link, struct stored_object, link)->victim = false;
     }
@@ -142,13 +147,16 @@ static warren_status upkeep_evacuate(struct journal *journal, const struct upkee
 
 static uint64_t upkeep_entry_floor(const struct journal *journal)
 {
-    return journal->index.small_tracks *
-           MAX_OF(journal->object_bytes / UPKEEP_BYTES_PER_TRACK_ENTRY, 4);
+    uint64_t each = MIN_OF(journal->object_bytes / UPKEEP_BYTES_PER_TRACK_ENTRY,
+                           journal->budget.bytes / UPKEEP_BUDGET_PER_TRACK_ENTRY);
+    return journal->index.entry_tracks * MAX_OF(each, 4);
 }
 
 static uint64_t upkeep_entry_limit(const struct journal *journal)
 {
-    return MAX_OF(journal->object_bytes / UPKEEP_BYTES_PER_ENTRY, upkeep_entry_floor(journal));
+    uint64_t limit = MIN_OF(journal->object_bytes / UPKEEP_BYTES_PER_ENTRY,
+                            journal->budget.bytes / UPKEEP_BUDGET_PER_ENTRY);
+    return MAX_OF(limit, upkeep_entry_floor(journal));
 }
 
 /* A lone track goes on to give up most of its entries, which keeps snapshots small. */
@@ -156,7 +164,41 @@ static bool upkeep_should_evict(const struct journal *journal)
 {
     uint64_t limit = upkeep_entry_limit(journal);
     uint64_t floor = MAX_OF(limit / 4, upkeep_entry_floor(journal));
-    return journal->index.small_entries > (journal->evicting ? floor : limit);
+    return journal->index.entries > (journal->evicting ? floor : limit);
+}
+
+static bool upkeep_should_merge(const struct journal *journal)
+{
+    size_t limit =
+        MAX_OF(journal->budget.bytes / 4, journal->merged_bytes + journal->merged_bytes / 4);
+    return journal->merging || warren__index_extent_bytes(&journal->index) > limit;
+}
+
+/* Once begun, merging goes on for as long as it gains anything. */
+static warren_status upkeep_merge(struct journal *journal, bool *out_worked)
+{
+    struct journal_index *index = &journal->index;
+    size_t before = warren__index_extent_bytes(index);
+    warren_status status =
+        warren__index_move(index, MOVE_MERGE, upkeep_pack_bytes(journal), out_worked);
+    journal->merged_bytes = warren__index_extent_bytes(index);
+    journal->merging = *out_worked && journal->merged_bytes < before &&
+                       journal->merged_bytes > journal->budget.bytes / 8;
+    return status;
+}
+
+static bool upkeep_should_prune(const struct journal *journal)
+{
+    return journal->budget.used >
+           journal->pruned_bytes + MAX_OF(journal->pruned_bytes, journal->budget.bytes) / 4;
+}
+
+void warren__upkeep_prune(struct journal *journal)
+{
+    warren__mutex_lock(&journal->store.lock);
+    warren__index_prune(&journal->index);
+    warren__mutex_unlock(&journal->store.lock);
+    journal->pruned_bytes = journal->budget.used;
 }
 
 static bool upkeep_should_sweep(const struct journal *journal)
@@ -169,8 +211,10 @@ static bool upkeep_replay_is_long(const struct journal *journal)
 {
     const struct journal_log *log = &journal->log;
     uint64_t cost = warren__snapshot_estimate(&journal->index);
+    uint64_t changes = MIN_OF(journal->object_bytes / UPKEEP_BYTES_PER_CHANGE,
+                              journal->budget.bytes / UPKEEP_BUDGET_PER_CHANGE);
     return log->bytes > 4 * MAX_OF(journal->object_bytes, cost) ||
-           log->changes > MAX_OF(journal->object_bytes / UPKEEP_BYTES_PER_CHANGE, cost / 16);
+           log->changes > MAX_OF(changes, cost / 16);
 }
 
 static uint64_t upkeep_waste_limit(const struct journal *journal, enum upkeep_mood mood)
@@ -217,6 +261,7 @@ static bool upkeep_is_due(struct journal *journal)
 {
     return journal->upkeep_due || journal->index.space_freed || journal->unpinned ||
            upkeep_should_evict(journal) || upkeep_should_sweep(journal) ||
+           upkeep_should_merge(journal) || upkeep_should_prune(journal) ||
            upkeep_replay_is_long(journal) || warren__reserve_is_short(journal);
 }
 
@@ -229,16 +274,33 @@ warren_status warren__upkeep_step(struct journal *journal, enum upkeep_mood mood
     if (mood != UPKEEP_BUSY || upkeep_should_sweep(journal)) {
         (void)warren__index_sweep(&journal->index);
     }
+    if (mood != UPKEEP_BUSY) {
+        warren__index_close_pack(&journal->index);
+    }
+    if (upkeep_should_prune(journal)) {
+        warren__upkeep_prune(journal);
+    }
+    journal->merged_bytes =
+        MIN_OF(journal->merged_bytes, warren__index_extent_bytes(&journal->index));
     journal->index.space_freed = false;
     journal->unpinned = false;
     bool removed = warren__upkeep_remove(journal, UPKEEP_REMOVALS, false) > 0;
     warren_status status = WARREN_OK;
     journal->evicting = mood != UPKEEP_TIGHT && upkeep_should_evict(journal);
-    if (journal->evicting && !upkeep_replay_is_long(journal)) {
-        status = warren__index_evict(&journal->index, upkeep_pack_bytes(journal), out_worked);
+    if (journal->evicting) {
+        status =
+            warren__index_move(&journal->index, MOVE_EVICT, upkeep_pack_bytes(journal), out_worked);
     }
-    if (status == WARREN_OK && !*out_worked) {
-        status = upkeep_reclaim(journal, mood, out_worked);
+    if (status == WARREN_OK && mood != UPKEEP_TIGHT && upkeep_should_merge(journal)) {
+        bool merged = false;
+        status = upkeep_merge(journal, &merged);
+        *out_worked |= merged;
+    }
+    /* A small budget may need a move in every step, so reclaiming does not wait for a pause. */
+    if (status == WARREN_OK && (!*out_worked || mood == UPKEEP_BUSY)) {
+        bool reclaimed = false;
+        status = upkeep_reclaim(journal, mood, &reclaimed);
+        *out_worked |= reclaimed;
     }
     *out_worked |= removed;
     if (status == WARREN_OK && (!*out_worked || mood == UPKEEP_BUSY)) {

@@ -56,7 +56,8 @@ static enum writer_rest writer_lie_down(struct journal *journal, enum writer_res
 {
     struct journal_intake *intake = &journal->intake;
     warren__lock(&intake->lock);
-    if (intake->wanted > journal->synced || intake->incoming.weight >= CHANGES_PROMPT_WEIGHT) {
+    if (intake->wanted > journal->synced ||
+        intake->incoming.weight >= journal->budget.prompt_weight) {
         deepest = WRITER_BUSY;
     } else if (intake->incoming.changes.size > 0) {
         deepest = MIN_OF(deepest, WRITER_LINGERS);
@@ -74,6 +75,7 @@ static bool writer_is_wanted(void *context)
 
 static bool writer_rest(struct journal *journal, struct writer_schedule *schedule, bool busy)
 {
+    warren__budget_notify(&journal->budget);
     if (journal->broken) {
         return writer_wait(journal, schedule->retry_ns);
     }
@@ -210,17 +212,9 @@ static warren_status writer_tidy(struct journal *journal)
 {
     warren_status status = warren__log_seal(journal);
     writer_forgive_objects(journal);
-    warren__buffer_free(journal->host, &journal->log.records);
-    warren__buffer_free(journal->host, &journal->log.parts);
-    warren__mutex_lock(&journal->store.lock);
-    warren__index_prune(&journal->index);
-    warren__changes_free(journal, &journal->pending);
-    warren__lock(&journal->intake.lock);
-    if (journal->intake.incoming.changes.size == 0) {
-        warren__changes_free(journal, &journal->intake.incoming);
-    }
-    warren__unlock(&journal->intake.lock);
-    warren__mutex_unlock(&journal->store.lock);
+    (void)warren__log_rest(journal);
+    (void)warren__changes_rest(journal);
+    warren__upkeep_prune(journal);
     if (journal->store.storage.rest) {
         journal->store.storage.rest(journal->store.storage.context);
     }

@@ -15,6 +15,7 @@ void warren__memory_init(struct memory *memory, const warren_host *host, size_t 
     warren__mutex_init(&memory->waiter_mutex, host, LOCK_MEMORY_WAITERS);
     warren__lock_init(&memory->pool_lock, host, LOCK_LEAF);
     warren__lock_init(&memory->admission, host, LOCK_ADMISSION);
+    warren__lock_init(&memory->copies.lock, host, LOCK_LEAF);
     warren__list_init(&memory->waiters);
 }
 
@@ -268,6 +269,7 @@ void warren__memory_destroy(struct memory *memory)
     warren__mutex_destroy(&memory->waiter_mutex);
     warren__lock_destroy(&memory->admission);
     warren__lock_destroy(&memory->pool_lock);
+    warren__lock_destroy(&memory->copies.lock);
 }
 
 void *warren__account_allocate(struct account *account, size_t size)

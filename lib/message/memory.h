@@ -18,6 +18,7 @@
 #include "base/host.h"
 #include "base/list.h"
 #include "base/lock.h"
+#include "message/copies.h"
 
 enum {
     CHUNK_MAX_BYTES = 64 * 1024,
@@ -42,6 +43,8 @@ struct memory {
     atomic_size_t inbox_bytes;
 
     _Atomic(struct dropped *) dropped;
+
+    struct copies copies;
 
     struct lock admission; /* Makes one step of asking and charging. */
 

@@ -74,18 +74,33 @@ bool warren__message_head_is_valid(warren_bytes head)
     return size <= head.size && warren__load32(at + size - 4) <= head.size - size;
 }
 
-struct message *warren__message_restore(struct carver *carver, warren_bytes head, warren_bytes body)
+struct message *warren__message_blank(struct carver *carver, size_t head_size, size_t body_size)
 {
     struct message *message =
-        warren__message_allocate(carver, warren__message_extent(head.size, body.size));
+        warren__message_allocate(carver, warren__message_extent(head_size, body_size));
     if (message) {
         atomic_init(&message->references, 1);
-        message->body_size = (uint32_t)body.size;
-        message->head_size = (uint32_t)head.size;
+        message->body_size = (uint32_t)body_size;
+        message->head_size = (uint32_t)head_size;
+    }
+    return message;
+}
+
+struct message *warren__message_restore(struct carver *carver, warren_bytes head, warren_bytes body)
+{
+    struct message *message = warren__message_blank(carver, head.size, body.size);
+    if (message) {
         warren__store_bytes(message->head, head);
         warren__store_bytes((uint8_t *)message + warren__message_body_offset(head.size), body);
     }
     return message;
+}
+
+struct account *warren__message_account(const struct message *message)
+{
+    size_t offset = message->placement & ~(size_t)MESSAGE_LENT;
+    return offset ? ((const struct chunk *)(const void *)((const char *)message - offset))->account
+                  : ((const struct message_prefix *)(const void *)message - 1)->account;
 }
 
 struct message *warren__message_copy_alone(struct account *account, const struct message *carved)
@@ -108,7 +123,7 @@ bool warren__message_is_straggler(const struct message *message)
         return false;
     }
     const struct chunk *chunk = (const void *)((const char *)message - offset);
-    uint64_t copies = atomic_load_explicit(&message->references, memory_order_relaxed);
+    uint64_t copies = warren__message_references(message);
     return 2 * copies * atomic_load_explicit(&chunk->live_bytes, memory_order_relaxed) <
            chunk->capacity;
 }

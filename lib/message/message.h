@@ -31,6 +31,9 @@ enum {
     MESSAGE_LENT = 1 /* In `placement`, whose offsets are multiples of 8. */
 };
 
+/* Among the references, and not one of them: see copies.h. */
+#define MESSAGE_LISTED (1U << 31)
+
 struct message {
     atomic_uint references;
     uint32_t body_size;
@@ -204,8 +207,19 @@ struct message *warren__message_compose(struct carver *carver, const struct mess
 /* Whether bytes from storage are a head whose sizes add up. */
 bool warren__message_head_is_valid(warren_bytes head);
 
+/* A message with one reference, whose head and body are still to be filled in; or NULL. */
+struct message *warren__message_blank(struct carver *carver, size_t head_size, size_t body_size);
+
 struct message *warren__message_restore(struct carver *carver, warren_bytes head,
                                         warren_bytes body);
+
+struct account *warren__message_account(const struct message *message);
+
+/* Others may be changing it. */
+static inline unsigned warren__message_references(const struct message *message)
+{
+    return atomic_load_explicit(&message->references, memory_order_relaxed) & ~MESSAGE_LISTED;
+}
 
 /* A copy outside any chunk, or NULL. It frees nothing, so it may be made under any lock. */
 struct message *warren__message_copy_alone(struct account *account, const struct message *carved);
@@ -228,9 +242,14 @@ struct memory *warren__message_free_alone(struct message *message);
 static inline struct memory *warren__message_drop(struct message *message)
 {
     /* Not writing the last reference away keeps a lone consumer off the publisher's cache lines. */
-    if (atomic_load_explicit(&message->references, memory_order_acquire) != 1 &&
-        atomic_fetch_sub_explicit(&message->references, 1, memory_order_acq_rel) != 1) {
-        return NULL;
+    if (atomic_load_explicit(&message->references, memory_order_acquire) != 1) {
+        unsigned before = atomic_fetch_sub_explicit(&message->references, 1, memory_order_acq_rel);
+        if ((before & ~MESSAGE_LISTED) != 1) {
+            return NULL;
+        }
+        if (UNLIKELY(before & MESSAGE_LISTED)) {
+            warren__copy_unlist(message);
+        }
     }
     size_t offset = message->placement & ~(size_t)MESSAGE_LENT;
     return LIKELY(offset) ? warren__chunk_return((void *)((char *)message - offset),

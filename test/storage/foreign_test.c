@@ -25,8 +25,8 @@ static struct foreign_case {
 } cases[] = {
     {"an optional record is passed over", RECORDS("\x80\3\77\77\77" QUEUE_1), WARREN_OK, ""},
     {"an unknown field is passed over", RECORDS(QUEUE "\6\3newt\1"), WARREN_OK, ""},
-    {"an unknown record is refused", RECORDS(QUEUE_1 "\12\0"), WARREN_ERR_UNSUPPORTED,
-     "kind 10 that needs a newer version"},
+    {"an unknown record is refused", RECORDS(QUEUE_1 "\77\0"), WARREN_ERR_UNSUPPORTED,
+     "kind 63 that needs a newer version"},
     {"an unknown definition is refused", RECORDS("\5\1j\0"), WARREN_ERR_UNSUPPORTED,
      "needs a newer version"},
     {"an unknown lane is refused", RECORDS(QUEUE_1 "\1\1\x82\2\1\1\0\0\0\0\0\0\0\0\0"),

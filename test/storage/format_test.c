@@ -203,7 +203,9 @@ static void the_fixture_has_every_kind_of_record_and_definition(void **state)
     warren_storage storage = disk_storage(disk);
     warren_host host = warren__host_with_defaults(NULL);
     static struct object_store store;
-    warren__objects_init(&store, &host, &storage, 0);
+    struct journal_budget budget;
+    warren__budget_init(&budget, &host, NULL, 0);
+    warren__objects_init(&store, &budget, &storage, 0);
     assert_ok(warren__objects_list(&store, NULL));
     unsigned records = 0;
     unsigned definitions = 0;

@@ -307,6 +307,7 @@ static struct workload *workload_start(uint64_t seed, size_t image_one_in)
     }
     work->rig = rig_create();
     work->rig->run_bytes = RUN_BYTES;
+    work->rig->budget_bytes = seed % 2; /* The default, or the least. */
     disk_observe(work->camera.disk, take_image, &work->camera);
     rig_open(work->rig, work->camera.disk);
     return work;

@@ -25,6 +25,20 @@ static void confirm_all(struct rig *rig, uint64_t queue, uint64_t first, uint64_
     confirm_each(rig, queue, last, last, body_size);
 }
 
+/* One commit, so large that its messages are then copied into packs. */
+static void confirm_together(struct rig *rig, uint32_t count, size_t body_size)
+{
+    bool put = true;
+    warren__journal_begin(rig->journal);
+    for (uint32_t sequence = 1; sequence <= count; sequence++) {
+        put &= rig_put(rig, (struct place){.queue = 1, .sequence = sequence},
+                       (struct standing){.deadline_wall_ms = NEVER},
+                       rig_message(rig, sequence, body_size));
+    }
+    confirm(rig, warren__journal_commit(rig->journal, true));
+    assert_true(put);
+}
+
 /* Leaves the journal closed, and the disk as a kill would have. */
 static void kill_process(struct rig_state *given)
 {
@@ -103,7 +117,7 @@ static void a_damaged_pack_loses_only_what_was_hit_and_is_kept(void **state)
 {
     struct rig_state *given = *state;
     struct rig *rig = given->rig;
-    confirm_all(rig, 1, 1, 2000, 100);
+    confirm_together(rig, 2000, 100);
     disk_await_rest(given->disk);
     rig_close(rig, true);
     struct disk_entry hit = disk_search(given->disk, ".pack", "<0000000050>");
@@ -188,7 +202,7 @@ static void what_a_ruined_snapshot_knew_of_is_kept(void **state)
 static void a_missing_object_is_reported(void **state)
 {
     struct rig_state *given = *state;
-    confirm_all(given->rig, 1, 1, 2000, 100);
+    confirm_together(given->rig, 2000, 100);
     disk_await_rest(given->disk);
     rig_close(given->rig, true);
     assert_ok(
@@ -197,6 +211,26 @@ static void a_missing_object_is_reported(void **state)
     rig_read_runs(given->rig);
     assert_in_range(given->rig->item_count, 1800, 1999);
     assert_true(log_catcher_saw(&given->rig->log, "is missing"));
+}
+
+static void a_backlog_that_stays_in_its_logs_survives_the_loss_of_an_object(void **state)
+{
+    struct rig_state *given = *state;
+    confirm_each(given->rig, 1, 1, 2000, 200);
+    disk_await_rest(given->disk);
+    rig_close(given->rig, true);
+    const struct disk_entry lost[] = {disk_search(given->disk, ".log", "<0000001000>"),
+                                      disk_find(given->disk, ".pack", 0)};
+    size_t left = 2000;
+    for (size_t i = 0; i < COUNT_OF(lost); i++) {
+        assert_ok(disk_storage(given->disk).remove(given->disk, lost[i].name));
+        rig_open(given->rig, given->disk);
+        rig_read_runs(given->rig);
+        assert_true(given->rig->item_count < left);
+        assert_true(log_catcher_saw(&given->rig->log, "is missing"));
+        left = given->rig->item_count;
+        rig_close(given->rig, true);
+    }
 }
 
 static void a_newer_format_is_refused_untouched_and_strangers_are_left_alone(void **state)
@@ -250,7 +284,7 @@ static void a_failed_read_loses_nothing(void **state)
     struct rig_state *given = *state;
     struct rig *rig = given->rig;
     disk_fail(given->disk, DISK_READ, 1, true);
-    confirm_all(rig, 1, 1, 2000, 100);
+    confirm_together(rig, 2000, 100);
     disk_await_rest(given->disk);
     assert_ok(warren__journal_health(rig->journal));
     assert_status(rig_load(rig, (struct run){.queue = 1, .last = 10}), WARREN_ERR_STORAGE);
@@ -456,6 +490,7 @@ int main(void)
         rig_test(no_bad_sector_takes_a_definition),
         rig_test(what_a_ruined_snapshot_knew_of_is_kept),
         rig_test(a_missing_object_is_reported),
+        rig_test(a_backlog_that_stays_in_its_logs_survives_the_loss_of_an_object),
         rig_test(a_newer_format_is_refused_untouched_and_strangers_are_left_alone),
         rig_test(a_failed_sync_confirms_nothing_and_forgets_nothing),
         rig_test(a_failed_read_loses_nothing),

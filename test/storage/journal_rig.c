@@ -23,6 +23,7 @@ struct rig_loading {
     struct rig *rig;
     sem_t done;
     warren_status status;
+    uint64_t next;
     bool sound;
 };
 
@@ -43,7 +44,15 @@ static uint8_t body_byte(uint32_t label, size_t at)
 static struct payload payload_of(const void *context)
 {
     const struct rig_message *message = context;
-    return (struct payload){{message->head, HEAD_SIZE}, {message->body, message->body_size}};
+    return (struct payload){.head = {message->head, HEAD_SIZE},
+                            .body = {message->body, message->body_size}};
+}
+
+static void retain(void *context)
+{
+    struct rig_message *message = context;
+    message->rig->references++;
+    message->references++;
 }
 
 static void release(void *context)
@@ -98,10 +107,12 @@ warren_status rig_try_open(struct rig *rig, warren_storage storage)
     rig->definition_count = rig->run_count = 0;
     return warren__journal_open(&(struct journal_options){.host = &rig->host,
                                                           .storage = storage,
+                                                          .budget_bytes = rig->budget_bytes,
                                                           .run_bytes = rig->run_bytes,
                                                           .on_definition = on_definition,
                                                           .on_run = on_run,
                                                           .payload = payload_of,
+                                                          .retain = retain,
                                                           .release = release,
                                                           .context = rig,
                                                           .error = &rig->error},
@@ -141,8 +152,7 @@ struct rig_message *rig_message(struct rig *rig, uint32_t label, size_t body_siz
 bool rig_put(struct rig *rig, struct place place, struct standing standing,
              struct rig_message *message)
 {
-    rig->references++;
-    message->references++;
+    retain(message);
     bool put = warren__journal_put(rig->journal, place, standing, message);
     if (!put) {
         release(message);
@@ -190,12 +200,12 @@ static bool on_message(struct journal_load *load, uint64_t sequence, struct stan
     memcpy(head, payload.head.data, MIN_OF(payload.head.size, HEAD_SIZE));
     uint32_t label = (uint32_t)strtoul(head + 1, NULL, 10);
     bool sound =
-        payload.head.size == HEAD_SIZE && sequence >= load->run.first && sequence <= load->run.last;
+        payload.head.size == HEAD_SIZE && sequence >= loading->next && sequence <= load->run.last;
     for (size_t at = 0; at < payload.body.size; at++) {
         sound &= ((const uint8_t *)payload.body.data)[at] == body_byte(label, at);
     }
     loading->sound &= sound;
-    load->run.first = sequence + 1;
+    loading->next = sequence + 1;
     rig->items = grow(rig->items, rig->item_count, sizeof *rig->items);
     rig->items[rig->item_count++] = (struct rig_item){
         {load->run.queue, sequence, load->run.lane}, standing, label, payload.body.size};
@@ -214,6 +224,7 @@ static warren_status load_more(struct rig *rig, struct run run)
     struct rig_loading loading = {
         .load = {.run = run, .on_message = on_message, .on_done = on_done},
         .rig = rig,
+        .next = run.first,
         .sound = true};
     sem_init(&loading.done, 0, 0);
     warren__journal_load(rig->journal, &loading.load);

@@ -22,7 +22,8 @@ struct rig_definition {
 };
 
 struct rig {
-    size_t run_bytes; /* Set before opening, or left 0. */
+    size_t run_bytes;    /* Set before opening, or left 0. */
+    size_t budget_bytes; /* The same. */
     struct journal *journal;
     warren_host host;
     warren_error error;
