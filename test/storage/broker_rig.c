@@ -28,13 +28,14 @@ void site_destroy(struct site *site)
 
 warren_status site_try_open(struct site *site, warren_storage storage)
 {
-    warren_broker_options options = {.storage = &storage,
-                                     .memory_limit_bytes = site->memory_limit_bytes,
-                                     .manual_timers = true,
-                                     .host = {counting_allocator_hooks(&site->allocator),
-                                              fake_clock_hooks(&site->clock),
-                                              log_catcher_hooks(&site->log)},
-                                     .error = &site->error};
+    warren_broker_options options = {
+        .storage = &storage,
+        .memory_limit_bytes = site->memory_limit_bytes,
+        .manual_timers = true,
+        .host = {.allocator = counting_allocator_hooks(&site->allocator),
+                 .clock = fake_clock_hooks(&site->clock),
+                 .log = log_catcher_hooks(&site->log)},
+        .error = &site->error};
     fake_clock_advance(&site->clock, site->downtime_ms);
     site->downtime_ms = 0;
     warren_status status = warren_broker_open(&options, &site->broker);
