@@ -3,7 +3,8 @@
 enum {
     BUDGET_LEAST_BYTES = 64 * 1024,
     BUDGET_MOST_BYTES = 32 << 20, /* More would buy no speed. */
-    BUDGET_STEP_BYTES = 32 * 1024
+    BUDGET_STEP_BYTES = 32 * 1024,
+    BUDGET_MOST_ITEMS = 2048
 };
 
 union budget_header {
@@ -74,9 +75,9 @@ void warren__budget_init(struct journal_budget *budget, const warren_host *host,
     *budget =
         (struct journal_budget){.bytes = bytes,
                                 .slice_bytes = MIN_OF(bytes / 16, (size_t)256 * 1024),
-                                .slice_items = MIN_OF(bytes / 1024, (size_t)EXTENT_MAX_ITEMS),
-                                .extent_items = MIN_OF(bytes / 128, (size_t)EXTENT_MAX_ITEMS),
-                                .loaders = bytes >= 1 << 20 ? LOADERS_MAX : 2,
+                                .slice_items = MIN_OF(bytes / 1024, (size_t)BUDGET_MOST_ITEMS),
+                                .extent_items = MIN_OF(bytes / 128, (size_t)BUDGET_MOST_ITEMS),
+                                .loaders = bytes >= 1 << 20 ? LOADERS_MAX : LOADERS_MAX - 1,
                                 .prompt_weight = MIN_OF(bytes / 4, (size_t)1 << 20),
                                 .congested_weight = MIN_OF(bytes, (size_t)4 << 20),
                                 .host = *host,

@@ -5,7 +5,7 @@
 #include "message/memory.h"
 
 enum {
-    EXTENT_MAX_ITEMS = 2048,
+    EXTENT_MAX_ITEMS = 16384,
     LOADERS_MAX = 4
 };
 
@@ -14,7 +14,7 @@ struct journal_budget {
     size_t bytes;
     size_t slice_bytes;        /* Payloads that are read at a time. A larger one goes by itself. */
     size_t slice_items;        /* And how many. */
-    size_t extent_items;       /* A directory is read and written whole. */
+    size_t extent_items;       /* See warren__index_extent_items. */
     size_t loaders;            /* Threads, at most. */
     uint64_t prompt_weight;    /* Changes that are not urgent wait for company until this. */
     uint64_t congested_weight; /* Those who make changes should then wait. */

@@ -2,7 +2,8 @@
 #include "journal/state.h"
 
 enum {
-    HANDOVER_RUN_BYTES = 1 << 20
+    HANDOVER_RUN_BYTES = 1 << 20,
+    HANDOVER_RUN_ITEMS = 2048
 };
 
 struct handover_definition {
@@ -64,7 +65,7 @@ static void handover_add(struct handover *handover, const struct journal_extent 
 {
     struct run *run = &handover->run;
     if (handover->payload_bytes + part->payload_bytes > handover->run_bytes ||
-        run->count + part->count > EXTENT_MAX_ITEMS) {
+        run->count + part->count > HANDOVER_RUN_ITEMS) {
         handover_end_run(handover);
     }
     if (run->count == 0) {

@@ -79,6 +79,16 @@ static inline size_t warren__index_extent_bytes(const struct journal_index *inde
     return index->extents * sizeof(struct journal_extent) + index->extent_notes_bytes;
 }
 
+/*
+ * The most items for a new extent. A directory is read whole, so they are few; but once a backlog
+ * is so long that its extents take more memory than that does, fewer and larger ones are better.
+ */
+static inline size_t warren__index_extent_items(const struct journal_index *index)
+{
+    return MAX_OF(index->store->budget->extent_items,
+                  MIN_OF(3 * index->extents, (size_t)EXTENT_MAX_ITEMS));
+}
+
 static inline bool warren__object_is_sparse(const struct stored_object *object)
 {
     return object->live_bytes < object->size / 2;

@@ -214,7 +214,7 @@ static warren_status load_items(struct load_turn *turn, struct journal_load *loa
 warren_status warren__load_take_turn(struct load_turn *turn, struct journal_load *load)
 {
     struct run window = load->run;
-    if (load->only && window.last - window.first >= LOAD_ONLY_BITS) {
+    if (load->only && window.last > window.first && window.last - window.first >= LOAD_ONLY_BITS) {
         window.last = window.first + (LOAD_ONLY_BITS - 1);
     }
     uint64_t last = window.last;

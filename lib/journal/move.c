@@ -97,7 +97,7 @@ static size_t move_take_entries(struct journal_move *move, struct journal_track 
             stays = move_group_stays(move, &entries[at], count - at, &group_end);
             group_end += at;
         }
-        entries[at].object->moved_from |= !stays;
+        entries[at].object->leaving |= !stays;
         warren__packer_add(&move->packer, track, &entries[at], stays);
         move->took = true;
     }
@@ -125,8 +125,8 @@ static void move_take_extent(struct journal_move *move, struct journal_track *tr
     }
     packer->status = warren__directory_open(move->index->store, extent, &move->directory, &reader);
     packer->unread = packer->status == WARREN_OK ? NULL : extent->directory;
-    extent->directory->moved_from = true;
-    extent->object->moved_from |= !stays;
+    extent->directory->leaving = true;
+    extent->object->leaving |= !stays;
     for (struct journal_item item; warren__directory_next(&reader, &item);) {
         if (!(item.marks & ITEM_GONE)) {
             warren__packer_add(packer, track, &item, stays);
@@ -171,7 +171,7 @@ static size_t move_find_merger(const struct journal_move *move,
         bytes += extents[i].payload_bytes;
         shared |= extents[i].shared;
         together &= extents[i].object == extents->object;
-        if (i > 0 && (items > move->index->store->budget->extent_items ||
+        if (i > 0 && (items > warren__index_extent_items(move->index) ||
                       extents[i].first <= extents[i - 1].last ||
                       (!together && (shared || bytes > move->packer.copied_bytes)))) {
             break;
@@ -288,6 +288,11 @@ static void move_finish(struct journal_move *move, bool succeeded)
             warren__track_add_extent(move->index, track, &made[at].extent);
         }
         warren__mutex_unlock(&move->index->store->lock);
+    }
+    LIST_EACH (link, &move->index->store->objects) {
+        struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
+        object->moved_from |= succeeded && object->leaving;
+        object->leaving = false;
     }
 }
 

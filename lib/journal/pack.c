@@ -84,7 +84,7 @@ static void pack_place(struct packer *packer, struct journal_track *track,
     struct journal_extent *extent = &packer->open.extent;
     if (extent->total == 0 || track != packer->open.track || item->object != extent->object ||
         item->sequence <= extent->last || item->sequence >= packer->boundary ||
-        extent->total == index->store->budget->extent_items ||
+        extent->total >= warren__index_extent_items(index) ||
         (!(stays && extent->shared) &&
          extent->payload_bytes >= (stays ? packer->staying_bytes : packer->copied_bytes))) {
         pack_close_extent(packer);

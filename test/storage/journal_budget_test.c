@@ -1,6 +1,4 @@
 /* The journal with little memory, or none. */
-#include <stdio.h>
-
 #include "journal_rig.h"
 
 enum {
@@ -14,8 +12,9 @@ static struct backlog_case {
     size_t most_bytes;
 } cases[] = {
     {"many small messages fit the budget", 1, 300000, 16, 3 * BUDGET_BYTES / 2},
-    {"so do large ones", 1, 200, 200000, 3 * BUDGET_BYTES / 2},
-    {"and queues that take turns", 20, 100000, 200, 2 * BUDGET_BYTES},
+    {"a longer backlog gets larger extents", 1, 2000000, 16, 3 * BUDGET_BYTES},
+    {"large messages fit the budget", 1, 200, 200000, 3 * BUDGET_BYTES / 2},
+    {"queues that take turns fit the budget", 20, 100000, 200, 2 * BUDGET_BYTES},
 };
 
 static void keep_pace(const struct rig *rig)
@@ -89,14 +88,61 @@ static void removals_are_recorded_when_there_is_no_memory(void **state)
     assert_int_equal(rig_count(rig, 1), 1);
 }
 
+/* How many removals a journal whose disk has stalled takes before it asks for a pause. */
+static uint64_t removals_until_congested(size_t budget_bytes)
+{
+    struct rig *rig = rig_create();
+    struct disk *disk = disk_create(0);
+    rig->budget_bytes = budget_bytes;
+    rig_open(rig, disk);
+    disk_stall(disk, DISK_SYNC);
+    rig_publish(rig, 1, 1, 1);
+    disk_await_stalled(disk);
+    uint64_t count = 0;
+    while (warren__journal_congestion(rig->journal) == 0) {
+        assert_true(count < budget_bytes);
+        rig_ack(rig, 1, ++count);
+    }
+    assert_in_range(rig->allocator.peak_bytes, 0, budget_bytes);
+    disk_stall(disk, 0);
+    rig_destroy(rig);
+    disk_destroy(disk);
+    return count;
+}
+
+static void removals_cause_congestion_in_proportion_to_the_budget(void **state)
+{
+    (void)state;
+    uint64_t few = removals_until_congested(BUDGET_BYTES);
+    assert_in_range(removals_until_congested((size_t)8 * BUDGET_BYTES), 7 * few, 9 * few);
+}
+
+static void a_load_does_not_wait_for_the_sync_of_another_queue(void **state)
+{
+    struct rig_state *given = *state;
+    for (uint64_t sequence = 1; sequence <= 1000; sequence++) {
+        rig_publish(given->rig, 1, sequence, 20);
+    }
+    rig_close(given->rig, true);
+    rig_open(given->rig, given->disk);
+    disk_await_rest(given->disk);
+    disk_stall(given->disk, DISK_SYNC);
+    rig_publish(given->rig, 2, 2000, 20);
+    disk_await_stalled(given->disk);
+    assert_int_equal(rig_count(given->rig, 1), 1000);
+    disk_stall(given->disk, 0);
+}
+
 int main(void)
 {
-    struct CMUnitTest tests[2 + COUNT_OF(cases)] = {
+    struct CMUnitTest tests[4 + COUNT_OF(cases)] = {
         rig_test(a_small_load_from_a_long_backlog_reads_little),
         rig_test(removals_are_recorded_when_there_is_no_memory),
+        rig_test(a_load_does_not_wait_for_the_sync_of_another_queue),
+        cmocka_unit_test(removals_cause_congestion_in_proportion_to_the_budget),
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        tests[2 + i] = (struct CMUnitTest){
+        tests[4 + i] = (struct CMUnitTest){
             .name = cases[i].rule, .test_func = check_backlog, .initial_state = &cases[i]};
     }
     return cmocka_run_group_tests_name("journal budget", tests, NULL, NULL);
