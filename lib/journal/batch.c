@@ -25,7 +25,7 @@ static void batch_write_header(const struct checksummer *checksummer,
                                const struct journal_batch *batch, uint8_t *header)
 {
     uint8_t *at = warren__store64(header, object->salt);
-    at = warren__store16(at, JOURNAL_FORMAT);
+    at = warren__store16(at, (uint16_t)object->format);
     at = warren__store16(at, batch->echoed ? BATCH_GAP_SIZE : 0);
     at = warren__store64(at, batch->serial);
     at = warren__store64(at, batch->synced);
@@ -108,7 +108,7 @@ static bool batch_read(struct batch_scan *scan, uint64_t offset, const uint8_t *
 {
     const struct checksummer *checksummer = &scan->store->checksummer;
     if (warren__load64(header) != scan->object->salt ||
-        warren__load16(header + 8) != JOURNAL_FORMAT ||
+        warren__load16(header + 8) != scan->object->format ||
         warren__load32(header + BATCH_CHECKED_SIZE) !=
             batch_header_checksum(checksummer, scan->object->id, offset, header)) {
         return false;

@@ -23,6 +23,7 @@ struct listed_object {
     uint64_t salt;
     uint64_t size;
     enum stored_kind kind;
+    unsigned format;
 };
 
 struct object_listing {
@@ -31,12 +32,12 @@ struct object_listing {
     unsigned long newest_format;
 };
 
-void warren__object_describe(struct stored_object *object, enum stored_kind kind, uint64_t id,
-                             uint64_t salt)
+void warren__object_describe(struct stored_object *object, unsigned format, enum stored_kind kind,
+                             uint64_t id, uint64_t salt)
 {
-    *object = (struct stored_object){.id = id, .salt = salt, .kind = kind};
+    *object = (struct stored_object){.id = id, .salt = salt, .kind = kind, .format = format};
     (void)snprintf(object->name, sizeof object->name,
-                   STORED_PREFIX "%d-%016" PRIx64 "-%016" PRIx64 ".%s", JOURNAL_FORMAT, id, salt,
+                   STORED_PREFIX "%u-%016" PRIx64 "-%016" PRIx64 ".%s", format, id, salt,
                    stored_suffixes[kind]);
 }
 
@@ -46,7 +47,7 @@ static struct stored_object *object_add(struct object_store *store, struct liste
     if (!object) {
         return NULL;
     }
-    warren__object_describe(object, listed.kind, listed.id, listed.salt);
+    warren__object_describe(object, listed.format, listed.kind, listed.id, listed.salt);
     object->size = listed.size;
     store->bytes += listed.size;
     store->next_id = MAX_OF(store->next_id, listed.id + 1);
@@ -85,10 +86,12 @@ static void object_note_listed(void *context, const char *name, uint64_t size)
     char *salt;
     struct listed_object listed = {.id = strtoull(id, &salt, 16), .size = size};
     listed.salt = *salt ? strtoull(salt + 1, NULL, 16) : 0;
-    listing->newest_format = MAX_OF(listing->newest_format, strtoul(digits, NULL, 10));
+    unsigned long format = strtoul(digits, NULL, 10);
+    listing->newest_format = MAX_OF(listing->newest_format, format);
+    listed.format = (unsigned)MIN_OF(MAX_OF(format, 1), JOURNAL_FORMAT);
     for (listed.kind = STORED_LOG; listed.kind < STORED_MISSING; listed.kind++) {
         struct stored_object described;
-        warren__object_describe(&described, listed.kind, listed.id, listed.salt);
+        warren__object_describe(&described, listed.format, listed.kind, listed.id, listed.salt);
         if (strcmp(described.name, name) == 0) {
             warren__buffer_append(listing->host, &listing->found, &listed, sizeof listed);
             return;
@@ -115,9 +118,10 @@ warren_status warren__objects_list(struct object_store *store, warren_error *err
     warren_status status =
         store->storage.list(store->storage.context, object_note_listed, &listing);
     if (status == WARREN_OK && listing.newest_format > JOURNAL_FORMAT) {
-        status = FAIL(error, WARREN_ERR_UNSUPPORTED,
-                      "the storage is in format %lu, and this version of warren reads format %d",
-                      listing.newest_format, JOURNAL_FORMAT);
+        status =
+            FAIL(error, WARREN_ERR_UNSUPPORTED,
+                 "the storage is in format %lu, and this version of warren reads up to format %d",
+                 listing.newest_format, JOURNAL_FORMAT);
     }
     if (status == WARREN_OK &&
         (listing.found.failed ||
@@ -164,8 +168,10 @@ struct stored_object *warren__object_expect(struct object_store *store, uint64_t
 warren_status warren__object_create(struct object_store *store, enum stored_kind kind,
                                     uint64_t size_hint, struct stored_object **out_object)
 {
-    struct listed_object fresh = {
-        .id = store->next_id, .salt = warren__mix(store->salt + store->next_id), .kind = kind};
+    struct listed_object fresh = {.id = store->next_id,
+                                  .salt = warren__mix(store->salt + store->next_id),
+                                  .kind = kind,
+                                  .format = JOURNAL_FORMAT};
     *out_object = object_add(store, fresh);
     if (!*out_object) {
         return WARREN_ERR_NO_MEMORY;

@@ -18,7 +18,7 @@
 #include "journal/budget.h"
 
 enum {
-    JOURNAL_FORMAT = 1
+    JOURNAL_FORMAT = 2 /* Of new objects. Each format reads those before it as they are. */
 };
 
 enum stored_kind {
@@ -35,6 +35,7 @@ struct stored_object {
     uint64_t id;
     uint64_t salt;
     enum stored_kind kind;
+    unsigned format;
     char name[56];
 
     /* Guarded by the store's lock. */
@@ -49,6 +50,7 @@ struct stored_object {
     bool synced;     /* At least once. */
     bool retired;    /* Recovery does not need it. */
     bool moved_from; /* The snapshot places messages here that have since moved. */
+    bool leaving;    /* The move in progress will make that so, if it succeeds. */
     bool victim;     /* The move in progress is emptying it. */
     bool unreadable; /* A move could not read it, so leave it be for now. */
 
@@ -90,8 +92,8 @@ struct stored_object *warren__object_find(const struct object_store *store, uint
 struct stored_object *warren__object_expect(struct object_store *store, uint64_t id);
 
 /* Describes an object without making or counting it. */
-void warren__object_describe(struct stored_object *object, enum stored_kind kind, uint64_t id,
-                             uint64_t salt);
+void warren__object_describe(struct stored_object *object, unsigned format, enum stored_kind kind,
+                             uint64_t id, uint64_t salt);
 
 /* `out_object` is set even if storage fails, which may have left the object behind. */
 warren_status warren__object_create(struct object_store *store, enum stored_kind kind,

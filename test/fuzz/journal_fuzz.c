@@ -52,7 +52,8 @@ WRAPPER(void, warren__checksummer_init, struct checksummer *checksummer)
 static void forge_object(struct forgery *forgery, enum stored_kind kind)
 {
     if (forgery->object.id < OBJECTS_MAX) {
-        warren__object_describe(&forgery->object, kind, forgery->object.id + 1, '+');
+        warren__object_describe(&forgery->object, JOURNAL_FORMAT, kind, forgery->object.id + 1,
+                                '+');
         require(forgery->storage.create(forgery->storage.context, forgery->object.name, 0) ==
                 WARREN_OK);
     }

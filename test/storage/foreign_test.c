@@ -72,9 +72,9 @@ static void write_snapshot(struct disk *disk, warren_bytes records)
     static struct batch_frame frame;
     struct stored_object object;
     warren__checksummer_init(&checksummer);
-    warren__object_describe(&object, STORED_PACK, 1, 1);
+    warren__object_describe(&object, JOURNAL_FORMAT, STORED_PACK, 1, 1);
     write_object(disk, object.name, &(warren_bytes){"\0\0\0\0", 4}, 1);
-    warren__object_describe(&object, STORED_SNAPSHOT, 2, 1);
+    warren__object_describe(&object, JOURNAL_FORMAT, STORED_SNAPSHOT, 2, 1);
     struct journal_batch batch = {.serial = 1, .synced = 1, .records = records, .echoed = true};
     warren_bytes parts[1 + BATCH_TRAILING_PARTS] = {{frame.header, sizeof frame.header}};
     size_t count = 1 + warren__batch_frame(&checksummer, &object, &batch, &frame, parts + 1);

@@ -1,6 +1,6 @@
 /*
  * Storage in format 1, as a killed broker left it, must open for as long as warren reads that
- * format. Given a directory, this program writes such a fixture there instead.
+ * format. Given a directory, this program writes a fixture of the current format there instead.
  */
 #include <dirent.h>
 #include <stdio.h>
@@ -196,6 +196,20 @@ static void format_1_opens(void **state)
     site_destroy(site);
 }
 
+/* Version 0.1.0 would take a shared message for a removed one, so it must refuse the storage. */
+static void what_is_added_to_format_1_is_in_format_2(void **state)
+{
+    (void)state;
+    struct site *site = site_create(read_fixture());
+    site_open(site);
+    site_publish(site, "jobs", 100, 100);
+    assert_contains(disk_search(site->disk, ".log", "#00000100").name, "warren2-");
+    site_restart(site);
+    assert_int_equal(site_report(site, "jobs").ready, 61);
+    site_expect(site, "jobs", 0, 0);
+    site_destroy(site);
+}
+
 static void the_fixture_has_every_kind_of_record_and_definition(void **state)
 {
     (void)state;
@@ -237,6 +251,7 @@ int main(int count, char **arguments)
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(format_1_opens),
+        cmocka_unit_test(what_is_added_to_format_1_is_in_format_2),
         cmocka_unit_test(the_fixture_has_every_kind_of_record_and_definition),
     };
     return cmocka_run_group_tests_name("storage format", tests, NULL, NULL);

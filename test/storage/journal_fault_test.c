@@ -236,7 +236,7 @@ static void a_backlog_that_stays_in_its_logs_survives_the_loss_of_an_object(void
 static void a_newer_format_is_refused_untouched_and_strangers_are_left_alone(void **state)
 {
     struct rig_state *given = *state;
-    const char *newer = "warren2-0000000000000009.other";
+    const char *newer = "warren3-0000000000000009.other";
     warren_storage storage = disk_storage(given->disk);
     confirm_each(given->rig, 1, 1, 1, 10);
     rig_close(given->rig, true);
@@ -246,7 +246,7 @@ static void a_newer_format_is_refused_untouched_and_strangers_are_left_alone(voi
     assert_ok(storage.create(given->disk, newer, 0));
     size_t writes = disk_count(given->disk, DISK_WRITES);
     assert_status(rig_try_open(given->rig, storage), WARREN_ERR_UNSUPPORTED);
-    assert_contains(given->rig->error.text, "format 2,");
+    assert_contains(given->rig->error.text, "format 3,");
     assert_int_equal(disk_count(given->disk, DISK_WRITES), writes);
 
     assert_ok(storage.remove(given->disk, newer));
