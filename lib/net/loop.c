@@ -3,6 +3,14 @@
 #include <errno.h>
 #include <limits.h>
 
+enum {
+    LOOP_TURN_NS = 1000 * 1000,
+    LOOP_FIRST_TURN_NS = 50 * 1000,
+
+    /* How long each of the two orders is served between polls. */
+    LOOP_HALF_ROUND_NS = 500 * 1000
+};
+
 bool warren__loop_watch(warren_loop *loop, struct loop_watch *watch, unsigned events)
 {
     for (size_t i = 0; !events && i < loop->event_count; i++) {
@@ -17,7 +25,7 @@ void warren__loop_set_timer(warren_loop *loop, struct loop_timer *timer, uint64_
 {
     warren__heap_remove(&loop->timers, &timer->node);
     if (due_ns != NEVER) {
-        /* Never in this turn, so that a timer that sets itself cannot hold the loop. */
+        /* Never in this round, so that a timer that sets itself cannot hold the loop. */
         timer->node = (struct heap_node){.key = MAX_OF(due_ns, loop->now_ns + 1)};
         warren__heap_insert(&loop->timers, &timer->node);
     }
@@ -79,13 +87,78 @@ void warren__loop_call(warren_loop *loop, void (*run)(void *context), void *cont
     warren__latch_await(&call.done);
 }
 
-/* ---- One turn ------------------------------------------------------------------------------ */
+/* ---- Turns --------------------------------------------------------------------------------- */
 
-/* False, and still awake, if a task is waiting. */
+void warren__loop_turn_init(struct loop_turn *turn, void (*run)(struct loop_turn *turn))
+{
+    *turn = (struct loop_turn){.run = run};
+    warren__list_init(&turn->link);
+}
+
+void warren__loop_queue_turn(warren_loop *loop, struct loop_turn *turn)
+{
+    if (warren__list_is_empty(&turn->link)) {
+        warren__list_append(&loop->turns, &turn->link);
+        turn->node = (struct heap_node){.key = turn->cost_ns, .tiebreak = loop->turns_queued++};
+        warren__heap_insert(&loop->turns_by_cost, &turn->node);
+    }
+}
+
+void warren__loop_cancel_turn(warren_loop *loop, struct loop_turn *turn)
+{
+    warren__list_remove(&turn->link);
+    warren__heap_remove(&loop->turns_by_cost, &turn->node);
+    if (loop->current_turn == turn) {
+        loop->current_turn = NULL;
+    }
+}
+
+/* Turns grow from short ones, so that a crowd that gets busy at once is soon known for it. */
+uint64_t warren__loop_allowance_ns(const warren_loop *loop)
+{
+    if (!loop->current_turn || warren__list_is_empty(&loop->turns)) {
+        return LOOP_TURN_NS;
+    }
+    return MIN_OF(LOOP_FIRST_TURN_NS + 4 * loop->current_turn->cost_ns, LOOP_TURN_NS);
+}
+
+static void loop_run_turn(warren_loop *loop, struct loop_turn *turn)
+{
+    uint64_t start_ns = loop->now_ns;
+    warren__loop_cancel_turn(loop, turn);
+    loop->current_turn = turn;
+    turn->run(turn);
+    loop->now_ns = warren__monotonic_ns(&loop->host);
+    if (loop->current_turn) {
+        /* Capped, so that a light turn that was once preempted stays ahead of the heavy ones. */
+        turn->cost_ns = (3 * turn->cost_ns + MIN_OF(loop->now_ns - start_ns, LOOP_TURN_NS)) / 4;
+        loop->current_turn = NULL;
+    }
+}
+
+/* True if there is time for more before the next poll. */
+static bool loop_run_turns(warren_loop *loop)
+{
+    loop->now_ns = warren__monotonic_ns(&loop->host);
+    uint64_t end_ns = loop->now_ns + LOOP_HALF_ROUND_NS;
+    while (loop->turns_by_cost.least && loop->now_ns < end_ns) {
+        loop_run_turn(loop, CONTAINER_OF(loop->turns_by_cost.least, struct loop_turn, node));
+    }
+    bool in_time = loop->now_ns < end_ns;
+    end_ns = loop->now_ns + LOOP_HALF_ROUND_NS;
+    while (!warren__list_is_empty(&loop->turns) && loop->now_ns < end_ns) {
+        loop_run_turn(loop, CONTAINER_OF(loop->turns.next, struct loop_turn, link));
+    }
+    return in_time;
+}
+
+/* ---- One round ----------------------------------------------------------------------------- */
+
+/* False, and still awake, if a task or a turn is waiting. */
 static bool loop_fall_asleep(warren_loop *loop)
 {
     warren__lock(&loop->lock);
-    bool asleep = warren__list_is_empty(&loop->posted);
+    bool asleep = warren__list_is_empty(&loop->posted) && warren__list_is_empty(&loop->turns);
     loop->asleep = asleep;
     warren__unlock(&loop->lock);
     return asleep;
@@ -152,7 +225,7 @@ static bool loop_run_tasks(warren_loop *loop)
     return any;
 }
 
-static bool loop_turn(warren_loop *loop, int timeout_ms)
+static bool loop_round(warren_loop *loop, int timeout_ms)
 {
     int wait_ms = timeout_ms != 0 && loop_fall_asleep(loop) ? loop_timeout_ms(loop, timeout_ms) : 0;
     loop->event_count = warren__poller_wait(&loop->poller, wait_ms, loop->events);
@@ -160,7 +233,17 @@ static bool loop_turn(warren_loop *loop, int timeout_ms)
     bool worked = loop->event_count > 0;
     loop_report_events(loop);
     worked |= loop_fire_timers(loop);
-    worked |= loop_run_tasks(loop);
+    /* Twice, so that what one client publishes reaches another without a poll between. */
+    for (unsigned pass = 0; pass < 2; pass++) {
+        worked |= loop_run_tasks(loop);
+        if (warren__list_is_empty(&loop->turns)) {
+            break;
+        }
+        worked = true;
+        if (!loop_run_turns(loop)) {
+            break;
+        }
+    }
     return worked;
 }
 
@@ -176,7 +259,7 @@ warren_status warren_loop_run(warren_loop *loop, int timeout_ms, bool *out_worke
         return WARREN_ERR_STATE;
     }
     loop->running = true;
-    bool worked = loop_turn(loop, timeout_ms);
+    bool worked = loop_round(loop, timeout_ms);
     loop->running = false;
     if (!loop_fall_asleep(loop)) {
         warren__beacon_raise(&loop->beacon);
@@ -203,7 +286,7 @@ size_t warren_loop_waits(warren_loop *loop, warren_wait *out_waits, size_t capac
 
 static bool loop_finds_work(void *loop)
 {
-    return loop_turn(loop, 0);
+    return loop_round(loop, 0);
 }
 
 static void *loop_thread(void *context)
@@ -211,7 +294,7 @@ static void *loop_thread(void *context)
     warren_loop *loop = context;
     while (!loop->stopping) {
         if (!warren__spin_or_poll(&loop->spinner, &loop->host, NEVER, loop_finds_work, loop)) {
-            loop_turn(loop, WARREN_FOREVER);
+            loop_round(loop, WARREN_FOREVER);
         }
     }
     return NULL;
@@ -279,6 +362,7 @@ warren_status warren_loop_open(const warren_loop_options *options, warren_loop *
                           .asleep = true};
     warren__list_init(&loop->posted);
     warren__list_init(&loop->due);
+    warren__list_init(&loop->turns);
     warren__lock_init(&loop->lock, &host, LOCK_LEAF);
 
     warren_status status = loop_start(loop, given.error);

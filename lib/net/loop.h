@@ -1,8 +1,10 @@
 /*
- * The event loop: descriptors, timers on the host's clock, and tasks that any thread may post.
+ * The event loop: descriptors, timers on the host's clock, tasks that any thread may post, and
+ * turns, for work that clients cause. It polls between turns, and gives half of its time to those
+ * whose turns have been shortest and half to those who have waited longest.
  *
- * Watches, timers and tasks are embedded in their owners, so none of them allocates. Unless a
- * function says otherwise, it is for the loop's own thread; warren__loop_call gets you there.
+ * Watches, timers, tasks and turns are embedded in their owners, so none of them allocates. Unless
+ * a function says otherwise, it is for the loop's own thread; warren__loop_call gets you there.
  */
 #ifndef WARREN_NET_LOOP_H
 #define WARREN_NET_LOOP_H
@@ -30,6 +32,13 @@ struct loop_task {
     void (*run)(struct loop_task *task);
 };
 
+struct loop_turn {
+    struct list link;
+    struct heap_node node;
+    uint64_t cost_ns; /* How long its turns have lately taken. */
+    void (*run)(struct loop_turn *turn);
+};
+
 struct warren_loop {
     /* Constant once opened. */
     warren_host host;
@@ -47,6 +56,10 @@ struct warren_loop {
     struct heap timers;
     struct poller_event events[POLLER_BATCH];
     size_t event_count;
+    struct list turns; /* Oldest first. */
+    struct heap turns_by_cost;
+    uint64_t turns_queued;
+    struct loop_turn *current_turn;
     struct buffer shared_input; /* Lent to one session at a time, so that idle ones hold none. */
     struct buffer spare_output;
 
@@ -70,6 +83,17 @@ void warren__loop_post(warren_loop *loop, struct loop_task *task);
 
 /* Withdraws a task. It may then be freed, if nobody can post it again. */
 void warren__loop_cancel(warren_loop *loop, struct loop_task *task);
+
+void warren__loop_turn_init(struct loop_turn *turn, void (*run)(struct loop_turn *turn));
+
+/* Has the turn run, once however often it is queued. A turn asks for another through a task. */
+void warren__loop_queue_turn(warren_loop *loop, struct loop_turn *turn);
+
+/* Withdraws a turn, which may then be freed, even if it is running. */
+void warren__loop_cancel_turn(warren_loop *loop, struct loop_turn *turn);
+
+/* How long the turn that is running may go on with one kind of work. */
+uint64_t warren__loop_allowance_ns(const warren_loop *loop);
 
 /*
  * Runs `run(context)` on the loop's thread, and waits for it. Any thread may call this if the

@@ -8,7 +8,11 @@ enum {
     SESSION_CARRY_BYTES = 8 * 1024,
 
     /* How often one turn may fill and write the output before others have theirs. */
-    SESSION_ROUNDS = 16
+    SESSION_ROUNDS = 16,
+
+    /* The clock is read after twice as many steps as before, if those took less than this. */
+    SESSION_SHORT_STRIDE_NS = 20 * 1000,
+    SESSION_STRIDE_MAX = 32
 };
 
 static bool session_has_socket(const struct session *session)
@@ -25,6 +29,27 @@ static bool session_is_bare(const struct session *session)
 static void session_post(struct session *session)
 {
     warren__loop_post(session->loop, &session->task);
+}
+
+static void session_start_clock(struct session *session, uint64_t now_ns)
+{
+    session->turn_end_ns = now_ns + warren__loop_allowance_ns(session->loop);
+    session->checked_ns = now_ns;
+    session->stride = session->steps_left = 1;
+    session->spent = false;
+}
+
+/* Half of the share is for input. The output's buffer grows by doubling, so it fills a quarter. */
+static void session_count_buffers(struct session *session)
+{
+    session->share_bytes = SIZE_MAX;
+    if (session->phase == SESSION_OPEN && session->protocol->count_buffers) {
+        const struct output *output = &session->output;
+        session->share_bytes = session->protocol->count_buffers(
+            session, session->input.capacity + output->copied.capacity + output->loans.capacity);
+    }
+    session->full_bytes =
+        session->write_failure ? 0 : MIN_OF(session->share_bytes / 4, SESSION_FULL_BYTES);
 }
 
 /* ---- For protocols ------------------------------------------------------------------------- */
@@ -61,6 +86,17 @@ void warren__session_send(struct session *session, const void *data, size_t size
     }
 }
 
+bool warren__session_check_turn(struct session *session)
+{
+    uint64_t now_ns = warren__monotonic_ns(session->host);
+    session->spent = now_ns >= session->turn_end_ns;
+    bool quick = now_ns - session->checked_ns < SESSION_SHORT_STRIDE_NS && !session->spent;
+    session->stride = quick ? MIN_OF(2 * session->stride, SESSION_STRIDE_MAX) : 1;
+    session->steps_left = session->stride;
+    session->checked_ns = now_ns;
+    return session->spent;
+}
+
 void warren__session_wake(struct session *session)
 {
     if (!atomic_exchange(&session->woken, true)) {
@@ -90,6 +126,12 @@ void warren__session_finish(struct session *session)
     }
 }
 
+void warren__session_await_close(struct session *session)
+{
+    session->write_finished = session_has_socket(session);
+    warren__session_finish(session);
+}
+
 void warren__session_abort(struct session *session, const char *failure)
 {
     if (session->phase != SESSION_ENDED) {
@@ -107,26 +149,29 @@ static bool session_wants_input(const struct session *session)
            (session->phase == SESSION_OPEN && !session->paused && !session->choked);
 }
 
-/* The buffer to read into, with the left-over input at its front; or NULL. */
-static struct buffer *session_input_buffer(struct session *session)
+/* The buffer to read into, with the left-over input at its front and `room` after it; or NULL. */
+static struct buffer *session_input_buffer(struct session *session, size_t room)
 {
     struct buffer *own = &session->input;
     struct buffer *shared = &session->loop->shared_input;
+    if (session->input_start) {
+        own->size -= session->input_start;
+        memmove(own->data, own->data + session->input_start, own->size);
+        session->input_start = 0;
+    }
     if (own->size >= SESSION_CARRY_BYTES) {
-        size_t room = 8 * MIN_OF(own->size, SESSION_READ_BYTES / 8);
-        return warren__buffer_reserve(session->host, own, room) ? own : NULL;
+        return warren__buffer_reserve(session->host, own, MIN_OF(own->size, room)) ? own : NULL;
     }
     warren__buffer_clear(shared);
-    if (!warren__buffer_reserve(session->host, shared, SESSION_READ_BYTES)) {
+    if (!warren__buffer_reserve(session->host, shared, SESSION_CARRY_BYTES + room)) {
         return NULL;
     }
     warren__buffer_append(session->host, shared, own->data, own->size);
     return shared;
 }
 
-static warren_status session_fill(struct session *session, struct buffer *buffer)
+static warren_status session_fill(struct session *session, struct buffer *buffer, size_t end)
 {
-    size_t end = MIN_OF(buffer->capacity, buffer->size + SESSION_READ_BYTES);
     warren_status status;
     do {
         size_t size = 0;
@@ -144,23 +189,30 @@ static warren_status session_fill(struct session *session, struct buffer *buffer
 static void session_offer(struct session *session, struct buffer *buffer)
 {
     struct buffer *own = &session->input;
+    size_t start = session->input_start;
+    size_t left = buffer->size - start;
+    size_t copied_before = session->output.copied.size;
     size_t used = session->phase == SESSION_OPEN
-                      ? session->protocol->receive(session, buffer->data, buffer->size)
-                      : buffer->size;
-    size_t left = buffer->size - used;
-    if (buffer == own && left >= SESSION_CARRY_BYTES) {
-        if (used) {
-            memmove(own->data, own->data + used, left);
-        }
-        own->size = left;
+                      ? session->protocol->receive(session, buffer->data + start, left)
+                      : left;
+    session->answer_bytes += session->output.copied.size - copied_before;
+    start += used;
+    left -= used;
+    if (left && session->spent) {
+        session->offer_again = true;
+        session_post(session);
+    }
+    if (buffer == own && left > own->capacity / 4) {
+        session->input_start = start;
         return;
     }
     struct buffer kept = {0};
-    if (left && !warren__buffer_append(session->host, &kept, buffer->data + used, left)) {
+    if (left && !warren__buffer_append(session->host, &kept, buffer->data + start, left)) {
         warren__session_abort(session, "out of memory");
     }
     warren__buffer_free(session->host, own);
     *own = kept;
+    session->input_start = 0;
 }
 
 static void session_hang_up(struct session *session, bool all_read)
@@ -177,26 +229,43 @@ static void session_hang_up(struct session *session, bool all_read)
     }
 }
 
-static void session_read(struct session *session)
+/* True if there may be more to read at once. */
+static bool session_read(struct session *session)
 {
-    struct buffer *buffer = session_input_buffer(session);
+    size_t room = MIN_OF(session->share_bytes / 2, SESSION_READ_BYTES);
+    struct buffer *buffer = session_input_buffer(session, room);
     if (!buffer) {
         warren__session_abort(session, "out of memory");
-        return;
+        return false;
     }
     size_t before = buffer->size;
-    warren_status status = session_fill(session, buffer);
+    size_t end = MIN_OF(buffer->capacity, before + room);
+    warren_status status = session_fill(session, buffer, end);
+    bool filled = buffer->size == end;
     if (buffer->size > before) {
         session_offer(session, buffer);
     }
-    if (status == WARREN_ERR_CLOSED) {
-        /* If the protocol has just paused, the end is read again after it resumes. */
-        session_hang_up(session, !session->paused || session->phase != SESSION_OPEN);
+    /* If the protocol has yet to take what came before it, the end is read again afterwards. */
+    bool all_taken = !session->offer_again || session->phase != SESSION_OPEN;
+    if (session->write_failure && status != WARREN_OK && all_taken) {
+        warren__session_abort(session, session->write_failure);
+    } else if (status == WARREN_ERR_CLOSED) {
+        session_hang_up(session, all_taken);
     } else if (status == WARREN_OK && !session_is_bare(session)) {
         session_post(session);
     } else if (status != WARREN_OK && status != WARREN_ERR_WOULD_BLOCK) {
-        warren__session_abort(session, warren__stream_error(&session->stream, status));
+        if (all_taken) {
+            warren__session_abort(session, warren__stream_error(&session->stream, status));
+        } else {
+            session_hang_up(session, false);
+        }
     }
+    return status == WARREN_OK && filled;
+}
+
+static bool session_may_read(const struct session *session)
+{
+    return session_wants_input(session) && !session->all_read && !session->offer_again;
 }
 
 static void session_take_input(struct session *session, unsigned events)
@@ -207,12 +276,17 @@ static void session_take_input(struct session *session, unsigned events)
             session_offer(session, &session->input);
         }
     }
-    if (session_wants_input(session) && !session->all_read) {
-        if (events & ~(unsigned)POLLER_WRITE || !session_is_bare(session)) {
-            session_read(session);
+    if (!session_may_read(session)) {
+        if (events & (POLLER_HANG_UP | POLLER_BROKEN) && !session->hung_up) {
+            session_hang_up(session, false);
         }
-    } else if (events & (POLLER_HANG_UP | POLLER_BROKEN) && !session->hung_up) {
-        session_hang_up(session, false);
+    } else if (events & ~(unsigned)POLLER_WRITE || !session_is_bare(session)) {
+        /* A small share makes for small reads, not for short turns. */
+        uint64_t enough = session->bytes_received + SESSION_READ_BYTES;
+        while (session_read(session) && session->bytes_received < enough && !session->spent &&
+               session_may_read(session)) {
+            session_count_buffers(session);
+        }
     }
 }
 
@@ -230,6 +304,31 @@ static void session_return_output(struct session *session)
     warren__output_free(session->host, &session->output);
 }
 
+/* A peer that is slow to read keeps no more of the loop's buffer than its share. */
+static void session_trim_output(struct session *session)
+{
+    struct buffer *copied = &session->output.copied;
+    if (copied->capacity > MAX_OF(session->share_bytes / 2, 2 * copied->size)) {
+        uint8_t *data = warren__reallocate(session->host, copied->data, copied->size + 1);
+        if (data) {
+            copied->data = data;
+            copied->capacity = copied->size + 1;
+        }
+    }
+}
+
+static void session_fail_write(struct session *session, const char *failure)
+{
+    if (!session->protocol->hears_out || session->phase != SESSION_OPEN || session->all_read) {
+        warren__session_abort(session, failure);
+        return;
+    }
+    session->write_failure = failure;
+    session->full_bytes = 0;
+    session_hang_up(session, false);
+    session_post(session);
+}
+
 /* True if all the output has gone. */
 static bool session_flush(struct session *session)
 {
@@ -240,11 +339,19 @@ static bool session_flush(struct session *session)
     if (session->phase == SESSION_ENDED) {
         return false;
     }
-    warren_status status = warren__output_write(output, &session->stream, &session->bytes_sent);
-    if (status != WARREN_OK && status != WARREN_ERR_WOULD_BLOCK) {
-        warren__session_abort(session, warren__stream_error(&session->stream, status));
+    warren_status status = WARREN_OK;
+    if (!session->write_failure) {
+        status = warren__output_write(output, &session->stream, &session->bytes_sent);
     }
-    bool choked = output->copied.size - output->copied_sent >= SESSION_CHOKED_BYTES;
+    if (status != WARREN_OK && status != WARREN_ERR_WOULD_BLOCK) {
+        session_fail_write(session, warren__stream_error(&session->stream, status));
+    }
+    if (session->write_failure) {
+        warren__output_free(session->host, output);
+    }
+    session->answer_bytes =
+        MIN_OF(session->answer_bytes, output->copied.size - output->copied_sent);
+    bool choked = session->answer_bytes >= MIN_OF(session->share_bytes / 2, SESSION_CHOKED_BYTES);
     if (session->choked && !choked) {
         session_post(session);
     }
@@ -255,17 +362,18 @@ static bool session_flush(struct session *session)
 static bool session_needs_service(struct session *session)
 {
     bool drained =
-        session->was_full && warren__output_size(&session->output) < SESSION_FULL_BYTES / 2;
+        session->was_full && warren__output_size(&session->output) < session->full_bytes / 2;
     return session->phase == SESSION_OPEN && (drained || atomic_load(&session->woken));
 }
 
 static void session_give_output(struct session *session)
 {
     bool emptied = false;
-    for (unsigned round = 0; round < SESSION_ROUNDS; round++) {
+    session_start_clock(session, session->checked_ns);
+    for (unsigned round = 0; round < SESSION_ROUNDS && !session->spent; round++) {
         if (session_needs_service(session)) {
             atomic_store(&session->woken, false);
-            session->was_full &= warren__output_size(&session->output) >= SESSION_FULL_BYTES / 2;
+            session->was_full &= warren__output_size(&session->output) >= session->full_bytes / 2;
             if (session->protocol->service) {
                 session->protocol->service(session);
             }
@@ -277,6 +385,8 @@ static void session_give_output(struct session *session)
     }
     if (emptied) {
         session_return_output(session);
+    } else {
+        session_trim_output(session);
     }
     if (session_needs_service(session)) {
         session_post(session);
@@ -341,6 +451,7 @@ static void session_free(struct session *session)
     }
     /* Last, because until now the protocol or the stream could still wake the session. */
     warren__loop_cancel(session->loop, &session->task);
+    warren__loop_cancel_turn(session->loop, &session->turn);
     warren__free(session->host, session);
 }
 
@@ -363,7 +474,7 @@ static void session_linger(struct session *session, uint64_t sent_before)
         session->stream.finish(session->stream.context);
     }
     session->write_finished = true;
-    if (session->all_read || !session_has_socket(session)) {
+    if (session->all_read || session->write_failure || !session_has_socket(session)) {
         session->phase = SESSION_ENDED;
     }
 }
@@ -389,16 +500,37 @@ static unsigned session_awaited_events(const struct session *session)
     return session->socket.awaited | (session->hung_up ? 0U : POLLER_HANG_UP);
 }
 
-static void session_turn(struct session *session, unsigned events)
+/* True if the protocol needs more turns before it can be closed. */
+static bool session_is_winding_down(struct session *session)
 {
+    if (session->phase < SESSION_FINISHING || session->protocol_closed ||
+        !session->protocol->wind_down) {
+        return false;
+    }
+    session_start_clock(session, session->checked_ns);
+    return !session->protocol->wind_down(session);
+}
+
+static void session_turn(struct loop_turn *turn)
+{
+    struct session *session = CONTAINER_OF(turn, struct session, turn);
     uint64_t sent_before = session->bytes_sent;
-    session->socket.awaited = 0;
+    unsigned events = session->events;
+    session->events = session->socket.awaited = 0;
+    session_start_clock(session, session->loop->now_ns);
     if (session->phase == SESSION_NEW) {
         session_open(session);
     }
     if (session->phase >= SESSION_OPEN && session->phase != SESSION_ENDED) {
+        session_count_buffers(session);
         session_take_input(session, events);
         session_give_output(session);
+        session_count_buffers(session);
+    }
+    if (session_is_winding_down(session)) {
+        warren__loop_watch(session->loop, &session->watch, 0);
+        session_post(session);
+        return;
     }
     if (session->phase == SESSION_FINISHING || session->phase == SESSION_LINGERING) {
         session_linger(session, sent_before);
@@ -414,12 +546,19 @@ static void session_turn(struct session *session, unsigned events)
 
 static void session_on_ready(struct loop_watch *watch, unsigned events)
 {
-    session_turn(CONTAINER_OF(watch, struct session, watch), events);
+    struct session *session = CONTAINER_OF(watch, struct session, watch);
+    if (session->events) {
+        /* It still waits for its turn, and would crowd others out of the poller's reports. */
+        warren__loop_watch(session->loop, watch, 0);
+    }
+    session->events |= events;
+    warren__loop_queue_turn(session->loop, &session->turn);
 }
 
 static void session_on_task(struct loop_task *task)
 {
-    session_turn(CONTAINER_OF(task, struct session, task), 0);
+    struct session *session = CONTAINER_OF(task, struct session, task);
+    warren__loop_queue_turn(session->loop, &session->turn);
 }
 
 static void session_on_timer(struct loop_timer *timer)
@@ -430,7 +569,7 @@ static void session_on_timer(struct loop_timer *timer)
     } else if (session->phase <= SESSION_OPEN && session->protocol->expire) {
         session->protocol->expire(session);
     }
-    session_turn(session, 0);
+    warren__loop_queue_turn(session->loop, &session->turn);
 }
 
 struct session *warren__session_create(warren_loop *loop, const struct protocol *protocol,
@@ -448,6 +587,8 @@ struct session *warren__session_create(warren_loop *loop, const struct protocol 
     session->watch.ready = session_on_ready;
     session->timer.fire = session_on_timer;
     warren__loop_task_init(&session->task, session_on_task);
+    warren__loop_turn_init(&session->turn, session_turn);
+    session_count_buffers(session);
     warren__list_init(&session->link);
     return session;
 }

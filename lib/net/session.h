@@ -3,7 +3,8 @@
  * protocol is a state machine from bytes to bytes.
  *
  * A session works in *turns*: it reads and offers the input, services the protocol if it was woken,
- * and then writes all the output at once. An idle session holds no buffer. Its functions are for
+ * and then writes all the output at once. Input and service each have a short time, after which the
+ * turn is `spent`. An idle session holds no buffer, and a busy one its share. Its functions are for
  * the loop's thread, except warren__session_wake, and none of them calls the protocol back. Output
  * that is added from outside the session's own callbacks needs a warren__session_wake to go out.
  */
@@ -14,14 +15,17 @@
 #include "net/output.h"
 #include "net/socket.h"
 
+/* The first three are for the largest share, and shrink with it. */
 enum {
     SESSION_READ_BYTES = 256 * 1024,
 
     /* With this much output waiting, a protocol should add no more of its own accord. */
     SESSION_FULL_BYTES = 256 * 1024,
 
-    /* With this much copied output waiting, the peer's input is left unread. */
+    /* With this much waiting in answers to its input, the peer's input is left unread. */
     SESSION_CHOKED_BYTES = 4 * SESSION_FULL_BYTES,
+
+    SESSION_LEAST_SHARE_BYTES = 4096,
 
     /* How long a finished session waits for a peer that takes none of its last output. */
     SESSION_LINGER_MS = 5000
@@ -35,7 +39,8 @@ struct protocol {
     bool (*open)(struct session *session);
 
     /* Takes what it can from the front of the input, and returns how much that was. The rest is
-     * offered again with more, or after a resume; the protocol must bound how much it leaves. */
+     * offered again with more, after a resume, or after a spent turn; the protocol must bound how
+     * much it leaves. */
     size_t (*receive)(struct session *session, const uint8_t *input, size_t size);
 
     /* Optional. The session was woken, or its output is no longer full. */
@@ -51,9 +56,20 @@ struct protocol {
     /* Optional. The listener is closing: a last chance to add output. */
     void (*stop)(struct session *session);
 
+    /* Optional. Counts the session's buffers, now `bytes` in all, and returns their share. */
+    size_t (*count_buffers)(struct session *session, size_t bytes);
+
+    /* Optional. The session has ended. Called in each turn until it returns true, for work that is
+     * too long for `close`. warren__session_stop goes straight to `close`. */
+    bool (*wind_down)(struct session *session);
+
     /* Called once, last, even if `open` was not or failed; forget the session here. `failure` is
      * NULL after warren__session_finish or `stop`, and otherwise says what went wrong. */
     void (*close)(struct session *session, const char *failure);
+
+    /* What has arrived is still offered after a write has failed. The output then counts as full,
+     * and is discarded. */
+    bool hears_out;
 };
 
 enum session_phase {
@@ -78,10 +94,19 @@ struct session {
     uint64_t bytes_sent;
     enum session_phase phase;
     bool paused;
+    bool spent;       /* Stop for this turn, as of the latest look at the clock. */
+    bool offer_again; /* `input` may be of use without more. */
+    size_t full_bytes;
 
+    size_t share_bytes;
+    size_t answer_bytes; /* How much of the copied output `receive` added, at most. */
+    uint64_t turn_end_ns;
+    uint64_t checked_ns;
+    unsigned stride; /* Steps between looks at the clock. */
+    unsigned steps_left;
+    unsigned events; /* What the poller has reported since the last turn. */
     bool choked;
     bool was_full;
-    bool offer_again; /* `input` may be of use without more. */
     bool hung_up;
     bool all_read;
     bool write_finished;
@@ -89,8 +114,10 @@ struct session {
     bool wrapped;
     atomic_bool woken;
     const char *failure;
+    const char *write_failure;
     const struct protocol *protocol;
-    struct buffer input; /* What the protocol left. */
+    struct buffer input; /* What the protocol left, from `input_start` on. */
+    size_t input_start;
     struct socket_stream socket;
     warren_stream plain;
     warren_stream stream; /* `plain`, or what wraps it. */
@@ -98,6 +125,7 @@ struct session {
     struct loop_watch watch;
     struct loop_timer timer;
     struct loop_task task;
+    struct loop_turn turn;
 
     /* For whoever keeps a list of sessions. */
     struct list link;
@@ -148,9 +176,18 @@ void warren__session_send(struct session *session, const void *data, size_t size
 /* Once this has said yes, `service` is called when there is room again. */
 static inline bool warren__session_is_full(struct session *session)
 {
-    bool full = warren__output_size(&session->output) >= SESSION_FULL_BYTES;
+    bool full = warren__output_size(&session->output) >= session->full_bytes;
     session->was_full |= full;
     return full;
+}
+
+/* Looks at the clock, and returns `spent`. For work that may have been long. */
+bool warren__session_check_turn(struct session *session);
+
+/* The same after a step that is usually short. It looks less often while steps are. */
+static inline bool warren__session_step(struct session *session)
+{
+    return UNLIKELY(--session->steps_left == 0) && warren__session_check_turn(session);
 }
 
 /* Has `service` called soon. Any thread, even under a lock, until `close` returns. */
@@ -164,6 +201,9 @@ void warren__session_set_deadline(struct session *session, uint64_t due_ns);
 
 /* Ends the session once its output is written. `close` is the only callback still to come. */
 void warren__session_finish(struct session *session);
+
+/* The same, but leaves it to the peer to close a socket, for SESSION_LINGER_MS. */
+void warren__session_await_close(struct session *session);
 
 /* Ends the session, and drops its output. `failure` must last until `close`. */
 void warren__session_abort(struct session *session, const char *failure);
