@@ -70,7 +70,7 @@ static void rates_update(struct rates_sample *sample, uint64_t now_ms, const uin
 void warren__rates_measure(const warren_host *host, struct rates *rates, uint64_t subject,
                            uint64_t now_ms, const uint64_t *totals, size_t count, double *out_rates)
 {
-    warren__lock(&rates->lock);
+    warren__mutex_lock(&rates->lock);
     struct rates_sample *sample = rates_sample_of(host, rates, subject, now_ms, count);
     if (sample) {
         rates_update(sample, now_ms, totals);
@@ -78,7 +78,7 @@ void warren__rates_measure(const warren_host *host, struct rates *rates, uint64_
     for (size_t i = 0; i < count; i++) {
         out_rates[i] = sample ? sample->values[i].rate : 0;
     }
-    warren__unlock(&rates->lock);
+    warren__mutex_unlock(&rates->lock);
 }
 
 void warren__rates_free(const warren_host *host, struct rates *rates)

@@ -17,7 +17,7 @@ struct rates {
     uint64_t since_ms;
 
     /* Guarded by lock. */
-    struct lock lock;
+    struct mutex lock;
     struct map samples;
     size_t sweep_above;
 };

@@ -19,7 +19,7 @@ static void http_server_free(void *owner)
     struct http_site *site = &server->site;
     warren_broker_unmount(site->broker, server);
     warren__workers_stop(&server->workers);
-    warren__lock_destroy(&site->rates.lock);
+    warren__mutex_destroy(&site->rates.lock);
     warren__brake_destroy(&site->brake);
     warren__rates_free(site->host, &site->rates);
     warren__free(site->host, site->node_name);
@@ -135,7 +135,7 @@ warren_status warren_http_listen(warren_broker *broker, const warren_http_option
     server->timeout_ns =
         NS_PER_MS * (given.timeout_ms ? given.timeout_ms : HTTP_DEFAULT_TIMEOUT_MS);
     warren__workers_init(&server->workers, server->site.host);
-    warren__lock_init(&server->site.rates.lock, server->site.host, LOCK_LEAF);
+    warren__mutex_init(&server->site.rates.lock, server->site.host, LOCK_LEAF);
     warren__brake_init(&server->site.brake, host, "HTTP");
     warren_status status = http_server_start(server, &given);
     if (status != WARREN_OK) {
