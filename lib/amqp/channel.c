@@ -1,8 +1,8 @@
 /*
  * A channel on the wire: opening, failing and closing, and handing each method to its handler.
  *
- * The loop never blocks. When a channel has to wait, its frames are copied aside and replayed
- * later, so the connection's other channels, and its heartbeats, go on.
+ * The loop never blocks. A frame that has to wait stays in the input, with all that follows it,
+ * while deliveries, confirms and heartbeats go on.
  */
 #include <stdarg.h>
 #include <stdio.h>
@@ -14,11 +14,25 @@
 void warren__amqp_wait(struct amqp_channel *channel, enum amqp_wait wait)
 {
     struct amqp_connection *connection = channel->connection;
-    connection->waiting_channels -= channel->wait != AMQP_WAIT_NONE;
-    connection->blocked_channels -= channel->wait == AMQP_WAIT_MEMORY;
+    if (channel->wait != AMQP_WAIT_NONE) {
+        connection->waiting_channels--;
+        warren__session_pause(channel->session, false);
+    }
     channel->wait = wait;
     connection->waiting_channels += wait != AMQP_WAIT_NONE;
-    connection->blocked_channels += wait == AMQP_WAIT_MEMORY;
+    if (wait > AMQP_WAIT_SYNC) {
+        connection->halted_by = channel;
+    } else if (connection->halted_by == channel) {
+        connection->halted_by = NULL;
+    }
+}
+
+static void amqp_pause_channel(struct amqp_channel *channel)
+{
+    if (!channel->paused) {
+        channel->paused = true;
+        warren_channel_pause(channel->core, true);
+    }
 }
 
 void warren__amqp_park(struct amqp_channel *channel)
@@ -26,24 +40,7 @@ void warren__amqp_park(struct amqp_channel *channel)
     if (warren__list_is_empty(&channel->parked_link)) {
         warren__list_append(&channel->connection->parked, &channel->parked_link);
     }
-    if (!channel->paused) {
-        channel->paused = true;
-        warren_channel_pause(channel->core, true);
-    }
-}
-
-static void amqp_hold(struct amqp_channel *channel, const struct amqp_frame *frame)
-{
-    struct amqp_connection *connection = channel->connection;
-    size_t size = (size_t)frame->size + AMQP_FRAME_OVERHEAD;
-    if (!warren__buffer_append(connection->host, &channel->held,
-                               frame->payload - AMQP_FRAME_HEAD_BYTES, size)) {
-        warren__amqp_fail(channel, AMQP_RESOURCE_ERROR, "out of memory");
-        return;
-    }
-    connection->held_bytes += size;
-    channel->holds_commands |=
-        frame->type == AMQP_FRAME_METHOD && amqp_frame_method(frame) != AMQP_BASIC_PUBLISH;
+    amqp_pause_channel(channel);
 }
 
 static void amqp_give_turn(struct amqp_channel *channel)
@@ -78,7 +75,7 @@ static void amqp_on_complete(void *context, warren_status status)
 
 /* ---- Closing and failing ------------------------------------------------------------------- */
 
-/* Closes the broker's side. Held frames stay, as they may open the channel again. */
+/* Closes the broker's side. */
 static void amqp_channel_reset(struct amqp_channel *channel, enum amqp_due due)
 {
     struct amqp_connection *connection = channel->connection;
@@ -90,12 +87,13 @@ static void amqp_channel_reset(struct amqp_channel *channel, enum amqp_due due)
     warren__amqp_wait(channel, AMQP_WAIT_NONE);
     warren__list_remove(&channel->parked_link);
     warren__list_remove(&channel->confirms.link);
-    warren__buffer_free(connection->host, &channel->arrival.kept);
+    warren__amqp_forget_arrival(channel);
     warren__free(connection->host, channel->last_queue);
     channel->last_queue = NULL;
     channel->confirms.next_id = channel->confirms.pending = channel->confirms.owed = 0;
     channel->answer = (struct amqp_answer){0};
     channel->transactional = channel->paused = channel->may_retry = false;
+    channel->settles = channel->owed_room = channel->closing = false;
     channel->prefetch = 0;
     if (connection->borrower == channel) {
         connection->borrower = NULL;
@@ -109,42 +107,60 @@ static void amqp_channel_free(struct amqp_channel *channel)
     warren__lock(&connection->lock);
     warren__list_remove(&channel->woken_link);
     warren__unlock(&connection->lock);
-    connection->held_bytes -= channel->held.size - channel->held_start;
     connection->latest = NULL;
     warren__map_remove(&connection->channels, &channel->node);
     warren__map_free(connection->host, &channel->consumers);
-    warren__buffer_free(connection->host, &channel->held);
     warren__free(connection->host, channel);
 }
 
-/* The acknowledgements that passed these publishes may have ended the only other copy of them. */
-static void amqp_rescue_overtaken(struct amqp_channel *channel)
+/* Requeues the channel's deliveries, and closes its consumers. False if that is not yet done. */
+static bool amqp_channel_empty(struct amqp_channel *channel, bool patient)
 {
-    struct amqp_connection *connection = channel->connection;
-    warren__amqp_wait(channel, AMQP_WAIT_NONE);
-    warren_channel_overdraw(channel->core);
-    channel->confirms.next_id = 0;
-    connection->parting = true;
-    warren__amqp_take_publishes(channel, channel->held.data + channel->held_start,
-                                channel->held.size - channel->held_start);
-    connection->parting = false;
+    if (!channel->core) {
+        return true;
+    }
+    channel->closing = true;
+    amqp_pause_channel(channel);
+    (void)warren_channel_recover(channel->core);
+    if (patient && warren_channel_is_settling(channel->core)) {
+        channel->may_retry = false;
+        warren__amqp_wait(channel, AMQP_WAIT_RETRY);
+        return false;
+    }
+    return warren__amqp_close_consumers(channel);
+}
+
+/* Otherwise what one channel requeues would go to the next, only to be requeued again. */
+static void amqp_pause_channels(struct amqp_connection *connection)
+{
+    MAP_EACH (node, &connection->channels) {
+        struct amqp_channel *channel = CONTAINER_OF(node, struct amqp_channel, node);
+        if (channel->core && !channel->closing) {
+            channel->closing = true;
+            amqp_pause_channel(channel);
+        }
+    }
+}
+
+bool warren__amqp_close_channels(struct amqp_connection *connection, bool patient)
+{
+    amqp_pause_channels(connection);
+    MAP_EACH (node, &connection->channels) {
+        struct amqp_channel *channel = CONTAINER_OF(node, struct amqp_channel, node);
+        if (!amqp_channel_empty(channel, patient)) {
+            break;
+        }
+        amqp_channel_free(channel);
+        if (warren__session_check_turn(connection->session)) {
+            break;
+        }
+    }
+    return connection->channels.count == 0;
 }
 
 void warren__amqp_free_channels(struct amqp_connection *connection)
 {
-    /* Otherwise what one channel requeues would go to the next, only to be requeued again. */
-    MAP_EACH (node, &connection->channels) {
-        struct amqp_channel *channel = CONTAINER_OF(node, struct amqp_channel, node);
-        if (channel->core) {
-            warren_channel_pause(channel->core, true);
-        }
-    }
-    MAP_EACH (node, &connection->channels) {
-        struct amqp_channel *channel = CONTAINER_OF(node, struct amqp_channel, node);
-        if (connection->overtaken && channel->wait == AMQP_WAIT_MEMORY && channel->held.size) {
-            amqp_rescue_overtaken(channel);
-        }
-    }
+    amqp_pause_channels(connection);
     MAP_EACH (node, &connection->channels) {
         amqp_channel_free(CONTAINER_OF(node, struct amqp_channel, node));
     }
@@ -170,9 +186,6 @@ void warren__amqp_fail(struct amqp_channel *channel, enum amqp_code code, const 
     warren__amqp_send_confirms(channel);
     warren__amqp_send_close(channel->session, channel->number, code, words.text, channel->method);
     amqp_channel_reset(channel, AMQP_DUE_CLOSE_OK);
-    if (channel->held.size > 0) {
-        amqp_on_wake(channel); /* The broker no longer will. */
-    }
 }
 
 /* ---- The channel's own methods ------------------------------------------------------------- */
@@ -237,6 +250,9 @@ static void amqp_channel_open(struct amqp_channel *channel, struct amqp_reader *
 static void amqp_channel_close(struct amqp_channel *channel, struct amqp_reader *fields)
 {
     (void)fields;
+    if (!amqp_channel_empty(channel, true)) {
+        return;
+    }
     warren__amqp_send_confirms(channel);
     amqp_channel_reset(channel, AMQP_DUE_OPEN);
     warren__amqp_answer(channel, AMQP_CHANNEL_CLOSE_OK, AMQP_NO_FIELDS);
@@ -371,8 +387,7 @@ static void amqp_closed_channel_frame(struct amqp_channel *channel, uint32_t met
     }
 }
 
-/* Handles a frame that is no step of a publish. False if it has to be repeated. */
-static bool amqp_channel_frame(struct amqp_channel *channel, const struct amqp_frame *frame)
+bool warren__amqp_channel_receive(struct amqp_channel *channel, const struct amqp_frame *frame)
 {
     struct amqp_reader fields = amqp_frame_reader(frame);
     uint32_t method = amqp_frame_method(frame);
@@ -382,6 +397,8 @@ static bool amqp_channel_frame(struct amqp_channel *channel, const struct amqp_f
         warren__amqp_basic_settle(channel, &fields);
     } else if (!channel->core) {
         amqp_closed_channel_frame(channel, method, &fields);
+    } else if (channel->due == AMQP_DUE_BODY && frame->type == AMQP_FRAME_BODY) {
+        warren__amqp_take_piece(channel, (warren_bytes){frame->payload, frame->size});
     } else if (channel->due != AMQP_DUE_METHOD) {
         channel->method = AMQP_BASIC_PUBLISH;
         warren__amqp_fail(channel, AMQP_UNEXPECTED_FRAME, "expected content %s",
@@ -390,77 +407,32 @@ static bool amqp_channel_frame(struct amqp_channel *channel, const struct amqp_f
         warren__amqp_fail(channel, AMQP_UNEXPECTED_FRAME, "content follows no basic.publish");
     } else {
         amqp_command(channel, method, &fields);
-    }
-    return channel->wait == AMQP_WAIT_NONE || channel->wait == AMQP_WAIT_SYNC;
-}
-
-/* Acknowledgements free memory, so they pass publishes that wait for it, and nothing else. */
-static bool amqp_may_overtake(const struct amqp_channel *channel, const struct amqp_frame *frame)
-{
-    return channel->wait == AMQP_WAIT_MEMORY && !channel->holds_commands &&
-           !channel->transactional && amqp_is_settlement(amqp_frame_method(frame));
-}
-
-static void amqp_channel_retire(struct amqp_channel *channel)
-{
-    if (channel->due == AMQP_DUE_OPEN && channel->held.size == 0) {
-        amqp_channel_free(channel);
-    }
-}
-
-void warren__amqp_channel_receive(struct amqp_channel *channel, const struct amqp_frame *frame)
-{
-    if (channel->connection->phase != AMQP_RUNNING) {
-        return;
-    }
-    if (channel->wait == AMQP_WAIT_NONE && channel->held.size == 0) {
-        if (!amqp_channel_frame(channel, frame)) {
-            amqp_hold(channel, frame);
+        warren__session_check_turn(channel->session);
+        if (channel->closing) {
+            return false;
         }
-        amqp_channel_retire(channel);
-        return;
     }
-    if (amqp_may_overtake(channel, frame)) {
-        struct amqp_reader fields = amqp_frame_reader(frame);
-        channel->method = amqp_take32(&fields);
-        warren__amqp_basic_settle(channel, &fields);
-    } else {
-        amqp_hold(channel, frame);
+    if (UNLIKELY(channel->due == AMQP_DUE_OPEN)) {
+        amqp_channel_free(channel);
+        return true;
     }
+    return channel->wait < AMQP_WAIT_RETRY;
 }
 
 /* ---- Catching up --------------------------------------------------------------------------- */
 
-static void amqp_replay(struct amqp_channel *channel)
+static bool amqp_wait_is_over(const struct amqp_channel *channel)
 {
-    struct amqp_connection *connection = channel->connection;
-    struct buffer *held = &channel->held;
-    while (channel->held_start < held->size && channel->wait == AMQP_WAIT_NONE &&
-           connection->phase == AMQP_RUNNING) {
-        const uint8_t *input = held->data + channel->held_start;
-        size_t size = held->size - channel->held_start;
-        size_t taken = warren__amqp_take_publishes(channel, input, size);
-        struct amqp_frame frame;
-        if (taken == 0 && channel->wait == AMQP_WAIT_NONE &&
-            amqp_frame_read(input, size, UINT32_MAX, &frame) == AMQP_FRAMING_WHOLE &&
-            amqp_channel_frame(channel, &frame)) {
-            taken = (size_t)frame.size + AMQP_FRAME_OVERHEAD;
-        }
-        channel->held_start += taken;
-        connection->held_bytes -= taken;
-    }
-    warren__amqp_keep_arrival(connection);
-
-    size_t left = held->size - channel->held_start;
-    if (left == 0) {
-        warren__buffer_free(connection->host, held);
-        channel->held_start = 0;
-        channel->holds_commands = false;
-        connection->overtaken &= connection->held_bytes > 0;
-    } else if (channel->held_start >= left) {
-        memmove(held->data, held->data + channel->held_start, left);
-        held->size = left;
-        channel->held_start = 0;
+    switch (channel->wait) {
+    case AMQP_WAIT_SYNC:
+        return channel->answer.syncs_due == 0;
+    case AMQP_WAIT_SETTLING:
+        return !warren_channel_is_settling(channel->core);
+    case AMQP_WAIT_RETRY:
+    case AMQP_WAIT_MEMORY:
+        return channel->may_retry;
+    default:
+        return false;
     }
 }
 
@@ -472,17 +444,12 @@ static void amqp_resume(struct amqp_channel *channel)
         channel->method = answer->cause;
         warren__amqp_fail(channel, AMQP_INTERNAL_ERROR,
                           "storage failed, so the change may not survive a restart");
-    } else if (channel->wait == AMQP_WAIT_SYNC && answer->syncs_due == 0) {
+    } else if (amqp_wait_is_over(channel)) {
         warren__amqp_wait(channel, AMQP_WAIT_NONE);
-        warren__amqp_answer(channel, answer->method, answer->fields, answer->count);
-    } else if ((channel->wait == AMQP_WAIT_DISK || channel->wait == AMQP_WAIT_MEMORY) &&
-               channel->may_retry) {
-        warren__amqp_wait(channel, AMQP_WAIT_NONE);
+        if (answer->method != AMQP_NO_METHOD) {
+            warren__amqp_answer(channel, answer->method, answer->fields, answer->count);
+        }
     }
-    if (channel->held.size > 0) {
-        amqp_replay(channel);
-    }
-    amqp_channel_retire(channel);
 }
 
 static void amqp_unpark(struct amqp_channel *channel)
@@ -493,10 +460,13 @@ static void amqp_unpark(struct amqp_channel *channel)
     }
     if (channel->wait == AMQP_WAIT_OUTPUT) {
         warren__amqp_wait(channel, AMQP_WAIT_NONE);
+        channel->owed_room = true;
     }
-    amqp_give_turn(channel);
-    channel->paused = false;
-    warren_channel_pause(channel->core, false);
+    if (!channel->closing) {
+        amqp_give_turn(channel);
+        channel->paused = false;
+        warren_channel_pause(channel->core, false);
+    }
 }
 
 static struct amqp_channel *amqp_next_woken(struct amqp_connection *connection)
@@ -511,24 +481,33 @@ static struct amqp_channel *amqp_next_woken(struct amqp_connection *connection)
     return channel;
 }
 
+static bool amqp_may_unpark(struct amqp_connection *connection)
+{
+    return !warren__list_is_empty(&connection->parked) && !connection->short_of_memory &&
+           !warren__session_is_full(connection->session);
+}
+
+/* Channels take turns until none has work, which a full output brings about, or time is up. */
 void warren__amqp_dispatch(struct amqp_connection *connection)
 {
-    if (connection->phase == AMQP_RUNNING && !warren__session_is_full(connection->session)) {
-        /* The channel that filled the output was parked first, and now goes last. */
-        while (!connection->short_of_memory && !warren__list_is_empty(&connection->parked)) {
-            struct list *first = connection->parked.next;
-            struct list *link = first->next == &connection->parked ? first : first->next;
-            amqp_unpark(CONTAINER_OF(link, struct amqp_channel, parked_link));
+    struct session *session = connection->session;
+    while (connection->phase == AMQP_RUNNING) {
+        if (amqp_may_unpark(connection)) {
+            amqp_unpark(CONTAINER_OF(connection->parked.next, struct amqp_channel, parked_link));
         }
-    }
-    /* Channels take turns until none has work, which a full output brings about. */
-    struct amqp_channel *channel;
-    while (connection->phase == AMQP_RUNNING && (channel = amqp_next_woken(connection))) {
-        if (channel->core) {
+        struct amqp_channel *channel = amqp_next_woken(connection);
+        if (!channel && !amqp_may_unpark(connection)) {
+            return;
+        }
+        if (channel && channel->core) {
             amqp_run_callbacks(channel);
         }
-        if (connection->phase == AMQP_RUNNING) {
+        if (channel && connection->phase == AMQP_RUNNING) {
             amqp_resume(channel);
+        }
+        if (warren__session_check_turn(session)) {
+            warren__session_wake(session);
+            return;
         }
     }
 }

@@ -326,6 +326,7 @@ struct amqp_content {
     /* If set, a large body is not copied, and this is called once the body is no longer needed. */
     void (*release)(void *context);
     void *context;
+    bool lends; /* The body counts as large whatever its size, which is not 0. */
 };
 
 /* Properties cannot be split between frames. */
@@ -342,14 +343,15 @@ static ALWAYS_INLINE bool amqp_content_fits(const struct amqp_content *content)
 /* Whether the body goes in a single frame, as a copy. */
 static ALWAYS_INLINE bool amqp_content_is_small(const struct amqp_content *content)
 {
-    return content->body.size < AMQP_LEND_BYTES &&
+    return !content->lends && content->body.size < AMQP_LEND_BYTES &&
            content->body.size <= content->frame_max - AMQP_FRAME_OVERHEAD;
 }
 
 /* Enough for a method of three short strings and some numbers, the header, and a small body. */
 static ALWAYS_INLINE size_t amqp_content_room(const struct amqp_content *content)
 {
-    return 1024 + content->properties.size + MIN_OF(content->body.size, AMQP_LEND_BYTES);
+    return 1024 + content->properties.size +
+           (amqp_content_is_small(content) ? content->body.size : 0);
 }
 
 /* Room for all of a content with `release`, or NULL. The session goes on either way. */

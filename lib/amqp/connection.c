@@ -15,10 +15,8 @@ enum {
     /* Two ticks to a heartbeat, and two heartbeats may be missed. */
     AMQP_SILENT_TICKS_MAX = 4,
 
-    /* How far to read past frames that have to wait. A connection that consumes gets further,
-     * because the acknowledgements that would free memory may be behind them. */
-    AMQP_HELD_BYTES_MAX = 64 * 1024,
-    AMQP_HELD_BYTES_MAX_SETTLING = 8 * 1024 * 1024
+    /* A body frame of this size or more is taken as it comes, not kept until it is whole. */
+    AMQP_STREAMED_FRAME_BYTES = SESSION_LEAST_SHARE_BYTES / 2
 };
 
 /* ---- Ending -------------------------------------------------------------------------------- */
@@ -37,6 +35,16 @@ static void amqp_leave_broker(struct amqp_connection *connection)
     warren__amqp_free_channels(connection);
     warren_connection_close(connection->core);
     connection->core = NULL;
+}
+
+/* The same, for one turn. False if there is more to do. */
+static bool amqp_leave_in_turns(struct amqp_connection *connection, bool patient)
+{
+    bool done = warren__amqp_close_channels(connection, patient);
+    if (done) {
+        amqp_leave_broker(connection);
+    }
+    return done;
 }
 
 static void amqp_finish(struct amqp_connection *connection)
@@ -108,8 +116,7 @@ void warren__amqp_force_close(struct amqp_connection *connection)
 
 /* ---- Heartbeats ---------------------------------------------------------------------------- */
 
-/* A peer whose input is not being read could die unseen, so it is probed even without heartbeats.
- */
+/* A peer that is not being read could die unseen, so it is probed even without heartbeats. */
 void warren__amqp_schedule_tick(struct amqp_connection *connection)
 {
     struct session *session = connection->session;
@@ -139,7 +146,8 @@ static void amqp_tick(struct amqp_connection *connection)
     }
     bool sent = session->bytes_sent > connection->tick_sent;
     bool heard = session->bytes_received > connection->tick_received;
-    bool excused = session->paused || (session->choked && sent) || !connection->heartbeat_s;
+    bool behind = session->paused || (session->offer_again && !session->choked);
+    bool excused = behind || (session->choked && sent) || !connection->heartbeat_s;
     connection->silent_ticks = heard || excused ? 0 : connection->silent_ticks + 1;
     if (connection->silent_ticks >= AMQP_SILENT_TICKS_MAX) {
         warren__session_abort(session, "it missed its heartbeats");
@@ -167,12 +175,12 @@ static void amqp_give_up(struct amqp_connection *connection)
 /* What a departed peer sent still waits for the disk, but for room only while it gets some. */
 static void amqp_tick_departed(struct amqp_connection *connection)
 {
-    bool held_up = connection->blocked_channels > 0 || !warren__list_is_empty(&connection->parked);
-    if (held_up && !connection->progressed) {
+    const struct amqp_channel *halted = connection->halted_by;
+    uint64_t stuck_ns = connection->session->loop->now_ns - connection->progress_ns;
+    if (halted && halted->wait >= AMQP_WAIT_MEMORY && stuck_ns >= AMQP_PROBE_MS * NS_PER_MS) {
         amqp_give_up(connection);
         return;
     }
-    connection->progressed = false;
     connection->tick_due_ns = NEVER;
     warren__amqp_schedule_tick(connection);
 }
@@ -205,18 +213,30 @@ static void amqp_expire(struct session *session)
 
 /* ---- Frames -------------------------------------------------------------------------------- */
 
-static void amqp_connection_method(struct amqp_connection *connection,
+/* False if it has to be repeated: the answer says that the deliveries are back in their queues. */
+static bool amqp_close_on_request(struct amqp_connection *connection)
+{
+    amqp_send_all_confirms(connection);
+    if (!amqp_leave_in_turns(connection, true)) {
+        return false;
+    }
+    warren__amqp_send_method(connection->session, 0, AMQP_CONNECTION_CLOSE_OK, AMQP_NO_FIELDS);
+    amqp_log(connection, WARREN_LOG_INFO, "closed by the client", "");
+    connection->phase = AMQP_DONE;
+    /* Some clients take the end of the stream for a failure, if they see it before the answer. */
+    warren__session_await_close(connection->session);
+    return true;
+}
+
+static bool amqp_connection_method(struct amqp_connection *connection,
                                    const struct amqp_frame *frame)
 {
     struct amqp_reader fields = amqp_frame_reader(frame);
     uint32_t method = amqp_take32(&fields);
     if (method == AMQP_CONNECTION_CLOSE) {
-        amqp_send_all_confirms(connection);
-        amqp_leave_broker(connection);
-        warren__amqp_send_method(connection->session, 0, AMQP_CONNECTION_CLOSE_OK, AMQP_NO_FIELDS);
-        amqp_log(connection, WARREN_LOG_INFO, "closed by the client", "");
-        amqp_finish(connection);
-    } else if (method == AMQP_CONNECTION_UPDATE_SECRET && connection->phase == AMQP_RUNNING) {
+        return amqp_close_on_request(connection);
+    }
+    if (method == AMQP_CONNECTION_UPDATE_SECRET && connection->phase == AMQP_RUNNING) {
         /* A login does not expire, so the new secret has nothing to extend. */
         amqp_take_long(&fields);
         amqp_take_short(&fields);
@@ -227,6 +247,7 @@ static void amqp_connection_method(struct amqp_connection *connection,
     } else {
         warren__amqp_handshake(connection, method, &fields);
     }
+    return true;
 }
 
 static void amqp_await_close_ok(struct amqp_connection *connection, const struct amqp_frame *frame)
@@ -246,14 +267,14 @@ static bool amqp_is_channel_frame(const struct amqp_frame *frame)
                                    frame->type == AMQP_FRAME_BODY || amqp_frame_method(frame));
 }
 
-/* Takes a frame that is for no channel, or that no channel may have. */
-static void amqp_connection_frame(struct amqp_connection *connection,
+/* Takes a frame that is for no channel, or that no channel may have. False: repeat it. */
+static bool amqp_connection_frame(struct amqp_connection *connection,
                                   const struct amqp_frame *frame)
 {
     if (connection->phase == AMQP_AWAIT_CLOSE_OK) {
         amqp_await_close_ok(connection, frame);
     } else if (frame->channel == 0 && amqp_frame_method(frame)) {
-        amqp_connection_method(connection, frame);
+        return amqp_connection_method(connection, frame);
     } else if (frame->type != AMQP_FRAME_HEARTBEAT || frame->channel != 0) {
         bool known = frame->type == AMQP_FRAME_HEARTBEAT || frame->type == AMQP_FRAME_HEADER ||
                      frame->type == AMQP_FRAME_BODY || amqp_frame_method(frame);
@@ -261,6 +282,7 @@ static void amqp_connection_frame(struct amqp_connection *connection,
                             AMQP_NO_METHOD, "%s frame of type %u on channel %u",
                             known ? "unexpected" : "malformed", frame->type, frame->channel);
     }
+    return true;
 }
 
 /* After this, nobody knows where a frame starts, so there is no waiting for an answer. */
@@ -278,66 +300,96 @@ static void amqp_lose_framing(struct amqp_connection *connection, enum amqp_fram
     amqp_finish(connection);
 }
 
-/* Whether to leave a frame unread until the channels have caught up. */
-static bool amqp_must_defer(const struct amqp_connection *connection,
-                            const struct amqp_frame *frame)
+static size_t amqp_stop_input(struct amqp_connection *connection)
 {
-    if (LIKELY(connection->waiting_channels == 0) || connection->phase != AMQP_RUNNING) {
-        return false;
+    warren__session_pause(connection->session, true);
+    if (connection->phase == AMQP_RUNNING) {
+        warren__amqp_schedule_tick(connection);
     }
-    size_t limit = connection->settles ? AMQP_HELD_BYTES_MAX_SETTLING : AMQP_HELD_BYTES_MAX;
-    return connection->held_bytes >= limit || amqp_frame_method(frame) == AMQP_CONNECTION_CLOSE;
+    return 0;
 }
 
-static void amqp_set_paused(struct amqp_connection *connection, bool paused)
+/*
+ * Hands on the frame or piece of one that takes up the first `frame_size` bytes of the input, and
+ * any run of publishes that it starts. Returns how much was taken.
+ */
+static ALWAYS_INLINE size_t amqp_route(struct amqp_connection *connection,
+                                       const struct amqp_frame *frame, size_t frame_size,
+                                       warren_bytes input)
 {
-    if (connection->session->paused != paused) {
-        warren__session_pause(connection->session, paused);
-        if (connection->phase == AMQP_RUNNING) {
-            warren__amqp_schedule_tick(connection);
+    if (UNLIKELY(connection->phase != AMQP_RUNNING || !amqp_is_channel_frame(frame))) {
+        if (connection->phase == AMQP_LOGIN_HELD ||
+            (connection->phase == AMQP_RUNNING && connection->waiting_channels > 0 &&
+             amqp_frame_method(frame) == AMQP_CONNECTION_CLOSE)) {
+            return amqp_stop_input(connection);
+        }
+        return amqp_connection_frame(connection, frame) ? frame_size : 0;
+    }
+    struct amqp_channel *channel = connection->latest;
+    if (!channel || channel->number != frame->channel) {
+        warren__amqp_keep_arrival(connection);
+        channel = warren__amqp_find_channel(connection, frame->channel);
+        if (connection->phase != AMQP_RUNNING) {
+            return frame_size;
         }
     }
+    if (UNLIKELY(channel->wait != AMQP_WAIT_NONE)) {
+        return amqp_stop_input(connection);
+    }
+    size_t taken = input.size ? warren__amqp_take_publishes(channel, input.data, input.size) : 0;
+    if (taken > 0 || channel->wait != AMQP_WAIT_NONE) {
+        return taken;
+    }
+    return warren__amqp_channel_receive(channel, frame) ? frame_size : 0;
+}
+
+/* The last byte waits for the marker, so that a spoilt frame never ends a message. */
+static size_t amqp_take_piece(struct amqp_connection *connection, const uint8_t *input, size_t size)
+{
+    bool last = size > connection->frame_left;
+    struct amqp_frame piece = {
+        AMQP_FRAME_BODY, connection->frame_channel,
+        last ? connection->frame_left : (uint32_t)MIN_OF(size, connection->frame_left - 1), input};
+    if (last && input[piece.size] != AMQP_FRAME_END) {
+        amqp_lose_framing(connection, AMQP_FRAMING_BAD_END, &piece);
+        return 0;
+    }
+    if (piece.size == 0 || !amqp_route(connection, &piece, piece.size, (warren_bytes){0})) {
+        return 0;
+    }
+    connection->frame_left -= piece.size;
+    return (size_t)piece.size + last;
 }
 
 /* Takes one frame, or a run of publishes, from the front of the input. 0: none for now. */
 static size_t amqp_take_frames(struct amqp_connection *connection, const uint8_t *input,
                                size_t size)
 {
+    if (UNLIKELY(connection->frame_left > 0)) {
+        return amqp_take_piece(connection, input, size);
+    }
     /* Like RabbitMQ, this forgives clients that leave the overhead out of frame_max. */
-    struct amqp_frame frame;
+    struct amqp_frame frame = {0};
     enum amqp_framing framing = amqp_frame_read(input, size, connection->frame_max, &frame);
-    if (framing != AMQP_FRAMING_WHOLE) {
-        if (framing != AMQP_FRAMING_PARTIAL) {
-            amqp_lose_framing(connection, framing, &frame);
-        }
-        return 0;
+    if (LIKELY(framing == AMQP_FRAMING_WHOLE)) {
+        return amqp_route(connection, &frame, (size_t)frame.size + AMQP_FRAME_OVERHEAD,
+                          (warren_bytes){input, size});
     }
-    if (connection->phase == AMQP_LOGIN_HELD || amqp_must_defer(connection, &frame)) {
-        amqp_set_paused(connection, true);
-        return 0;
+    if (framing != AMQP_FRAMING_PARTIAL) {
+        amqp_lose_framing(connection, framing, &frame);
+    } else if (frame.type == AMQP_FRAME_BODY && frame.size >= AMQP_STREAMED_FRAME_BYTES) {
+        connection->frame_left = frame.size;
+        connection->frame_channel = frame.channel;
+        return AMQP_FRAME_HEAD_BYTES;
     }
-    size_t frame_size = (size_t)frame.size + AMQP_FRAME_OVERHEAD;
-    if (connection->phase != AMQP_RUNNING || !amqp_is_channel_frame(&frame)) {
-        amqp_connection_frame(connection, &frame);
-        return frame_size;
-    }
-    struct amqp_channel *channel = connection->latest;
-    if (!channel || channel->number != frame.channel) {
-        warren__amqp_keep_arrival(connection);
-        channel = warren__amqp_find_channel(connection, frame.channel);
-    }
-    size_t taken = channel ? warren__amqp_take_publishes(channel, input, size) : frame_size;
-    if (taken == 0) {
-        warren__amqp_channel_receive(channel, &frame);
-    }
-    return taken ? taken : frame_size;
+    return 0;
 }
 
 /* ---- Turns --------------------------------------------------------------------------------- */
 
 static void amqp_tell_if_blocked(struct amqp_connection *connection)
 {
-    bool blocked = connection->blocked_channels > 0;
+    bool blocked = connection->halted_by && connection->halted_by->wait == AMQP_WAIT_MEMORY;
     if (blocked == connection->told_blocked || !connection->hears_blocked ||
         connection->session->hung_up) {
         return;
@@ -370,15 +422,22 @@ static void amqp_end_if_gone(struct amqp_connection *connection)
     }
 }
 
+/* One cumulative ack takes no room while it waits, so a client may publish without reading. */
+static void amqp_confirm_if_room(struct amqp_connection *connection)
+{
+    if (connection->phase == AMQP_RUNNING && !warren__session_is_full(connection->session)) {
+        amqp_send_all_confirms(connection);
+    }
+}
+
 /* Does what is done once for a whole batch of frames or deliveries. */
 static void amqp_wind_up(struct amqp_connection *connection)
 {
     if (connection->phase == AMQP_RUNNING) {
-        amqp_send_all_confirms(connection);
-        amqp_tell_if_blocked(connection);
+        amqp_confirm_if_room(connection);
         amqp_count_bytes(connection);
-    } else if (connection->phase > AMQP_RUNNING) {
-        amqp_leave_broker(connection);
+    } else if (connection->phase > AMQP_RUNNING && !amqp_leave_in_turns(connection, false)) {
+        warren__session_wake(connection->session);
     }
     if (connection->session->hung_up) {
         amqp_end_if_gone(connection);
@@ -396,27 +455,44 @@ static size_t amqp_receive(struct session *session, const uint8_t *input, size_t
         warren__amqp_greet(connection, input);
         used = AMQP_PROTOCOL_HEADER_BYTES;
     }
-    for (size_t taken = 1; taken > 0 && connection->phase != AMQP_DONE; used += taken) {
-        taken = amqp_take_frames(connection, input + used, size - used);
+    while (connection->phase != AMQP_DONE && !connection->halted_by) {
+        size_t taken = amqp_take_frames(connection, input + used, size - used);
+        used += taken;
+        if (taken == 0 || session->spent || warren__session_step(session)) {
+            break;
+        }
+    }
+    if (used > 0) {
+        connection->progress_ns = session->loop->now_ns;
     }
     warren__amqp_keep_arrival(connection);
+    if (connection->halted_by) {
+        amqp_stop_input(connection);
+    }
     amqp_wind_up(connection);
+    if (connection->phase == AMQP_RUNNING) {
+        amqp_tell_if_blocked(connection);
+    }
     return used;
 }
 
 static void amqp_service(struct session *session)
 {
     struct amqp_connection *connection = session->state;
-    size_t held_before = connection->held_bytes;
     if (atomic_load(&connection->ended)) {
         warren__amqp_force_close(connection);
     }
+    amqp_confirm_if_room(connection);
     warren__amqp_dispatch(connection);
     amqp_wind_up(connection);
-    if (connection->waiting_channels == 0 || connection->held_bytes < held_before) {
-        connection->progressed = true;
-        amqp_set_paused(connection, false);
-    }
+}
+
+static size_t amqp_count_buffers(struct session *session, size_t bytes)
+{
+    const struct amqp_connection *connection = session->state;
+    return connection->core
+               ? warren_connection_buffer(connection->core, bytes + connection->kept_bytes)
+               : SESSION_LEAST_SHARE_BYTES;
 }
 
 static void amqp_hang_up(struct session *session, bool all_read)
@@ -457,6 +533,11 @@ static bool amqp_accept(struct session *session)
     return true;
 }
 
+static bool amqp_wind_down(struct session *session)
+{
+    return !session->state || amqp_leave_in_turns(session->state, false);
+}
+
 static void amqp_close(struct session *session, const char *failure)
 {
     struct amqp_connection *connection = session->state;
@@ -481,6 +562,9 @@ const struct protocol *warren__amqp_protocol(void)
                                              .expire = amqp_expire,
                                              .hang_up = amqp_hang_up,
                                              .stop = amqp_stop,
-                                             .close = amqp_close};
+                                             .count_buffers = amqp_count_buffers,
+                                             .wind_down = amqp_wind_down,
+                                             .close = amqp_close,
+                                             .hears_out = true};
     return &protocol;
 }

@@ -63,7 +63,8 @@ static ALWAYS_INLINE bool amqp_send_delivery(struct amqp_channel *channel,
                                    .properties = message.encoded_properties,
                                    .body = message.body,
                                    .release = amqp_release_delivery,
-                                   .context = delivery};
+                                   .context = delivery,
+                                   .lends = message.body.size > channel->session->full_bytes};
     if (UNLIKELY(!amqp_content_fits(&content))) {
         amqp_refuse_delivery(channel, delivery, consumer ? AMQP_BASIC_DELIVER : AMQP_BASIC_GET);
         return false;
@@ -121,11 +122,12 @@ void warren__amqp_basic_get(struct amqp_channel *channel, struct amqp_reader *fi
         !warren__amqp_name_queue(channel, queue, &name)) {
         return;
     }
-    if (warren__session_is_full(channel->session)) {
+    if (warren__session_is_full(channel->session) && !channel->owed_room) {
         warren__amqp_park(channel);
         warren__amqp_wait(channel, AMQP_WAIT_OUTPUT);
         return;
     }
+    channel->owed_room = false;
     warren_delivery *delivery = NULL;
     uint64_t remaining = 0;
     warren_status status =
@@ -133,7 +135,7 @@ void warren__amqp_basic_get(struct amqp_channel *channel, struct amqp_reader *fi
     if (status == WARREN_ERR_EMPTY) {
         warren__amqp_answer(channel, AMQP_BASIC_GET_EMPTY, AMQP_FIELDS(amqp_u8(0)));
     } else if (warren__amqp_succeeded(channel, status)) {
-        channel->connection->settles |= !no_ack;
+        channel->settles |= !no_ack;
         amqp_send_delivery(channel, (struct amqp_outgoing){delivery, NULL, remaining, no_ack});
     }
 }
@@ -188,7 +190,7 @@ static struct amqp_consumer *amqp_open_consumer(struct amqp_channel *channel,
     }
     consumer->tag = warren_text(warren_consumer_tag(consumer->core));
     warren__map_insert(host, &channel->consumers, &consumer->node, warren__hash(consumer->tag, 0));
-    channel->connection->settles |= !options->auto_ack;
+    channel->settles |= !options->auto_ack;
     return consumer;
 }
 
@@ -241,6 +243,17 @@ void warren__amqp_basic_cancel(struct amqp_channel *channel, struct amqp_reader 
     }
 }
 
+bool warren__amqp_close_consumers(struct amqp_channel *channel)
+{
+    MAP_EACH (node, &channel->consumers) {
+        warren_consumer_close(CONTAINER_OF(node, struct amqp_consumer, node)->core);
+        if (warren__session_step(channel->session)) {
+            break;
+        }
+    }
+    return channel->consumers.count == 0;
+}
+
 /* A limit for each new consumer also lifts the one that the channel's consumers share. */
 void warren__amqp_basic_qos(struct amqp_channel *channel, struct amqp_reader *fields)
 {
@@ -262,9 +275,21 @@ void warren__amqp_basic_qos(struct amqp_channel *channel, struct amqp_reader *fi
 
 /* ---- Settling ------------------------------------------------------------------------------ */
 
+/* As warren__amqp_succeeded, for a call that settles any number of deliveries. */
+static bool amqp_settled_many(struct amqp_channel *channel, warren_status status)
+{
+    if (!warren__amqp_succeeded(channel, status)) {
+        return false;
+    }
+    if (warren_channel_is_settling(channel->core)) {
+        warren__amqp_wait(channel, AMQP_WAIT_SETTLING);
+    }
+    warren__session_check_turn(channel->session);
+    return true;
+}
+
 void warren__amqp_basic_settle(struct amqp_channel *channel, struct amqp_reader *fields)
 {
-    channel->connection->overtaken |= channel->connection->blocked_channels > 0;
     uint64_t tag = amqp_take64(fields);
     unsigned flags = amqp_take8(fields);
     if (UNLIKELY(!amqp_reader_is_done(fields))) {
@@ -278,8 +303,11 @@ void warren__amqp_basic_settle(struct amqp_channel *channel, struct amqp_reader 
     if (channel->method == AMQP_BASIC_ACK) {
         outcome = WARREN_ACK;
     }
-    warren_status status = multiple ? warren_channel_settle_up_to(channel->core, tag, outcome)
-                                    : warren_channel_settle(channel->core, tag, outcome);
+    if (multiple) {
+        amqp_settled_many(channel, warren_channel_settle_up_to(channel->core, tag, outcome));
+        return;
+    }
+    warren_status status = warren_channel_settle(channel->core, tag, outcome);
     if (UNLIKELY(status != WARREN_OK)) {
         warren__amqp_succeeded(channel, status);
     }
@@ -293,7 +321,7 @@ void warren__amqp_basic_recover(struct amqp_channel *channel, struct amqp_reader
     }
     if (!requeue) {
         warren__amqp_fail(channel, AMQP_NOT_IMPLEMENTED, "requeue=false");
-    } else if (warren__amqp_succeeded(channel, warren_channel_recover(channel->core)) &&
+    } else if (amqp_settled_many(channel, warren_channel_recover(channel->core)) &&
                channel->method == AMQP_BASIC_RECOVER) {
         warren__amqp_answer(channel, AMQP_BASIC_RECOVER_OK, AMQP_NO_FIELDS);
     }

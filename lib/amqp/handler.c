@@ -54,6 +54,23 @@ static enum amqp_code amqp_code_for(warren_status status)
     }
 }
 
+/*
+ * A publish is refused because it could only wait for acknowledgements behind it. A nack would let
+ * those through, and each would end a job whose result is lost. So whatever could bring one is
+ * closed, and its deliveries are requeued.
+ */
+static void amqp_refuse_full(struct amqp_channel *channel)
+{
+    enum amqp_code code = AMQP_PRECONDITION_FAILED;
+    MAP_EACH (node, &channel->connection->channels) {
+        const struct amqp_channel *other = CONTAINER_OF(node, struct amqp_channel, node);
+        if (other != channel && other->settles) {
+            code = AMQP_RESOURCE_ERROR;
+        }
+    }
+    warren__amqp_fail(channel, code, "%s", warren_channel_error(channel->core));
+}
+
 bool warren__amqp_succeeded(struct amqp_channel *channel, warren_status status)
 {
     if (status == WARREN_PENDING) {
@@ -62,9 +79,11 @@ bool warren__amqp_succeeded(struct amqp_channel *channel, warren_status status)
     } else if (status == WARREN_ERR_WOULD_BLOCK) {
         channel->may_retry = false;
         warren__amqp_wait(channel, warren_channel_is_blocked(channel->core) ? AMQP_WAIT_MEMORY
-                                                                            : AMQP_WAIT_DISK);
+                                                                            : AMQP_WAIT_RETRY);
     } else if (status == WARREN_ERR_CLOSED) {
         warren__amqp_force_close(channel->connection);
+    } else if (status == WARREN_ERR_FULL) {
+        amqp_refuse_full(channel);
     } else if (status != WARREN_OK) {
         warren__amqp_fail(channel, amqp_code_for(status), "%s",
                           warren_channel_error(channel->core));
@@ -76,7 +95,8 @@ void warren__amqp_answer(struct amqp_channel *channel, enum amqp_method method,
                          const struct amqp_field *fields, size_t count)
 {
     struct amqp_answer *answer = &channel->answer;
-    if (answer->syncs_due == 0) {
+    if (answer->syncs_due == 0 && channel->wait == AMQP_WAIT_NONE) {
+        answer->method = AMQP_NO_METHOD;
         warren__amqp_send_confirms(channel);
         warren__amqp_send_method(channel->session, channel->number, method, fields, count);
         return;
@@ -86,5 +106,7 @@ void warren__amqp_answer(struct amqp_channel *channel, enum amqp_method method,
     for (size_t i = 0; i < count; i++) {
         answer->fields[i] = fields[i];
     }
-    warren__amqp_wait(channel, AMQP_WAIT_SYNC);
+    if (channel->wait == AMQP_WAIT_NONE) {
+        warren__amqp_wait(channel, AMQP_WAIT_SYNC);
+    }
 }

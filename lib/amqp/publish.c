@@ -10,7 +10,10 @@
 enum {
     AMQP_PUBLISH_MANDATORY = 1,
     AMQP_PUBLISH_IMMEDIATE = 2,
-    AMQP_PROPERTY_FLAGS_BYTES = 2
+    AMQP_PROPERTY_FLAGS_BYTES = 2,
+
+    /* What a connection may keep for unfinished messages, beside two frames. */
+    AMQP_KEPT_BYTES_PER_CHANNEL = 2048
 };
 
 /* ---- Confirms and returns ------------------------------------------------------------------ */
@@ -68,9 +71,7 @@ void warren__amqp_on_return(void *context, const warren_content *returned)
         /* They came in such a frame, so only at the very limit. The client has them anyway. */
         content.properties.size = 0;
     }
-    uint8_t *frame = channel->connection->parting
-                         ? NULL
-                         : warren__session_reserve(channel->session, amqp_content_room(&content));
+    uint8_t *frame = warren__session_reserve(channel->session, amqp_content_room(&content));
     if (!frame) {
         return;
     }
@@ -200,7 +201,8 @@ static NO_INLINE bool amqp_gather(struct amqp_channel *channel, warren_bytes par
     if (arrival->message.body_appended || part.size == 0) {
         return arrival->message.body_appended;
     }
-    if (part.size > arrival->body_size - arrival->body_gathered) {
+    uint64_t frame_left = MAX_OF(part.size, channel->connection->frame_left);
+    if (frame_left > arrival->body_size - arrival->body_gathered) {
         warren__amqp_fail(channel, AMQP_UNEXPECTED_FRAME,
                           "the body is longer than its header said");
         return false;
@@ -224,18 +226,29 @@ static ALWAYS_INLINE void amqp_take_body(struct amqp_channel *channel, warren_by
     }
 }
 
+void warren__amqp_take_piece(struct amqp_channel *channel, warren_bytes piece)
+{
+    channel->method = AMQP_BASIC_PUBLISH;
+    if (amqp_gather(channel, piece)) {
+        amqp_publish(channel);
+        channel->connection->borrower = channel;
+    }
+}
+
 size_t warren__amqp_take_publishes(struct amqp_channel *channel, const uint8_t *input, size_t size)
 {
     struct amqp_connection *connection = channel->connection;
     size_t used = 0;
     struct amqp_frame frame;
     channel->method = AMQP_BASIC_PUBLISH;
-    while (channel->wait == AMQP_WAIT_NONE &&
-           (connection->phase == AMQP_RUNNING || connection->parting) &&
+    while (channel->wait == AMQP_WAIT_NONE && connection->phase == AMQP_RUNNING &&
            amqp_frame_read(input + used, size - used, connection->frame_max, &frame) ==
                AMQP_FRAMING_WHOLE &&
            frame.channel == channel->number) {
         if (channel->due == AMQP_DUE_METHOD && amqp_frame_method(&frame) == AMQP_BASIC_PUBLISH) {
+            if (used > 0 && warren__session_step(channel->session)) {
+                break;
+            }
             amqp_take_publish(channel, amqp_frame_reader(&frame));
         } else if (channel->due == AMQP_DUE_HEADER && frame.type == AMQP_FRAME_HEADER) {
             amqp_take_header(channel, frame.payload, frame.size);
@@ -254,6 +267,12 @@ size_t warren__amqp_take_publishes(struct amqp_channel *channel, const uint8_t *
     return used;
 }
 
+void warren__amqp_forget_arrival(struct amqp_channel *channel)
+{
+    channel->connection->kept_bytes -= channel->arrival.kept.capacity;
+    warren__buffer_free(channel->connection->host, &channel->arrival.kept);
+}
+
 void warren__amqp_keep_arrival(struct amqp_connection *connection)
 {
     struct amqp_channel *channel = connection->borrower;
@@ -267,6 +286,9 @@ void warren__amqp_keep_arrival(struct amqp_connection *connection)
     if (channel->due == AMQP_DUE_HEADER || channel->due == AMQP_DUE_BODY) {
         warren_bytes properties =
             channel->due == AMQP_DUE_BODY ? message->encoded_properties : (warren_bytes){0};
+        warren__buffer_reserve(connection->host, &kept,
+                               properties.size + message->exchange_size +
+                                   message->routing_key_size);
         warren__buffer_append(connection->host, &kept, properties.data, properties.size);
         warren__buffer_append(connection->host, &kept, message->exchange, message->exchange_size);
         warren__buffer_append(connection->host, &kept, message->routing_key,
@@ -279,11 +301,18 @@ void warren__amqp_keep_arrival(struct amqp_connection *connection)
                 message->routing_key_size ? names + message->exchange_size : NULL;
         }
     }
-    warren__buffer_free(connection->host, &arrival->kept);
+    warren__amqp_forget_arrival(channel);
     arrival->kept = kept;
+    connection->kept_bytes += kept.capacity;
     channel->method = AMQP_BASIC_PUBLISH;
     if (kept.failed) {
         warren__amqp_fail(channel, AMQP_RESOURCE_ERROR, "out of memory");
+    } else if (kept.size > AMQP_KEPT_BYTES_PER_CHANNEL &&
+               connection->kept_bytes >
+                   2 * (size_t)connection->frame_max +
+                       connection->channels.count * AMQP_KEPT_BYTES_PER_CHANNEL) {
+        warren__amqp_fail(channel, AMQP_CONTENT_TOO_LARGE,
+                          "too many messages with large properties are arriving at once");
     } else if (channel->due == AMQP_DUE_BODY && channel->wait == AMQP_WAIT_NONE) {
         amqp_begin_body(channel);
     }

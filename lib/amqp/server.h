@@ -4,7 +4,7 @@
  *   listen.c      options, and mounting on the broker
  *   connection.c  frames in, heartbeats, and how a connection ends
  *   handshake.c   logging in and tuning
- *   channel.c     a channel's life, its errors, and waiting without stopping the others
+ *   channel.c     a channel's life, its errors, and what it waits for
  *   topology.c    exchange and queue methods
  *   publish.c     content in; returns and confirms out
  *   consume.c     content out; acknowledgements in
@@ -70,16 +70,17 @@ struct amqp_connection {
     struct amqp_channel *borrower; /* Its unfinished publish points into the input. */
     struct list confirming;        /* Channels that owe an ack. */
     struct list parked;            /* Channels that wait for room in the output. */
+    size_t kept_bytes;             /* In every channel's `arrival.kept`. */
 
-    size_t held_bytes; /* In every channel's `held`. */
+    /* A long body frame is taken in pieces. This much of it is to come, and then its marker. */
+    uint32_t frame_left;
+    uint16_t frame_channel;
+
     unsigned waiting_channels;
-    unsigned blocked_channels; /* Those of them that wait at the memory bound. */
-    bool progressed; /* Held frames have been taken since a departed peer's latest tick. */
+    struct amqp_channel *halted_by; /* The one whose wait stops all input. */
+    uint64_t progress_ns;           /* When input was last taken. */
     bool told_blocked;
-    bool overtaken;       /* A settlement has passed publishes that wait for memory. */
-    bool parting;         /* It has ended, and those publishes are being taken after all. */
     bool short_of_memory; /* A delivery is postponed, so parked channels wait for the next tick. */
-    bool settles;         /* It has been given something to acknowledge, or may be. */
 
     uint64_t tick_due_ns;
     uint64_t tick_received; /* The session's totals, at the latest heartbeat tick. */
@@ -99,20 +100,24 @@ struct amqp_connection {
 
 /* Which frame a channel can take next. */
 enum amqp_due {
-    AMQP_DUE_OPEN, /* It is closed, and is freed unless frames are held for it. */
+    AMQP_DUE_OPEN, /* It is closed, and is freed. */
     AMQP_DUE_METHOD,
     AMQP_DUE_HEADER,
     AMQP_DUE_BODY,
     AMQP_DUE_CLOSE_OK /* We sent channel.close, and heed only the answer. */
 };
 
-/* Why a channel takes no frames for now. They are held, in order, and other channels go on. */
+/*
+ * What a channel waits for. No frame passes another, so the connection's input stops: for a sync,
+ * at the channel's next frame, and otherwise at once. The last three leave their frame unread.
+ */
 enum amqp_wait {
     AMQP_WAIT_NONE,
-    AMQP_WAIT_SYNC,   /* Its latest method is not yet stored. */
-    AMQP_WAIT_DISK,   /* The broker will say when to repeat the first held frame. */
-    AMQP_WAIT_MEMORY, /* The same, at the memory bound. */
-    AMQP_WAIT_OUTPUT  /* The first held frame waits for a full output, or a postponed delivery. */
+    AMQP_WAIT_SYNC,     /* Its latest method is not yet stored. */
+    AMQP_WAIT_SETTLING, /* Its latest method settles many deliveries, and is still at it. */
+    AMQP_WAIT_RETRY,    /* The broker will say when to repeat the frame. */
+    AMQP_WAIT_MEMORY,   /* The same, at the memory bound. */
+    AMQP_WAIT_OUTPUT    /* For room in the output, or a postponed delivery. */
 };
 
 /* The message that is arriving on a channel. */
@@ -132,9 +137,9 @@ struct amqp_confirms {
     struct list link; /* In the connection's `confirming`. */
 };
 
-/* The answer to a method, while that is being stored. */
+/* The answer to a method, while that is being finished or stored. */
 struct amqp_answer {
-    enum amqp_method method;
+    enum amqp_method method; /* AMQP_NO_METHOD: none is owed. */
     struct amqp_field fields[3];
     size_t count;
     unsigned syncs_due;
@@ -168,9 +173,9 @@ struct amqp_channel {
     struct map consumers; /* By tag. */
     char *last_queue;     /* What an empty queue name stands for. */
 
-    struct buffer held;
-    size_t held_start;
-    bool holds_commands; /* Something other than publishes. */
+    bool settles;   /* It has been given something to acknowledge, or may be. */
+    bool owed_room; /* It has waited its turn at the output, so one get may overfill that. */
+    bool closing;   /* It stays paused. */
     bool may_retry;
     bool paused;
     struct list parked_link;
@@ -231,12 +236,22 @@ void warren__amqp_forget_login(struct amqp_connection *connection);
 /* Finds or makes the channel for a frame, or refuses the connection and returns NULL. */
 struct amqp_channel *warren__amqp_find_channel(struct amqp_connection *connection, uint16_t number);
 
-/* Takes any frame that is not the next step of a publish. The channel may be freed. */
-void warren__amqp_channel_receive(struct amqp_channel *channel, const struct amqp_frame *frame);
+/*
+ * Takes any frame that is not the next step of a publish, or a piece of a body frame. False if it
+ * has to be repeated. The channel may be freed.
+ */
+bool warren__amqp_channel_receive(struct amqp_channel *channel, const struct amqp_frame *frame);
 
 /* Runs the callbacks of the channels that the broker has woken. */
 void warren__amqp_dispatch(struct amqp_connection *connection);
 
+/*
+ * Closes channels for one turn. False if some are left: the turn is spent or, if it is `patient`, a
+ * channel waits for its deliveries to be requeued.
+ */
+bool warren__amqp_close_channels(struct amqp_connection *connection, bool patient);
+
+/* Frees all that are left at once. */
 void warren__amqp_free_channels(struct amqp_connection *connection);
 
 void warren__amqp_wait(struct amqp_channel *channel, enum amqp_wait wait);
@@ -253,7 +268,7 @@ COLD void warren__amqp_fail(struct amqp_channel *channel, enum amqp_code code, c
 /* Whether a call on the broker took effect. If not, the channel waits to repeat it, or fails. */
 bool warren__amqp_succeeded(struct amqp_channel *channel, warren_status status);
 
-/* Sends a reply, once the channel's changes are stored. Its fields must last until then. */
+/* Sends a reply once the channel's changes are done and stored. Its fields must last till then. */
 void warren__amqp_answer(struct amqp_channel *channel, enum amqp_method method,
                          const struct amqp_field *fields, size_t count);
 
@@ -289,6 +304,10 @@ amqp_handler warren__amqp_queue_delete;
  */
 size_t warren__amqp_take_publishes(struct amqp_channel *channel, const uint8_t *input, size_t size);
 void warren__amqp_keep_arrival(struct amqp_connection *connection);
+void warren__amqp_forget_arrival(struct amqp_channel *channel);
+
+/* Takes a piece of the body frame that the connection is in the middle of. */
+void warren__amqp_take_piece(struct amqp_channel *channel, warren_bytes piece);
 
 void warren__amqp_on_return(void *context, const warren_content *returned);
 void warren__amqp_on_confirm(void *context, uint64_t confirm_id, warren_status status);
@@ -301,6 +320,9 @@ amqp_handler warren__amqp_transaction;
 
 /* Sends the channel's postponed delivery, if it has one. False if it is postponed again. */
 bool warren__amqp_send_postponed(struct amqp_channel *channel);
+
+/* Closes the channel's consumers for one turn. False if some are left. */
+bool warren__amqp_close_consumers(struct amqp_channel *channel);
 
 amqp_handler warren__amqp_basic_qos;
 amqp_handler warren__amqp_basic_consume;

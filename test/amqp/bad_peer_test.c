@@ -151,6 +151,7 @@ static void memory_is_not_reserved_on_a_promise(void **state)
 {
     struct rig *rig = *state;
     struct peer *peer = peer_open(rig);
+    peer_expect_alive(peer, 1); /* The loop's own buffer grows once. */
     size_t before = rig->allocator.live_bytes;
     static const char promises[] =
         PUBLISH HEADER("\0\0\0\0\7\0\0\0") "\3\0\1\0\0\0\1x\xce\3\0\1\0\1\xff\0x";
@@ -228,6 +229,7 @@ static void any_allocation_may_fail(void **state)
             failures = rig->allocator.failures;
             assert_true(failures > 0 || answered > 40000);
             counting_allocator_fail(&rig->allocator, 0, false);
+            rig_pass_time(rig, 100); /* The end of the input may lie behind a postponed delivery. */
             expect_no_trace(rig);
             rig_close(rig);
         }

@@ -182,47 +182,47 @@ static void a_departed_publisher_is_heard_out_while_memory_comes(void **state)
         assert_ok(warren_delivery_ack(delivery));
         rig_pass_time(rig, 2);
     }
-    assert_true(log_catcher_saw(&rig->log, "left without closing"));
+    assert_true(log_catcher_saw(&rig->log, "lost: "));
 }
 
-static void acks_pass_blocked_publishes(void **state)
+/* A worker that holds one small job, and has sent more results than fit, and then its ack. */
+static struct peer *overwork(struct rig *rig, uint16_t consuming)
 {
-    for (uint16_t consuming = 1; consuming <= 2; consuming++) {
-        struct peer *peer = peer_open(*state);
-        open_channel(peer, 2);
-        script_consume(&peer->out, consuming, "q", false);
-        script_flood(peer, 4000);
-        for (uint64_t tag = 1; tag <= 4000;) {
-            struct amqp_frame frame;
-            assert_true(peer_poll(peer, &frame));
-            if (amqp_frame_method(&frame) == AMQP_BASIC_DELIVER) {
-                script_ack(&peer->out, consuming, tag++);
-            }
-        }
-        script_close(&peer->out, 0);
-        assert_int_equal(count_arrivals(peer, AMQP_CONNECTION_CLOSE_OK), 1);
-        assert_int_equal(rig_queue(*state, "q").ready, 0);
-    }
-}
-
-static void a_worker_that_dies_blocked_keeps_the_output_of_what_it_acked(void **state)
-{
-    struct rig *rig = *state;
     assert_ok(warren_queue_declare(rig->host, &(warren_queue_options){.name = "input"}, NULL));
     rig_put(rig, "input", warren_text("job"));
     struct peer *worker = peer_open(rig);
-    script_consume(&worker->out, 1, "input", false);
-    peer_expect(worker, 1, AMQP_BASIC_CONSUME_OK);
-    uint64_t tag = peer_expect_delivery(worker, 1, warren_text("job"));
-    script_flood(worker, 3000);
-    script_ack(&worker->out, 1, tag);
+    open_channel(worker, 2);
+    script_consume(&worker->out, consuming, "input", false);
+    peer_expect(worker, consuming, AMQP_BASIC_CONSUME_OK);
+    uint64_t tag = peer_expect_delivery(worker, consuming, warren_text("job"));
+    for (size_t sent = 0; rig_queue(rig, "q").ready == sent; sent += 10) {
+        script_flood(worker, 10);
+        assert_true(peer_send(worker));
+    }
+    script_ack(&worker->out, consuming, tag);
     assert_true(peer_send(worker));
+    return worker;
+}
+
+static void an_ack_waits_behind_a_blocked_publish_of_another_channel(void **state)
+{
+    struct rig *rig = *state;
+    struct peer *worker = overwork(rig, 2);
+    assert_int_equal(unacknowledged_in(rig->host, "input"), 1);
+    peer_expect(worker, 0, AMQP_CONNECTION_BLOCKED);
+    assert_ok(warren_queue_purge(rig->host, "q", NULL));
+    peer_expect(worker, 0, AMQP_CONNECTION_UNBLOCKED);
     assert_int_equal(unacknowledged_in(rig->host, "input"), 0);
-    assert_true(rig_queue(rig, "q").ready < 3000);
-    peer_hang_up(worker);
+    assert_int_equal(rig_queue(rig, "input").ready, 0);
+}
+
+static void a_worker_that_dies_blocked_loses_its_acks_with_its_results(void **state)
+{
+    struct rig *rig = *state;
+    peer_hang_up(overwork(rig, 1));
     rig_pass_time(rig, 5000);
     assert_int_equal(rig_queue(rig, "input").consumers, 0);
-    assert_int_equal(rig_queue(rig, "q").ready, 3000);
+    assert_int_equal(rig_queue(rig, "input").ready, 1);
 }
 
 static void large_bodies_finish_at_the_bound(void **state)
@@ -415,16 +415,17 @@ static void a_failed_sync_is_no_commit(void **state)
     disk.failing = false;
 }
 
-static void a_sync_holds_up_only_its_own_channel(void **state)
+static void a_sync_stops_the_input_only_at_a_frame_of_its_channel(void **state)
 {
     struct peer *peer = peer_open(*state);
     open_channel(peer, 2);
     pthread_mutex_lock(&disk.gate);
     script_declare(&peer->out, 1, "new", 2);
+    peer_expect_alive(peer, 2);
     script_close(&peer->out, 1);
     script_method(&peer->out, 1, AMQP_CHANNEL_OPEN, AMQP_FIELDS(amqp_u8(0)));
     script_publish(&peer->out, 1, "new", warren_text("m"), NO_PROPERTIES);
-    peer_expect_alive(peer, 2);
+    script_publish(&peer->out, 2, "new", warren_text("later"), NO_PROPERTIES);
     script_close(&peer->out, 0);
     peer_expect_silence(peer);
     pthread_mutex_unlock(&disk.gate);
@@ -432,7 +433,7 @@ static void a_sync_holds_up_only_its_own_channel(void **state)
     peer_expect(peer, 1, AMQP_CHANNEL_CLOSE_OK);
     peer_expect(peer, 1, AMQP_CHANNEL_OPEN_OK);
     peer_expect(peer, 0, AMQP_CONNECTION_CLOSE_OK);
-    assert_int_equal(rig_queue(*state, "new").ready, 1);
+    assert_int_equal(rig_queue(*state, "new").ready, 2);
 }
 
 static void what_a_departed_client_sent_still_counts(void **state)
@@ -462,15 +463,15 @@ int main(void)
         CRAMPED_TEST(a_throttled_publisher_still_hears_heartbeats),
         CRAMPED_TEST(a_blocked_publisher_that_dies_is_cleaned_up),
         CRAMPED_TEST(a_departed_publisher_is_heard_out_while_memory_comes),
-        CRAMPED_TEST(acks_pass_blocked_publishes),
-        CRAMPED_TEST(a_worker_that_dies_blocked_keeps_the_output_of_what_it_acked),
+        CRAMPED_TEST(an_ack_waits_behind_a_blocked_publish_of_another_channel),
+        CRAMPED_TEST(a_worker_that_dies_blocked_loses_its_acks_with_its_results),
         CRAMPED_TEST(large_bodies_finish_at_the_bound),
         CRAMPED_TEST(interleaved_bodies_finish_at_the_bound),
         CRAMPED_TEST(too_many_interleaved_bodies_are_refused_not_stalled),
         STORED_TEST(each_publish_gets_one_verdict_and_none_early),
         STORED_TEST(a_failed_sync_is_a_nack),
         STORED_TEST(a_failed_sync_is_no_commit),
-        STORED_TEST(a_sync_holds_up_only_its_own_channel),
+        STORED_TEST(a_sync_stops_the_input_only_at_a_frame_of_its_channel),
         STORED_TEST(what_a_departed_client_sent_still_counts),
     };
     return cmocka_run_group_tests_name("AMQP flow", tests, NULL, NULL);

@@ -269,7 +269,7 @@ static void line_ends_are_no_part_of_a_name(void **state)
 static void an_idle_connection_is_small(void **state)
 {
     struct rig *rig = *state;
-    peer_open(rig);
+    peer_expect_alive(peer_open(rig), 1); /* The loop's own buffer grows once. */
     size_t before = rig->allocator.live_bytes;
     for (int i = 0; i < 50; i++) {
         struct peer *peer = peer_open(rig);
