@@ -44,11 +44,51 @@ static bool link_end_check(struct link_end *end, warren_status status)
     return status == WARREN_OK;
 }
 
+static void link_end_on_end(void *context, const char *reason)
+{
+    struct link_end *end = context;
+    (void)reason;
+    atomic_store(&end->ended, true);
+    warren__loop_post(end->link->loop, &end->link->wake);
+}
+
+warren_status warren__link_join(struct link_end *end, warren_connection_options options)
+{
+    struct link *link = end->link;
+    char name[WARREN_NAME_MAX + 1];
+    (void)snprintf(name, sizeof name, "link %.200s (%s)", link->name,
+                   end == &link->source ? "source" : "destination");
+    options.name = name;
+    options.on_end = link_end_on_end;
+    options.context = end;
+    options.error = &end->error;
+    warren_status status = warren_connection_open(link->broker, &options, &end->connection);
+    warren__link_count(end, 0);
+    return status;
+}
+
+size_t warren__link_count(struct link_end *end, size_t bytes)
+{
+    return end->share_bytes = warren_connection_buffer(end->connection, bytes);
+}
+
+static warren_status link_end_receive(struct link_end *end)
+{
+    warren_status status = end->calls->receive(end);
+    if (atomic_load(&end->ended)) {
+        return FAIL(&end->error, WARREN_ERR_CLOSED, "the broker ended the link's connection");
+    }
+    return status;
+}
+
 static void link_end_close(struct link_end *end)
 {
     if (end->calls) {
         end->calls->close(end);
     }
+    warren_connection_close(end->connection);
+    end->connection = NULL;
+    atomic_store(&end->ended, false);
     end->calls = NULL;
     end->state = NULL;
     end->consuming = end->blocked = end->failed = false;
@@ -167,7 +207,7 @@ static struct link_end *link_turn(struct link *link, uint64_t deadline_ns)
     struct link_end *ends[] = {&link->source, &link->destination};
     for (size_t i = 0; i < COUNT_OF(ends); i++) {
         if (ends[i]->calls) {
-            link_end_check(ends[i], ends[i]->calls->receive(ends[i]));
+            link_end_check(ends[i], link_end_receive(ends[i]));
         }
     }
     if (ends[1]->calls && !ends[1]->failed && !ends[0]->failed && !link->winding_down) {

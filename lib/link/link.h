@@ -60,6 +60,9 @@ struct link_end {
     struct lookup lookups[LINK_URIS_MAX];
     const struct link_end_calls *calls; /* NULL while it is closed. */
     void *state;                        /* For `calls`. */
+    warren_connection *connection; /* In this broker, wherever the end is. NULL if it borrows. */
+    atomic_bool ended;             /* The broker has ended that. */
+    size_t share_bytes;            /* How much the broker last said that it may hold. */
     bool consuming;
     bool blocked; /* Its broker has asked for a pause. */
     bool failed;
@@ -161,6 +164,12 @@ void *warren__link_run(void *context);
 /* Runs the loop until something has happened, or the deadline on warren__real_ns. */
 void warren__link_wait(struct link *link, uint64_t deadline_ns);
 
+/* Opens the end's `connection`, with `options` for who it is and where. */
+warren_status warren__link_join(struct link_end *end, warren_connection_options options);
+
+/* Counts `bytes` against the memory bound, as all that the end now holds. Returns its share. */
+size_t warren__link_count(struct link_end *end, size_t bytes);
+
 /* `reason` is "" unless the link has failed. */
 void warren__link_set_state(struct link *link, warren_link_state state, const char *reason);
 
@@ -185,6 +194,12 @@ void warren__link_window_rewind(struct link *link);
 
 /* Whether the source should hold back further deliveries. */
 bool warren__link_window_is_full(const struct link *link);
+
+/*
+ * The window's size without its newest message. Only that one can take it past its share, and it
+ * could never be published if it took up the room that it needs.
+ */
+size_t warren__link_window_counted_bytes(const struct link *link);
 
 /* Takes over a delivery, whatever the result. False if the source has broken the rules. */
 bool warren__link_take(struct link *link, uint64_t tag, struct link_slot slot);

@@ -1,15 +1,11 @@
 /* An end of a link in this broker, on a non-waiting channel. */
-#include <stdio.h>
-
 #include "link/link.h"
 
 struct local_end {
     struct link *link;
-    warren_connection *connection; /* NULL if the channel is borrowed from the source. */
-    warren_channel *channel;
-    const char *trouble; /* Why the consumer has ended, or NULL. */
+    warren_channel *channel; /* The source's, if the end has no connection. */
+    const char *trouble;     /* Why the consumer has ended, or NULL. */
     bool paused;
-    atomic_bool ended;
 };
 
 static warren_status local_check(struct link_end *end, warren_status status)
@@ -25,14 +21,6 @@ static void local_on_wake(void *context)
 {
     const struct local_end *local = context;
     warren__loop_post(local->link->loop, &local->link->wake);
-}
-
-static void local_on_end(void *context, const char *reason)
-{
-    struct local_end *local = context;
-    (void)reason;
-    atomic_store(&local->ended, true);
-    local_on_wake(local);
 }
 
 static void local_on_confirm(void *context, uint64_t tag, warren_status status)
@@ -74,7 +62,7 @@ static void local_on_cancel(void *context, warren_consumer *consumer, warren_sta
                                                    : "the queue's consumer timeout ran out";
 }
 
-/* A channel that holds deliveries may publish past the memory bound, so a move cannot deadlock. */
+/* A channel may publish as much as its deliveries will free, so a move cannot deadlock. */
 static bool local_can_borrow(const struct link_end *end)
 {
     const struct link_end *source = &end->link->source;
@@ -94,22 +82,15 @@ static warren_status local_open(struct link_end *end)
         local->channel = ((const struct local_end *)link->source.state)->channel;
         return WARREN_OK;
     }
-    char name[WARREN_NAME_MAX + 1];
-    (void)snprintf(name, sizeof name, "link %.200s (%s)", link->name,
-                   end == &link->source ? "source" : "destination");
     warren_connection_options connection = {.vhost = end->uri.vhost,
                                             .user = end->uri.has_login ? end->uri.user : NULL,
                                             .password = warren_text(end->uri.password),
-                                            .from_loopback = true,
-                                            .name = name,
-                                            .on_end = local_on_end,
-                                            .context = local,
-                                            .error = &end->error};
-    warren_status status = warren_connection_open(link->broker, &connection, &local->connection);
+                                            .from_loopback = true};
+    warren_status status = warren__link_join(end, connection);
     if (status != WARREN_OK) {
         return status;
     }
-    warren_channel_options channel = {.connection = local->connection,
+    warren_channel_options channel = {.connection = end->connection,
                                       .number = 1,
                                       .on_confirm = local_on_confirm,
                                       .on_complete = local_on_complete,
@@ -237,13 +218,11 @@ static warren_status local_acknowledge(struct link_end *end, uint64_t up_to_tag)
 static warren_status local_receive(struct link_end *end)
 {
     struct local_end *local = end->state;
-    if (!local->connection) {
+    if (!end->connection) {
         return WARREN_OK;
     }
+    warren__link_count(end, 0); /* The broker counts its own deliveries. */
     warren_status status = warren_channel_dispatch(local->channel, 0, NULL);
-    if (atomic_load(&local->ended)) {
-        local->trouble = "the broker ended the link's connection";
-    }
     if (local->trouble) {
         return FAIL(&end->error, WARREN_ERR_CLOSED, "%s", local->trouble);
     }
@@ -263,7 +242,7 @@ static void local_close(struct link_end *end)
 {
     struct local_end *local = end->state;
     if (local) {
-        warren_connection_close(local->connection);
+        warren_channel_close(end->connection ? local->channel : NULL);
         warren__free(end->link->host, local);
     }
 }

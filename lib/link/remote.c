@@ -191,7 +191,11 @@ static warren_status remote_open(struct link_end *end)
             return FAIL_NO_MEMORY(&end->error);
         }
     }
-    warren_status status = remote_dial(remote);
+    warren_status status =
+        warren__link_join(end, (warren_connection_options){.vhost = link->vhost});
+    if (status == WARREN_OK) {
+        status = remote_dial(remote);
+    }
     return status == WARREN_OK ? remote_shake_hands(remote) : status;
 }
 

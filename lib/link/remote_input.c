@@ -285,6 +285,16 @@ static void remote_session_hang_up(struct session *session, bool all_read)
     remote_break(session->state, "the peer closed the connection");
 }
 
+/* As in the window, one message that is larger than the share is left out. */
+static size_t remote_session_count_buffers(struct session *session, size_t bytes)
+{
+    struct link_end *end = ((struct remote_end *)session->state)->end;
+    size_t messages = end == &end->link->source
+                          ? warren__link_window_counted_bytes(end->link)
+                          : MIN_OF(session->output.lent_bytes, end->share_bytes);
+    return warren__link_count(end, bytes + messages);
+}
+
 static void remote_session_close(struct session *session, const char *failure)
 {
     struct remote_end *remote = session->state;
@@ -301,6 +311,7 @@ const struct protocol *warren__link_remote_protocol(void)
                                              .receive = remote_session_receive,
                                              .expire = remote_session_expire,
                                              .hang_up = remote_session_hang_up,
+                                             .count_buffers = remote_session_count_buffers,
                                              .close = remote_session_close};
     return &PROTOCOL;
 }

@@ -75,7 +75,16 @@ void warren__link_window_rewind(struct link *link)
 
 bool warren__link_window_is_full(const struct link *link)
 {
-    return link->window.bytes >= WINDOW_BYTES;
+    return link->window.bytes >= MIN_OF(link->source.share_bytes, (size_t)WINDOW_BYTES);
+}
+
+size_t warren__link_window_counted_bytes(const struct link *link)
+{
+    const struct link_window *window = &link->window;
+    if (window->first == window->end) {
+        return 0;
+    }
+    return (size_t)(window->bytes - link_slot_bytes(window_slot(window, window->end - 1)));
 }
 
 bool warren__link_take(struct link *link, uint64_t tag, struct link_slot slot)

@@ -1,5 +1,6 @@
 /* What one client's work, and its buffers, cost the others. */
 #include <errno.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 

@@ -420,6 +420,37 @@ static void waits_at_its_own_brokers_memory_bound(void **state)
     overfill_the_destination(fixture, route_for(fixture, INWARD));
 }
 
+static size_t memory_in_use(const struct site *site)
+{
+    warren_broker_report report;
+    assert_ok(warren_broker_inspect(site->channel, &report));
+    return report.memory_bytes;
+}
+
+static void what_it_holds_from_a_peer_is_counted_and_fits_its_share(void **state)
+{
+    enum {
+        SHARE_BYTES = 256 * 1024
+    };
+    struct fixture *fixture = *state;
+    warren_broker_close(fixture->near.broker);
+    near_open(fixture, (warren_broker_options){.ephemeral = true,
+                                               .memory_limit_bytes = (size_t)16 * SHARE_BYTES});
+    struct route route = route_for(fixture, INWARD);
+    declare(route.to, (warren_queue_options){.name = "to",
+                                             .max_length = WARREN_ZERO,
+                                             .overflow = WARREN_OVERFLOW_REJECT_PUBLISH});
+    for (int i = 0; i < 300; i++) {
+        assert_ok(send_block(route.from));
+    }
+    size_t before = memory_in_use(&fixture->near);
+    start(fixture, &route);
+    assert_soon(look(fixture)->pending >= SHARE_BYTES / 8192 - 1);
+    assert_soon(memory_in_use(&fixture->near) >= before + SHARE_BYTES - (size_t)3 * 8192);
+    assert_in_range(look(fixture)->pending, 1, SHARE_BYTES / 8192 + 1);
+    stop(fixture);
+}
+
 static void moves_a_queue_that_fills_memory(void **state)
 {
     struct fixture *fixture = *state;
@@ -675,6 +706,7 @@ int main(void)
         TEST(a_link_recovers_from_garbled_frames),
         TEST(waits_while_the_peer_blocks_publishers),
         TEST(waits_at_its_own_brokers_memory_bound),
+        TEST(what_it_holds_from_a_peer_is_counted_and_fits_its_share),
         TEST(moves_a_queue_that_fills_memory),
         TEST(moves_a_number_of_messages_and_deletes_itself),
         TEST(a_count_goes_on_after_a_restart),
