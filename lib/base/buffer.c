@@ -2,13 +2,6 @@
 
 #include <string.h>
 
-extern inline bool warren__buffer_reserve(const warren_host *host, struct buffer *buffer,
-                                          size_t more);
-extern inline void *warren__buffer_extend(const warren_host *host, struct buffer *buffer,
-                                          size_t size);
-extern inline warren_bytes warren__buffer_bytes(const struct buffer *buffer);
-extern inline void warren__buffer_clear(struct buffer *buffer);
-
 bool warren__buffer_grow(const warren_host *host, struct buffer *buffer, size_t more)
 {
     if (buffer->failed || more > SIZE_MAX / 2 - buffer->size) {

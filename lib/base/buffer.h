@@ -19,14 +19,16 @@ struct buffer {
 bool warren__buffer_grow(const warren_host *host, struct buffer *buffer, size_t more);
 
 /* Makes room for `more` bytes past the end. */
-inline bool warren__buffer_reserve(const warren_host *host, struct buffer *buffer, size_t more)
+static inline bool warren__buffer_reserve(const warren_host *host, struct buffer *buffer,
+                                          size_t more)
 {
     return (buffer->capacity - buffer->size >= more && buffer->data && !buffer->failed) ||
            warren__buffer_grow(host, buffer, more);
 }
 
 /* Adds `size` bytes for the caller to fill, or returns NULL. */
-inline void *warren__buffer_extend(const warren_host *host, struct buffer *buffer, size_t size)
+static inline void *warren__buffer_extend(const warren_host *host, struct buffer *buffer,
+                                          size_t size)
 {
     if (!warren__buffer_reserve(host, buffer, size)) {
         return NULL;
@@ -38,13 +40,13 @@ inline void *warren__buffer_extend(const warren_host *host, struct buffer *buffe
 bool warren__buffer_append(const warren_host *host, struct buffer *buffer, const void *data,
                            size_t size);
 
-inline warren_bytes warren__buffer_bytes(const struct buffer *buffer)
+static inline warren_bytes warren__buffer_bytes(const struct buffer *buffer)
 {
     return (warren_bytes){buffer->data, buffer->size};
 }
 
 /* Forgets the contents and any failure, and keeps the memory. */
-inline void warren__buffer_clear(struct buffer *buffer)
+static inline void warren__buffer_clear(struct buffer *buffer)
 {
     buffer->size = 0;
     buffer->failed = false;

@@ -8,30 +8,30 @@
 
 #include "base/compiler.h"
 
-inline uint16_t warren__load16(const uint8_t *at)
+static inline uint16_t warren__load16(const uint8_t *at)
 {
     return (uint16_t)(at[0] << 8 | at[1]);
 }
 
-inline uint32_t warren__load32(const uint8_t *at)
+static inline uint32_t warren__load32(const uint8_t *at)
 {
     return (uint32_t)at[0] << 24 | (uint32_t)at[1] << 16 | (uint32_t)at[2] << 8 | at[3];
 }
 
-inline uint64_t warren__load64(const uint8_t *at)
+static inline uint64_t warren__load64(const uint8_t *at)
 {
     return (uint64_t)warren__load32(at) << 32 | warren__load32(at + 4);
 }
 
 /* Each store returns the address after what it wrote. */
-inline uint8_t *warren__store16(uint8_t *at, uint16_t value)
+static inline uint8_t *warren__store16(uint8_t *at, uint16_t value)
 {
     at[0] = (uint8_t)(value >> 8);
     at[1] = (uint8_t)value;
     return at + 2;
 }
 
-inline uint8_t *warren__store32(uint8_t *at, uint32_t value)
+static inline uint8_t *warren__store32(uint8_t *at, uint32_t value)
 {
     at[0] = (uint8_t)(value >> 24);
     at[1] = (uint8_t)(value >> 16);
@@ -40,13 +40,13 @@ inline uint8_t *warren__store32(uint8_t *at, uint32_t value)
     return at + 4;
 }
 
-inline uint8_t *warren__store64(uint8_t *at, uint64_t value)
+static inline uint8_t *warren__store64(uint8_t *at, uint64_t value)
 {
     return warren__store32(warren__store32(at, (uint32_t)(value >> 32)), (uint32_t)value);
 }
 
 /* Names and small bodies are copied in overlapping words, which beats a call to memcpy. */
-ALWAYS_INLINE uint8_t *warren__store_bytes(uint8_t *at, warren_bytes bytes)
+static ALWAYS_INLINE uint8_t *warren__store_bytes(uint8_t *at, warren_bytes bytes)
 {
     const uint8_t *from = bytes.data;
     size_t size = bytes.size;
@@ -67,7 +67,7 @@ ALWAYS_INLINE uint8_t *warren__store_bytes(uint8_t *at, warren_bytes bytes)
 }
 
 /* A word that stands for up to 8 bytes: equal sizes and equal words mean equal bytes. */
-ALWAYS_INLINE uint64_t warren__short_word(const uint8_t *at, size_t size)
+static ALWAYS_INLINE uint64_t warren__short_word(const uint8_t *at, size_t size)
 {
     if (size >= 4) {
         return (uint64_t)warren__load32(at) << 32 | warren__load32(at + size - 4);
@@ -75,7 +75,7 @@ ALWAYS_INLINE uint64_t warren__short_word(const uint8_t *at, size_t size)
     return size ? (uint64_t)at[0] << 16 | (uint64_t)at[size / 2] << 8 | at[size - 1] : 0;
 }
 
-ALWAYS_INLINE bool warren__bytes_equal(warren_bytes a, warren_bytes b)
+static ALWAYS_INLINE bool warren__bytes_equal(warren_bytes a, warren_bytes b)
 {
     const uint8_t *left = a.data;
     const uint8_t *right = b.data;
@@ -95,16 +95,27 @@ ALWAYS_INLINE bool warren__bytes_equal(warren_bytes a, warren_bytes b)
     return warren__short_word(left, size) == warren__short_word(right, size);
 }
 
-inline bool warren__bytes_are(warren_bytes bytes, const char *text)
+static inline bool warren__bytes_are(warren_bytes bytes, const char *text)
 {
     size_t size = strlen(text);
     return bytes.size == size && (size == 0 || memcmp(bytes.data, text, size) == 0);
 }
 
-inline bool warren__bytes_start_with(warren_bytes bytes, const char *prefix)
+static inline bool warren__bytes_start_with(warren_bytes bytes, const char *prefix)
 {
     size_t size = strlen(prefix);
     return bytes.size >= size && memcmp(bytes.data, prefix, size) == 0;
+}
+
+/* Takes what comes before the first `separator` off `rest`, and the separator too; or all of it. */
+static inline warren_bytes warren__bytes_cut(warren_bytes *rest, char separator)
+{
+    const char *start = rest->data;
+    const char *found = rest->size ? memchr(start, separator, rest->size) : NULL;
+    size_t size = found ? (size_t)(found - start) : rest->size;
+    size_t taken = size + (found != NULL);
+    *rest = (warren_bytes){taken ? start + taken : start, rest->size - taken};
+    return (warren_bytes){start, size};
 }
 
 /* The two values that printf's "%.*s" takes. */
@@ -112,7 +123,7 @@ inline bool warren__bytes_start_with(warren_bytes bytes, const char *prefix)
     (int)MIN_OF((bytes).size, (size_t)WARREN_NAME_MAX),                                            \
         (bytes).data ? (const char *)(bytes).data : ""
 
-ALWAYS_INLINE uint64_t warren__mix(uint64_t value)
+static ALWAYS_INLINE uint64_t warren__mix(uint64_t value)
 {
     value *= UINT64_C(0x9e3779b97f4a7c15);
     value ^= value >> 32;
@@ -121,7 +132,7 @@ ALWAYS_INLINE uint64_t warren__mix(uint64_t value)
 }
 
 /* The same on every machine, so that a consistent-hash exchange keeps its placements. */
-ALWAYS_INLINE uint64_t warren__hash(warren_bytes bytes, uint64_t seed)
+static ALWAYS_INLINE uint64_t warren__hash(warren_bytes bytes, uint64_t seed)
 {
     const uint8_t *at = bytes.data;
     size_t left = bytes.size;

@@ -1,9 +1,5 @@
 #include "base/map.h"
 
-enum {
-    MAP_AHEAD_BUCKETS = 16
-};
-
 static struct map_node **map_bucket(struct map *map, uint64_t hash)
 {
     return map->buckets ? &map->buckets[hash & map->mask] : &map->only;
@@ -24,9 +20,6 @@ static void map_resize(const warren_host *host, struct map *map, size_t bucket_c
         return;
     }
     MAP_EACH (node, map) {
-        if (map->buckets) {
-            PREFETCH(map->buckets[(node->hash + MAP_AHEAD_BUCKETS) & map->mask]);
-        }
         map_link(&resized, node);
     }
     warren__free(host, map->buckets);

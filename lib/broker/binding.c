@@ -40,10 +40,6 @@ static struct definition_key binding_key(const struct binding_model *model)
 static struct binding *binding_find(const struct binding_model *model, uint64_t hash)
 {
     const struct map *bindings = &model->source->vhost->bindings;
-    const struct map_node *likely = warren__map_candidate(bindings, hash);
-    if (likely) {
-        warren__prefetch_all(likely, sizeof(struct binding));
-    }
     for (struct map_node *node = warren__map_find(bindings, hash); node;
          node = warren__map_find_next(node)) {
         struct binding *binding = CONTAINER_OF(node, struct binding, identity);
@@ -63,9 +59,6 @@ bool warren__binding_remove(struct binding *binding, bool erase)
     struct vhost *vhost = source->node.vhost;
     struct binding_model model = binding_model_of(binding);
     struct wide_lock *lock = &warren__node_stripe(&source->node)->lock;
-    PREFETCH(binding->route.place);
-    warren__list_prefetch_neighbours(&binding->source_link);
-    warren__list_prefetch_neighbours(&binding->destination_link);
     warren__write_lock(lock);
     warren__router_remove(source->router, &binding->route, model.key);
     warren__write_unlock(lock);
@@ -142,7 +135,6 @@ warren_status warren__binding_restore(struct vhost *vhost, const struct definiti
 static warren_status binding_make_or_drop(warren_channel *channel, struct work *work,
                                           const struct binding_model *model, bool add)
 {
-    warren__router_prefetch(warren__as_exchange(model->source)->router, model->key);
     struct binding *doomed =
         add ? NULL : binding_find(model, binding_hash(model, channel->broker->seed));
     if (!add && !doomed) {

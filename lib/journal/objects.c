@@ -13,7 +13,7 @@ enum {
     STORED_ID_DIGITS = 16
 };
 
-static const char stored_suffixes[][9] = {
+static const char *const stored_suffixes[] = {
     [STORED_LOG] = "log",         [STORED_PACK] = "pack",   [STORED_SNAPSHOT] = "snapshot",
     [STORED_RESERVE] = "reserve", [STORED_CLEAN] = "clean", [STORED_MISSING] = "missing",
 };

@@ -349,9 +349,8 @@ static bool table_append_in_order(const warren_host *host, struct buffer *buffer
     return has_room;
 }
 
-COLD warren_status warren__table_append_sorted(const warren_host *host, struct buffer *buffer,
-                                               warren_table table, const char *what,
-                                               warren_error *error)
+warren_status warren__table_append_sorted(const warren_host *host, struct buffer *buffer,
+                                          warren_table table, const char *what, warren_error *error)
 {
     if (!warren__table_is_present(&table)) {
         return WARREN_OK;

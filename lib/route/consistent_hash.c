@@ -191,8 +191,8 @@ static void ring_withdraw(struct ring_router *hash, struct ring_member *member)
     }
 }
 
-static COLD warren_status ring_add(struct router *router, struct route *route,
-                                   const struct route_rule *rule, warren_error *error)
+static warren_status ring_add(struct router *router, struct route *route,
+                              const struct route_rule *rule, warren_error *error)
 {
     uint64_t weight = ring_parse_weight(rule->key);
     if (weight == 0) {
@@ -222,7 +222,7 @@ static COLD warren_status ring_add(struct router *router, struct route *route,
     return WARREN_OK;
 }
 
-static COLD void ring_remove(struct router *router, struct route *route, warren_bytes key)
+static void ring_remove(struct router *router, struct route *route, warren_bytes key)
 {
     (void)key;
     struct ring_member *member = route->place;
@@ -368,8 +368,8 @@ static warren_status ring_use_property(struct ring_router *hash, const warren_va
     return WARREN_OK;
 }
 
-static COLD warren_status ring_configure(struct router *router, warren_table arguments,
-                                         warren_error *error)
+static warren_status ring_configure(struct router *router, warren_table arguments,
+                                    warren_error *error)
 {
     struct ring_router *hash = (struct ring_router *)router;
     warren__list_init(&hash->rings);
@@ -387,7 +387,7 @@ static COLD warren_status ring_configure(struct router *router, warren_table arg
     return by_property ? ring_use_property(hash, &property, error) : WARREN_OK;
 }
 
-static COLD void ring_clear(struct router *router)
+static void ring_clear(struct router *router)
 {
     struct ring_router *hash = (struct ring_router *)router;
     warren__map_free(router->host, &hash->leading);

@@ -66,12 +66,6 @@ static bool direct_match(const struct router *router, const struct route_query *
     return !entry || warren__matches_add(router->host, matches, &entry->routes);
 }
 
-static const void *direct_locate(const struct router *router, warren_bytes key)
-{
-    return warren__map_candidate(&((const struct direct_router *)router)->entries,
-                                 warren__hash(key, router->seed));
-}
-
 static void direct_clear(struct router *router)
 {
     struct direct_router *direct = (struct direct_router *)router;
@@ -89,6 +83,5 @@ struct router_kind warren__direct_kind(void)
                                 .add = direct_add,
                                 .remove = direct_remove,
                                 .match = direct_match,
-                                .locate = direct_locate,
                                 .clear = direct_clear};
 }

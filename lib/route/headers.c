@@ -234,8 +234,8 @@ static bool headers_is_extension(warren_bytes name)
     return warren__bytes_start_with(name, "x-");
 }
 
-static COLD warren_status headers_add(struct router *router, struct route *route,
-                                      const struct route_rule *rule, warren_error *error)
+static warren_status headers_add(struct router *router, struct route *route,
+                                 const struct route_rule *rule, warren_error *error)
 {
     warren_value mode = {.type = WARREN_TYPE_STRING, .bytes = WARREN_TEXT_INIT("all")};
     (void)warren_table_find(rule->arguments, "x-match", &mode);
@@ -259,7 +259,7 @@ static COLD warren_status headers_add(struct router *router, struct route *route
     return added ? WARREN_OK : FAIL_NO_MEMORY(error);
 }
 
-static COLD void headers_remove(struct router *router, struct route *route, warren_bytes key)
+static void headers_remove(struct router *router, struct route *route, warren_bytes key)
 {
     (void)key;
     struct headers_router *headers = (struct headers_router *)router;
@@ -354,8 +354,8 @@ static bool headers_match(const struct router *router, const struct route_query 
     return has_room;
 }
 
-static COLD warren_status headers_configure(struct router *router, warren_table arguments,
-                                            warren_error *error)
+static warren_status headers_configure(struct router *router, warren_table arguments,
+                                       warren_error *error)
 {
     (void)arguments;
     struct headers_router *headers = (struct headers_router *)router;
@@ -371,7 +371,7 @@ static void headers_free_node(const warren_host *host, struct headers_node *node
     warren__free(host, node);
 }
 
-static COLD void headers_clear(struct router *router)
+static void headers_clear(struct router *router)
 {
     struct headers_router *headers = (struct headers_router *)router;
     MAP_EACH (link, &headers->nodes) {

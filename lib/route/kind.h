@@ -17,9 +17,6 @@ struct router_kind {
     bool (*match)(const struct router *router, const struct route_query *query,
                   struct matches *matches);
 
-    /* Optional. Where the key's routes probably are. */
-    const void *(*locate)(const struct router *router, warren_bytes key);
-
     /* Frees what the router holds, without touching a route. */
     void (*clear)(struct router *router);
 };

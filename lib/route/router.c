@@ -70,13 +70,6 @@ void warren__router_remove(struct router *router, struct route *route, warren_by
     router->kind.remove(router, route, key);
 }
 
-void warren__router_prefetch(const struct router *router, warren_bytes key)
-{
-    if (router->kind.locate) {
-        PREFETCH(router->kind.locate(router, key));
-    }
-}
-
 bool warren__router_follows_key(const struct router *router)
 {
     return !router->reads_properties;

@@ -59,9 +59,6 @@ warren_status warren__router_add(struct router *router, struct route *route,
 /* `key` is the one that it was added with. */
 void warren__router_remove(struct router *router, struct route *route, warren_bytes key);
 
-/* Starts fetching what adding or removing this key will touch. It needs no more than a match. */
-void warren__router_prefetch(const struct router *router, warren_bytes key);
-
 /* Whether the key alone decides a match, so that the result may be remembered by key. */
 bool warren__router_follows_key(const struct router *router);
 

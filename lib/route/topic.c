@@ -1,10 +1,6 @@
 /* Adding patterns to the topic automaton and removing them. Each touches only its own path. */
 #include "route/topic.h"
 
-enum {
-    TOPIC_CACHED_BITS = 10 /* A table this small is probably in the cache. */
-};
-
 /* A pattern in normal form: a run of wildcards is its stars, then at most one `#`. */
 struct topic_pattern {
     size_t count;
@@ -285,25 +281,6 @@ static void topic_remove(struct router *router, struct route *route, warren_byte
     topic_erase(router, &((struct topic_router *)router)->root, &pattern, 0, route);
 }
 
-/* Follows literal words as far as the first large table, and does not wait to read that. */
-static const void *topic_locate(const struct router *router, warren_bytes key)
-{
-    const struct topic_node *node = &((const struct topic_router *)router)->root;
-    struct word_reader reader = warren__word_reader(key, router->seed);
-    for (size_t position = 0; node && !node->tail_size && position < reader.end;) {
-        struct word word = warren__word_at(&reader, position);
-        if (node->slot_bits > TOPIC_CACHED_BITS) {
-            size_t slot = warren__topic_home(node, word.code, router->seed).slot;
-            PREFETCH(warren__topic_marks(node) + slot);
-            PREFETCH(node->slots + slot + 1);
-            return node->slots + slot;
-        }
-        node = topic_find(router, node, word.code, warren__word_text(&reader, position, word));
-        position = word.next;
-    }
-    return node;
-}
-
 static void topic_free_contents(const warren_host *host, struct topic_node *node)
 {
     warren__free(host, node->text);
@@ -337,6 +314,5 @@ struct router_kind warren__topic_kind(void)
                                 .add = topic_add,
                                 .remove = topic_remove,
                                 .match = warren__topic_match,
-                                .locate = topic_locate,
                                 .clear = topic_clear};
 }
