@@ -171,6 +171,20 @@ static void requeued_messages_page_while_an_older_one_is_held(void **state)
     assert_null(site_take(site, "jobs"));
 }
 
+static bool note_memory(void *bytes, const warren_vhost_report *report)
+{
+    *(size_t *)bytes = report->memory_bytes;
+    return true;
+}
+
+/* Unlike the broker's figure, this leaves out the journal's index. */
+static size_t vhost_memory(struct site *site)
+{
+    size_t bytes = 0;
+    assert_ok(warren_vhost_list(site->channel, NULL, note_memory, &bytes));
+    return bytes;
+}
+
 static void an_idle_queue_forgets_ids_whose_window_is_over(void **state)
 {
     struct site *site = *state;
@@ -185,9 +199,10 @@ static void an_idle_queue_forgets_ids_whose_window_is_over(void **state)
         site_expect(site, "jobs", i, i);
     }
     site_restart(site);
-    assert_true(site_inspect(site).memory_bytes > 100000);
+    /* However long an id is, it is remembered in about 44 bytes. */
+    assert_in_range(vhost_memory(site), BACKLOG / 2 * 32, BACKLOG / 2 * 64);
     site_advance(site, 7000);
-    assert_true(site_inspect(site).memory_bytes < 10000);
+    assert_in_range(vhost_memory(site), 0, 2000);
     for (unsigned rounds = 0; disk_used(site->disk) > 100000;) {
         keep_waiting(&rounds);
     }
