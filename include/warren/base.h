@@ -87,8 +87,12 @@ WARREN_API warren_bytes warren_text(const char *string);
 /** The two arguments for "%.*s": `printf("%.*s", WARREN_PRINT(body))`. It repeats `bytes`. */
 #define WARREN_PRINT(bytes) (int)(bytes).size, (bytes).data ? (const char *)(bytes).data : ""
 
-/** In options, 0 means "not set". Where zero itself is a useful value, this stands for it. */
-#define WARREN_ZERO UINT64_MAX
+/**
+ * In options, 0 means "not set". Where zero itself is a useful value, this stands for it. It
+ * differs from WARREN_FOREVER in a field of any width, and a limit that zero would make useless
+ * refuses it.
+ */
+#define WARREN_ZERO (UINT64_MAX - 1)
 
 /** A timeout that never ends. */
 #define WARREN_FOREVER (-1)

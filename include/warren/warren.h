@@ -200,8 +200,8 @@ typedef struct warren_channel_options {
      * such a delivery, so that it can be requeued. 0: no limit. */
     uint32_t max_properties_bytes;
 
-    /* How long a publish waits at the memory bound. 0: 5 s. Or WARREN_FOREVER. */
-    int publish_timeout_ms;
+    /* How long a publish waits at the memory bound. 0: 5 s. Or WARREN_ZERO, or WARREN_FOREVER. */
+    int64_t publish_timeout_ms;
 
     /* A callback for a mandatory message that reached no queue. It runs inside the publish or
      * the commit, and must not publish on this channel or close it. */

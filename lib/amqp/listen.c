@@ -60,6 +60,9 @@ static warren_status amqp_server_configure(struct amqp_server *server,
     if (heartbeat_s > UINT16_MAX && heartbeat_s != WARREN_ZERO) {
         return FAIL(options->error, WARREN_ERR_INVALID, "heartbeat_s is over %d", UINT16_MAX);
     }
+    if (IS_WARREN_ZERO(options->handshake_timeout_ms)) {
+        return FAIL_ZERO(options->error, "handshake_timeout_ms");
+    }
     server->heartbeat_s = heartbeat_s == WARREN_ZERO ? 0 : (uint16_t)heartbeat_s;
     server->channel_max = options->channel_max ? options->channel_max : AMQP_DEFAULT_CHANNEL_MAX;
     server->frame_max = options->frame_max ? options->frame_max : AMQP_DEFAULT_FRAME_MAX;

@@ -46,4 +46,9 @@ COLD void warren__explain(warren_error *error, const char *format, ...) PRINTF_L
 #define FAIL(error, status, ...) (warren__explain(error, __VA_ARGS__), (warren_status)(status))
 #define FAIL_NO_MEMORY(error) FAIL(error, WARREN_ERR_NO_MEMORY, "out of memory")
 
+/* For a limit that zero would make useless, and that would otherwise take it for a huge number. */
+#define IS_WARREN_ZERO(option)                                                                     \
+    ((option) == (sizeof(option) < sizeof(uint64_t) ? (uint32_t)WARREN_ZERO : WARREN_ZERO))
+#define FAIL_ZERO(error, name) FAIL(error, WARREN_ERR_INVALID, "%s cannot be WARREN_ZERO", name)
+
 #endif

@@ -58,9 +58,13 @@ uint64_t warren__real_wall_ms(void)
     return read_clock_ns(CLOCK_REALTIME) / 1000000;
 }
 
-uint64_t warren__deadline_after(int timeout_ms)
+uint64_t warren__deadline_after(int64_t timeout_ms)
 {
-    return timeout_ms < 0 ? NEVER : warren__real_ns() + (uint64_t)timeout_ms * 1000000;
+    if (timeout_ms == (int64_t)WARREN_ZERO) {
+        return warren__real_ns();
+    }
+    bool ends = timeout_ms >= 0 && timeout_ms < INT64_MAX / 1000000;
+    return ends ? warren__real_ns() + (uint64_t)timeout_ms * 1000000 : NEVER;
 }
 
 #ifdef WARREN_LINUX

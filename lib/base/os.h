@@ -26,7 +26,7 @@ uint64_t warren__boot_ns(void);
 uint64_t warren__tick(void);
 
 /* When a timeout that starts now ends, on warren__real_ns. A negative one gives NEVER. */
-uint64_t warren__deadline_after(int timeout_ms);
+uint64_t warren__deadline_after(int64_t timeout_ms);
 
 /* Starts a joinable thread with every signal blocked, and a stack of at least 1 MiB. `name` is a
  * literal of up to 15 bytes. */

@@ -1,5 +1,6 @@
 #include "base/spin.h"
 
+#include "base/host.h"
 #include "base/os.h"
 
 enum {
@@ -76,7 +77,8 @@ bool warren__spin(struct spinner *spinner, spin_test *is_ready, void *context)
 bool warren__spin_or_poll(struct spinner *spinner, const warren_host *host, uint64_t deadline_ns,
                           spin_test *is_ready, void *context)
 {
-    uint64_t poll_ns = host->threads.busy_poll_us * UINT64_C(1000);
+    uint32_t poll_us = host->threads.busy_poll_us;
+    uint64_t poll_ns = IS_WARREN_ZERO(poll_us) ? 0 : poll_us * UINT64_C(1000);
     return poll_ns ? spin_for(poll_ns, deadline_ns, is_ready, context) != NEVER
                    : warren__spin(spinner, is_ready, context);
 }

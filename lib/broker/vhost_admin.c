@@ -10,6 +10,9 @@ static warren_status vhost_check_options(const warren_vhost_options *options, wa
                     strcmp(type, "stream") == 0 ? WARREN_ERR_UNSUPPORTED : WARREN_ERR_INVALID,
                     "the default queue type must be classic or quorum, not '%.64s'", type);
     }
+    if (IS_WARREN_ZERO(options->memory_limit_bytes)) {
+        return FAIL_ZERO(error, "memory_limit_bytes");
+    }
     if (options->memory_limit_bytes && options->memory_limit_bytes < MEMORY_LIMIT_MIN_BYTES) {
         return FAIL(error, WARREN_ERR_INVALID, "a memory limit must be at least %d bytes",
                     MEMORY_LIMIT_MIN_BYTES);

@@ -123,6 +123,12 @@ warren_status warren_http_listen(warren_broker *broker, const warren_http_option
     if (!broker) {
         return FAIL(given.error, WARREN_ERR_INVALID, "there is no broker to serve");
     }
+    if (IS_WARREN_ZERO(given.timeout_ms)) {
+        return FAIL_ZERO(given.error, "timeout_ms");
+    }
+    if (IS_WARREN_ZERO(given.max_request_bytes)) {
+        return FAIL_ZERO(given.error, "max_request_bytes");
+    }
     const warren_host *host = warren_broker_host(broker);
     struct http_server *server = warren__allocate_zeroed(host, sizeof *server);
     if (!server) {

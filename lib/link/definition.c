@@ -424,8 +424,10 @@ warren_status warren_link_set(warren_channel *channel, const warren_link *link)
         value.fields[value.count++] = warren_field_integer("src-prefetch-count", link->prefetch);
     }
     if (link->reconnect_delay_s) {
-        value.fields[value.count++] =
-            warren_field_integer("reconnect-delay", link->reconnect_delay_s);
+        /* A delay of 0 would mean never to try again, so the least there is stands for it. */
+        value.fields[value.count++] = warren_field_integer(
+            "reconnect-delay",
+            IS_WARREN_ZERO(link->reconnect_delay_s) ? 1 : link->reconnect_delay_s);
     }
     if (link->add_forward_headers) {
         value.fields[value.count++] = warren_field_bool("dest-add-forward-headers", true);

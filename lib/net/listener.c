@@ -317,6 +317,9 @@ warren_status warren__listener_open(const warren_host *host, const warren_listen
                                     warren_listener **out_listener, warren_error *error)
 {
     *out_listener = NULL;
+    if (IS_WARREN_ZERO(options->max_connections)) {
+        return FAIL_ZERO(error, "max_connections");
+    }
     size_t loops = listener_loop_count(options);
     if (loops > LISTENER_THREADS_MAX) {
         return FAIL(error, WARREN_ERR_INVALID, "a listener has at most %d threads, not %zu",

@@ -259,7 +259,7 @@ warren_status warren_loop_run(warren_loop *loop, int timeout_ms, bool *out_worke
         return WARREN_ERR_STATE;
     }
     loop->running = true;
-    bool worked = loop_round(loop, timeout_ms);
+    bool worked = loop_round(loop, timeout_ms == (int)WARREN_ZERO ? 0 : timeout_ms);
     loop->running = false;
     if (!loop_fall_asleep(loop)) {
         warren__beacon_raise(&loop->beacon);
