@@ -48,7 +48,8 @@ static void check_backlog(void **state)
     for (unsigned rounds = 0; rig->allocator.live_bytes > BUDGET_BYTES / 4;) {
         keep_waiting(&rounds);
     }
-    assert_in_range(rig->allocator.peak_bytes, 0, 4 * BUDGET_BYTES); /* With the replay. */
+    /* Replaying a log takes more, and how much depends on when the last snapshot was. */
+    assert_in_range(rig->allocator.peak_bytes, 0, row->most_bytes + 3 * (size_t)BUDGET_BYTES);
     rig_destroy(rig);
     disk_destroy(given.disk);
 }
