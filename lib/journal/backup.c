@@ -3,7 +3,7 @@
  * The snapshot comes last, so an unfinished copy cannot be mistaken for a whole one.
  */
 #include "journal/snapshot.h"
-#include "journal/state.h"
+#include "journal/writer.h"
 
 struct backup_source {
     struct stored_object *object;

@@ -26,7 +26,7 @@ static void batch_write_header(const struct checksummer *checksummer,
 {
     uint8_t *at = warren__store64(header, object->salt);
     at = warren__store16(at, (uint16_t)object->format);
-    at = warren__store16(at, batch->echoed ? BATCH_GAP_SIZE : 0);
+    at = warren__store16(at, batch->repeated ? BATCH_GAP_SIZE : 0);
     at = warren__store64(at, batch->serial);
     at = warren__store64(at, batch->synced);
     at = warren__store64(at, batch->payload_size);
@@ -41,16 +41,16 @@ size_t warren__batch_frame(const struct checksummer *checksummer,
 {
     batch_write_header(checksummer, object, object->size, batch, frame->header);
     out_parts[0] = batch->records;
-    if (!batch->echoed) {
+    if (!batch->repeated) {
         return 1;
     }
-    struct journal_batch echo = {
+    struct journal_batch repeat = {
         .serial = batch->serial, .synced = batch->synced, .records = batch->records};
     uint64_t offset = object->size + BATCH_HEADER_SIZE + batch->payload_size + batch->records.size +
                       BATCH_GAP_SIZE;
-    memset(frame->echo, 0, BATCH_GAP_SIZE);
-    batch_write_header(checksummer, object, offset, &echo, frame->echo + BATCH_GAP_SIZE);
-    out_parts[1] = (warren_bytes){frame->echo, sizeof frame->echo};
+    memset(frame->repeat, 0, BATCH_GAP_SIZE);
+    batch_write_header(checksummer, object, offset, &repeat, frame->repeat + BATCH_GAP_SIZE);
+    out_parts[1] = (warren_bytes){frame->repeat, sizeof frame->repeat};
     out_parts[2] = batch->records;
     return BATCH_TRAILING_PARTS;
 }
@@ -117,7 +117,7 @@ static bool batch_read(struct batch_scan *scan, uint64_t offset, const uint8_t *
     *batch = (struct journal_batch){.serial = warren__load64(header + 12),
                                     .synced = warren__load64(header + 20),
                                     .payload_size = warren__load64(header + 28),
-                                    .echoed = gap > 0};
+                                    .repeated = gap > 0};
     uint64_t size = warren__load64(header + 36);
     uint32_t checksum = warren__load32(header + 44);
     if (batch->payload_size > scan->object->size) {

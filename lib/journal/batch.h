@@ -12,7 +12,7 @@
 
 enum {
     BATCH_HEADER_SIZE = 52,
-    BATCH_GAP_SIZE = 4096 /* Keeps a batch and its echo out of any one sector. */
+    BATCH_GAP_SIZE = 4096 /* Keeps a batch and its repeat out of any one sector. */
 };
 
 struct journal_batch {
@@ -20,12 +20,12 @@ struct journal_batch {
     uint64_t synced; /* The last serial that was synced; in a snapshot, its last serial. */
     uint64_t payload_size;
     warren_bytes records;
-    bool echoed; /* A gap follows, and then the same header and records without the payloads. */
+    bool repeated; /* A gap follows, and then the same header and records without the payloads. */
 };
 
 struct batch_frame {
     uint8_t header[BATCH_HEADER_SIZE];
-    uint8_t echo[BATCH_GAP_SIZE + BATCH_HEADER_SIZE];
+    uint8_t repeat[BATCH_GAP_SIZE + BATCH_HEADER_SIZE];
 };
 
 enum {

@@ -1,6 +1,7 @@
-/* Changes in memory: how they are committed, and how the writer takes them. */
+#include "journal/changes.h"
 #include "base/bytes.h"
-#include "journal/state.h"
+#include "journal/log.h"
+#include "journal/writer.h"
 
 enum {
     /* The weight of a change beyond its bytes, which so limits their number too. */
@@ -37,10 +38,10 @@ uint64_t warren__engine_commit(struct journal *journal, bool urgent)
         atomic_store_explicit(&journal->congested, ticket, memory_order_relaxed);
     }
     pressing |= list->weight >= journal->budget.prompt_weight;
-    bool wakes = (intake->rest == WRITER_LINGERS && pressing) ||
-                 (intake->rest == WRITER_SLEEPS && (pressing || end > start));
+    bool wakes = (intake->writer_state == WRITER_BATCHES && pressing) ||
+                 (intake->writer_state == WRITER_SLEEPS && (pressing || end > start));
     if (wakes) {
-        intake->rest = WRITER_BUSY;
+        intake->writer_state = WRITER_BUSY;
     }
     warren__unlock(&intake->lock);
     if (wakes) {
@@ -234,7 +235,7 @@ void warren__changes_release(struct journal *journal, const struct buffer *chang
     }
 }
 
-static bool changes_rest(const warren_host *host, struct change_list *list)
+static bool changes_shrink(const warren_host *host, struct change_list *list)
 {
     size_t kept = CHANGES_KEPT * sizeof(struct journal_change);
     warren__array_shrink(host, &list->changes, kept);
@@ -242,13 +243,13 @@ static bool changes_rest(const warren_host *host, struct change_list *list)
     return list->changes.size > 0 || warren__array_reserve(host, &list->changes, kept);
 }
 
-bool warren__changes_rest(struct journal *journal)
+bool warren__changes_shrink(struct journal *journal)
 {
     warren__mutex_lock(&journal->store.lock);
-    bool ready = changes_rest(journal->host, &journal->pending);
+    bool ready = changes_shrink(journal->host, &journal->pending);
     warren__lock(&journal->intake.lock);
     if (journal->intake.incoming.changes.size == 0) {
-        ready &= changes_rest(journal->host, &journal->intake.incoming);
+        ready &= changes_shrink(journal->host, &journal->intake.incoming);
     }
     warren__unlock(&journal->intake.lock);
     warren__mutex_unlock(&journal->store.lock);
@@ -263,8 +264,8 @@ void warren__changes_finish(struct journal *journal)
     warren__mutex_unlock(&journal->store.lock);
     warren__changes_release(journal, &finished);
     if (finished.capacity + journal->pending.bytes.capacity > journal->budget.bytes / 4) {
-        (void)warren__changes_rest(journal);
-        (void)warren__log_rest(journal);
+        (void)warren__changes_shrink(journal);
+        (void)warren__log_shrink(journal);
     }
 }
 

@@ -120,7 +120,7 @@ static void handover_track(struct handover *handover, const struct journal_track
     const struct journal_item *entries = ARRAY_OF(struct journal_item, track->entries);
     size_t extent_count = LENGTH_OF(struct journal_extent, track->extents);
     size_t entry = 0;
-    handover->run = (struct run){.queue = track->shelf->queue, .lane = warren__track_lane(track)};
+    handover->run = (struct run){.queue = track->indexed->queue, .lane = warren__track_lane(track)};
     for (size_t next = 0; next < extent_count && handover->status == WARREN_OK;) {
         const struct journal_extent *extent = &extents[next++];
         for (; entry < track->ordered && entries[entry].sequence < extent->first; entry++) {

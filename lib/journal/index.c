@@ -16,7 +16,7 @@ static void index_release_bytes(struct journal_index *index, struct stored_objec
                                                was_sparse != warren__object_is_sparse(object));
 }
 
-/* Definitions, shelves and tracks are a fixed cost of what is declared, and not counted. */
+/* Definitions, queues and tracks are a fixed cost of what is declared, and not counted. */
 static const warren_host *index_plain_host(const struct journal_index *index)
 {
     return index->store->budget->plain_host;
@@ -63,21 +63,21 @@ static bool index_define(struct journal_index *index, const struct journal_recor
 /* ---- Tracks -------------------------------------------------------------------------------- */
 
 /* The mix is one to one, so equal hashes mean equal queues. */
-struct journal_shelf *warren__shelf_find(const struct journal_index *index, uint64_t queue)
+struct queue_index *warren__queue_index_find(const struct journal_index *index, uint64_t queue)
 {
-    struct map_node *node = warren__map_find(&index->shelves, warren__mix(queue));
-    return node ? CONTAINER_OF(node, struct journal_shelf, node) : NULL;
+    struct map_node *node = warren__map_find(&index->queues, warren__mix(queue));
+    return node ? CONTAINER_OF(node, struct queue_index, node) : NULL;
 }
 
 struct journal_track *warren__track_find(const struct journal_index *index, uint64_t queue,
                                          uint64_t key)
 {
-    struct journal_shelf *shelf = warren__shelf_find(index, queue);
-    if (!shelf) {
+    struct queue_index *indexed = warren__queue_index_find(index, queue);
+    if (!indexed) {
         return NULL;
     }
-    struct journal_track *tracks = ARRAY_OF(struct journal_track, shelf->tracks);
-    size_t count = LENGTH_OF(struct journal_track, shelf->tracks);
+    struct journal_track *tracks = ARRAY_OF(struct journal_track, indexed->tracks);
+    size_t count = LENGTH_OF(struct journal_track, indexed->tracks);
     size_t at = warren__array_search(tracks, count, sizeof *tracks, key);
     return at < count && tracks[at].key == key ? &tracks[at] : NULL;
 }
@@ -89,21 +89,21 @@ static struct journal_track *track_obtain(struct journal_index *index, uint64_t 
         return track;
     }
     const warren_host *host = index_plain_host(index);
-    struct journal_shelf *shelf = warren__shelf_find(index, queue);
-    if (!shelf) {
-        shelf = warren__allocate_zeroed(host, sizeof *shelf);
-        if (!shelf) {
+    struct queue_index *indexed = warren__queue_index_find(index, queue);
+    if (!indexed) {
+        indexed = warren__allocate_zeroed(host, sizeof *indexed);
+        if (!indexed) {
             return NULL;
         }
-        shelf->queue = queue;
-        warren__map_insert(host, &index->shelves, &shelf->node, warren__mix(queue));
+        indexed->queue = queue;
+        warren__map_insert(host, &index->queues, &indexed->node, warren__mix(queue));
         index->counters.next_queue = MAX_OF(index->counters.next_queue, queue + 1);
     }
-    if (!warren__array_reserve(host, &shelf->tracks, sizeof *track)) {
+    if (!warren__array_reserve(host, &indexed->tracks, sizeof *track)) {
         return NULL;
     }
-    struct journal_track fresh = {.key = key, .shelf = shelf};
-    return warren__array_insert(&shelf->tracks, &fresh, sizeof fresh);
+    struct journal_track fresh = {.key = key, .indexed = indexed};
+    return warren__array_insert(&indexed->tracks, &fresh, sizeof fresh);
 }
 
 struct journal_track *warren__track_after(const struct journal_index *index,
@@ -111,17 +111,17 @@ struct journal_track *warren__track_after(const struct journal_index *index,
 {
     const struct map_node *node = NULL;
     if (track) {
-        struct journal_track *tracks = ARRAY_OF(struct journal_track, track->shelf->tracks);
+        struct journal_track *tracks = ARRAY_OF(struct journal_track, track->indexed->tracks);
         size_t next = (size_t)(track - tracks) + 1;
-        if (next < LENGTH_OF(struct journal_track, track->shelf->tracks)) {
+        if (next < LENGTH_OF(struct journal_track, track->indexed->tracks)) {
             return &tracks[next];
         }
-        node = &track->shelf->node;
+        node = &track->indexed->node;
     }
-    while ((node = warren__map_after(&index->shelves, node))) {
-        struct journal_shelf *shelf = CONTAINER_OF(node, struct journal_shelf, node);
-        if (shelf->tracks.size > 0) {
-            return ARRAY_OF(struct journal_track, shelf->tracks);
+    while ((node = warren__map_after(&index->queues, node))) {
+        struct queue_index *indexed = CONTAINER_OF(node, struct queue_index, node);
+        if (indexed->tracks.size > 0) {
+            return ARRAY_OF(struct journal_track, indexed->tracks);
         }
     }
     return NULL;
@@ -157,24 +157,24 @@ void warren__track_clear(struct journal_index *index, struct journal_track *trac
     track->ordered = 0;
 }
 
-static void shelf_drop(struct journal_index *index, struct journal_shelf *shelf)
+static void queue_index_drop(struct journal_index *index, struct queue_index *indexed)
 {
-    for (size_t i = 0; i < LENGTH_OF(struct journal_track, shelf->tracks); i++) {
-        warren__track_clear(index, &ARRAY_OF(struct journal_track, shelf->tracks)[i]);
+    for (size_t i = 0; i < LENGTH_OF(struct journal_track, indexed->tracks); i++) {
+        warren__track_clear(index, &ARRAY_OF(struct journal_track, indexed->tracks)[i]);
     }
-    warren__map_remove(&index->shelves, &shelf->node);
-    warren__buffer_free(index_plain_host(index), &shelf->tracks);
-    warren__free(index_plain_host(index), shelf);
+    warren__map_remove(&index->queues, &indexed->node);
+    warren__buffer_free(index_plain_host(index), &indexed->tracks);
+    warren__free(index_plain_host(index), indexed);
 }
 
 void warren__index_prune(struct journal_index *index)
 {
     const warren_host *host = index->store->host;
-    MAP_EACH (node, &index->shelves) {
-        struct journal_shelf *shelf = CONTAINER_OF(node, struct journal_shelf, node);
-        struct journal_track *tracks = ARRAY_OF(struct journal_track, shelf->tracks);
+    MAP_EACH (node, &index->queues) {
+        struct queue_index *indexed = CONTAINER_OF(node, struct queue_index, node);
+        struct journal_track *tracks = ARRAY_OF(struct journal_track, indexed->tracks);
         size_t kept = 0;
-        for (size_t i = 0; i < LENGTH_OF(struct journal_track, shelf->tracks); i++) {
+        for (size_t i = 0; i < LENGTH_OF(struct journal_track, indexed->tracks); i++) {
             if (tracks[i].live_entries == 0 && tracks[i].extents.size == 0) {
                 warren__track_clear(index, &tracks[i]);
             } else {
@@ -183,9 +183,9 @@ void warren__index_prune(struct journal_index *index)
                 tracks[kept++] = tracks[i];
             }
         }
-        shelf->tracks.size = kept * sizeof *tracks;
+        indexed->tracks.size = kept * sizeof *tracks;
         if (kept == 0) {
-            shelf_drop(index, shelf);
+            queue_index_drop(index, indexed);
         }
     }
 }
@@ -193,13 +193,13 @@ void warren__index_prune(struct journal_index *index)
 void warren__index_free(struct journal_index *index)
 {
     const warren_host *host = index_plain_host(index);
-    MAP_EACH (node, &index->shelves) {
-        shelf_drop(index, CONTAINER_OF(node, struct journal_shelf, node));
+    MAP_EACH (node, &index->queues) {
+        queue_index_drop(index, CONTAINER_OF(node, struct queue_index, node));
     }
     MAP_EACH (node, &index->definitions) {
         warren__free(host, CONTAINER_OF(node, struct journal_definition, node));
     }
-    warren__map_free(host, &index->shelves);
+    warren__map_free(host, &index->queues);
     warren__map_free(host, &index->definitions);
 }
 
@@ -455,9 +455,9 @@ static bool index_edit(struct journal_index *index, const struct journal_record 
 
 static void index_drop(struct journal_index *index, uint64_t queue)
 {
-    struct journal_shelf *shelf = warren__shelf_find(index, queue);
-    if (shelf) {
-        shelf_drop(index, shelf);
+    struct queue_index *indexed = warren__queue_index_find(index, queue);
+    if (indexed) {
+        queue_index_drop(index, indexed);
     }
     index->counters.next_queue = MAX_OF(index->counters.next_queue, queue + 1);
 }

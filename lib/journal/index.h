@@ -15,7 +15,7 @@
 /* The durable messages of one lane, or its transient ones. */
 struct journal_track {
     uint64_t key; /* Twice the lane, and one more if it is transient. */
-    struct journal_shelf *shelf;
+    struct queue_index *indexed;
 
     struct buffer entries; /* struct journal_item, of which the first `ordered` are in order. */
     size_t ordered;
@@ -27,7 +27,7 @@ struct journal_track {
 };
 
 /* One queue's tracks. */
-struct journal_shelf {
+struct queue_index {
     struct map_node node;
     uint64_t queue;
     struct buffer tracks; /* struct journal_track, by key. */
@@ -45,7 +45,7 @@ struct journal_index {
     struct stored_object *pack; /* The one that moves append to, or NULL. */
 
     struct map definitions;
-    struct map shelves;
+    struct map queues;
     struct journal_counters counters;
 
     /* Totals, which say when upkeep is due. */
@@ -101,7 +101,7 @@ bool warren__index_apply(struct journal_index *index, const struct journal_recor
 void warren__index_prune(struct journal_index *index);
 void warren__index_free(struct journal_index *index);
 
-struct journal_shelf *warren__shelf_find(const struct journal_index *index, uint64_t queue);
+struct queue_index *warren__queue_index_find(const struct journal_index *index, uint64_t queue);
 struct journal_track *warren__track_find(const struct journal_index *index, uint64_t queue,
                                          uint64_t key);
 

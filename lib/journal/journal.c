@@ -1,5 +1,9 @@
 /* Opening and closing. state.h says how the parts fit together. */
-#include "journal/state.h"
+#include "journal/changes.h"
+#include "journal/loaders.h"
+#include "journal/log.h"
+#include "journal/waiting.h"
+#include "journal/writer.h"
 
 enum {
     JOURNAL_OBJECT_BYTES = 8 << 20,
@@ -13,28 +17,6 @@ static void journal_close_storage(const warren_storage *storage)
         storage->close(storage->context);
     }
 }
-
-static const struct journal_calls journal_engine_calls = {
-    .close = warren__engine_close,
-    .begin = warren__engine_begin,
-    .commit = warren__engine_commit,
-    .reserve = warren__engine_reserve,
-    .define = warren__engine_define,
-    .undefine = warren__engine_undefine,
-    .put = warren__engine_put,
-    .amend = warren__engine_amend,
-    .remove = warren__engine_remove,
-    .remove_run = warren__engine_remove_run,
-    .drop_queue = warren__engine_drop_queue,
-    .outcome = warren__engine_outcome,
-    .wait = warren__engine_wait,
-    .watch = warren__engine_watch,
-    .unwatch = warren__engine_unwatch,
-    .health = warren__engine_health,
-    .congestion = warren__engine_congestion,
-    .stored_bytes = warren__engine_stored_bytes,
-    .load = warren__engine_load,
-};
 
 static void journal_free(struct journal *journal)
 {
@@ -54,6 +36,53 @@ static void journal_free(struct journal *journal)
     warren__mutex_destroy(&journal->waiter_lock);
     warren__free(journal->budget.plain_host, journal);
 }
+
+static void journal_mark_clean(struct journal *journal)
+{
+    struct stored_object *mark;
+    if (warren__object_create(&journal->store, STORED_CLEAN, 0, &mark) == WARREN_OK) {
+        (void)warren__object_sync(&journal->store, mark);
+    }
+}
+
+static void journal_close(struct journal *journal, bool clean)
+{
+    warren__loaders_stop(journal);
+    warren__mutex_lock(&journal->signal_lock);
+    journal->writer_stops = true;
+    warren__mutex_unlock(&journal->signal_lock);
+    pthread_cond_signal(&journal->writer_wakes);
+    pthread_join(journal->writer, NULL);
+
+    warren__loads_cancel(journal); /* The writer's last releases may have started some. */
+    warren__waiters_announce(journal, 0, UINT64_MAX);
+    if (clean && !journal->broken) {
+        journal_mark_clean(journal);
+    }
+    journal_free(journal);
+}
+
+static const struct journal_calls journal_engine_calls = {
+    .close = journal_close,
+    .begin = warren__engine_begin,
+    .commit = warren__engine_commit,
+    .reserve = warren__engine_reserve,
+    .define = warren__engine_define,
+    .undefine = warren__engine_undefine,
+    .put = warren__engine_put,
+    .amend = warren__engine_amend,
+    .remove = warren__engine_remove,
+    .remove_run = warren__engine_remove_run,
+    .drop_queue = warren__engine_drop_queue,
+    .outcome = warren__engine_outcome,
+    .wait = warren__engine_wait,
+    .watch = warren__engine_watch,
+    .unwatch = warren__engine_unwatch,
+    .health = warren__engine_health,
+    .congestion = warren__engine_congestion,
+    .stored_bytes = warren__engine_stored_bytes,
+    .load = warren__engine_load,
+};
 
 static void journal_init(struct journal *journal, const struct journal_options *options,
                          uint64_t salt)
@@ -98,7 +127,7 @@ static bool journal_start(struct journal *journal)
 
 static warren_status journal_restore(struct journal *journal, const struct journal_options *options)
 {
-    warren_status status = warren__changes_rest(journal) && warren__log_rest(journal)
+    warren_status status = warren__changes_shrink(journal) && warren__log_shrink(journal)
                                ? warren__journal_recover(journal, options->error)
                                : WARREN_ERR_NO_MEMORY;
     if (status == WARREN_OK) {
@@ -146,31 +175,6 @@ warren_status warren__journal_open(const struct journal_options *options,
     }
     *out_journal = journal;
     return WARREN_OK;
-}
-
-static void journal_mark_clean(struct journal *journal)
-{
-    struct stored_object *mark;
-    if (warren__object_create(&journal->store, STORED_CLEAN, 0, &mark) == WARREN_OK) {
-        (void)warren__object_sync(&journal->store, mark);
-    }
-}
-
-void warren__engine_close(struct journal *journal, bool clean)
-{
-    warren__loaders_stop(journal);
-    warren__mutex_lock(&journal->signal_lock);
-    journal->writer_stops = true;
-    warren__mutex_unlock(&journal->signal_lock);
-    pthread_cond_signal(&journal->writer_wakes);
-    pthread_join(journal->writer, NULL);
-
-    warren__loads_cancel(journal); /* The writer's last releases may have started some. */
-    warren__waiters_announce(journal, 0, UINT64_MAX);
-    if (clean && !journal->broken) {
-        journal_mark_clean(journal);
-    }
-    journal_free(journal);
 }
 
 uint64_t warren__journal_next_sequence(const struct journal *journal)

@@ -1,5 +1,6 @@
 #include "journal/load.h"
 
+#include "journal/loaders.h"
 #include "message/message.h"
 
 enum {
@@ -34,8 +35,9 @@ static warren_status load_show(const struct journal *journal, struct journal_loa
 {
     struct standing standing = {.deadline_wall_ms = item->deadline_wall_ms,
                                 .deliveries = warren__item_deliveries(item),
-                                .redelivered = (item->marks & ITEM_REDELIVERED) ||
-                                               item->sequence < journal->recovered.doubted_below,
+                                .redelivered =
+                                    (item->marks & ITEM_REDELIVERED) ||
+                                    item->sequence < journal->recovered.redelivered_below,
                                 .transient = item->marks & ITEM_TRANSIENT};
     return load->on_message(load, item->sequence, standing, payload) ? WARREN_PENDING : WARREN_OK;
 }

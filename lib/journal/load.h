@@ -1,4 +1,4 @@
-/* Reading messages back: load.c takes one turn of a load, and loaders.c says whose turn it is. */
+/* Reading messages back: one turn of a load. loaders.c says whose turn it is. */
 #ifndef WARREN_JOURNAL_LOAD_H
 #define WARREN_JOURNAL_LOAD_H
 
@@ -17,9 +17,5 @@ struct load_turn {
  * another thread is reading the next; and otherwise its outcome.
  */
 warren_status warren__load_take_turn(struct load_turn *turn, struct journal_load *load);
-
-/* Claims a large message until the turn is over. False if another thread has it. */
-bool warren__loader_claim(struct journal *journal, struct journal_loader *loader,
-                          struct stored_at at);
 
 #endif

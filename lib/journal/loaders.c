@@ -1,9 +1,10 @@
 /*
- * The threads that read messages back. Owners take turns, and within an owner so do its loads.
+ * Owners take turns, and within an owner so do its loads.
  *
  * A thread starts another when it was the last that was free, and one owner never occupies them
  * all, so a slow read holds up nobody else.
  */
+#include "journal/loaders.h"
 #include "journal/load.h"
 
 enum {
@@ -90,13 +91,13 @@ static struct journal_load *loader_await(struct journal_loader *loader, uint64_t
         waits = warren__condition_wait(&loading->wakes, &journal->signal_lock, deadline_ns);
     }
     loader->owner = load ? loader_owner_of(load) : NULL;
-    bool recruits = load && !loading->stops && !loading->recruiting &&
-                    loading->started < journal->budget.loaders &&
-                    loader_count_busy_locked(loading, NULL) == loading->started;
-    loading->recruiting |= recruits;
+    bool starts_another = load && !loading->stops && !loading->starting &&
+                          loading->started < journal->budget.loaders &&
+                          loader_count_busy_locked(loading, NULL) == loading->started;
+    loading->starting |= starts_another;
     bool more = load && !warren__list_is_empty(&loading->line);
     warren__mutex_unlock(&journal->signal_lock);
-    if (recruits) {
+    if (starts_another) {
         (void)warren__loader_start(journal); /* Without it, loads only wait longer. */
     } else if (more) {
         pthread_cond_signal(&loading->wakes);
@@ -125,14 +126,14 @@ bool warren__loader_claim(struct journal *journal, struct journal_loader *loader
     return unclaimed;
 }
 
-/* A load that wants what another thread is reading is parked until that thread's turn ends. */
+/* A load that wants what another thread is reading waits until that thread's turn ends. */
 static void loader_end_turn(struct journal_loader *loader, struct journal_load *load,
                             warren_status status)
 {
     struct journal_loading *loading = &loader->journal->loading;
     warren__mutex_lock(&loader->journal->signal_lock);
     loader->claims = false;
-    LIST_EACH (link, &loader->parked) {
+    LIST_EACH (link, &loader->followers) {
         warren__list_remove(link);
         loader_enqueue_locked(loading, loader_load_at(link));
     }
@@ -143,7 +144,7 @@ static void loader_end_turn(struct journal_loader *loader, struct journal_load *
     }
     bool done = status != WARREN_PENDING && status != WARREN_ERR_WOULD_BLOCK;
     if (reader) {
-        warren__list_append(&reader->parked, &load->link);
+        warren__list_append(&reader->followers, &load->link);
     } else if (!done) {
         loader_enqueue_locked(loading, load);
     }
@@ -177,14 +178,14 @@ bool warren__loader_start(struct journal *journal)
     warren__mutex_lock(&journal->signal_lock);
     struct journal_loader *loader = &loading->loaders[loading->started++];
     *loader = (struct journal_loader){.journal = journal};
-    warren__list_init(&loader->parked);
+    warren__list_init(&loader->followers);
     warren__mutex_unlock(&journal->signal_lock);
 
     bool started = warren__thread_start(journal->budget.plain_host, "warren-loader",
                                         &loader->thread, loader_run, loader);
     warren__mutex_lock(&journal->signal_lock);
     loading->started -= !started;
-    loading->recruiting = false;
+    loading->starting = false;
     warren__mutex_unlock(&journal->signal_lock);
     return started;
 }

@@ -1,6 +1,7 @@
-/* Turns pending changes into batches in the log, and the index into snapshots. */
+#include "journal/log.h"
+#include "journal/changes.h"
 #include "journal/snapshot.h"
-#include "journal/state.h"
+#include "journal/waiting.h"
 #include "message/message.h"
 
 enum {
@@ -185,7 +186,7 @@ static void log_encode(struct journal *journal, struct log_encoding *encoding)
             const uint8_t *key = list->bytes.data + change->key_offset;
             record.key = (warren_bytes){key, change->key_size};
             record.value = (warren_bytes){key + change->key_size, change->value_size};
-            encoding->batch.echoed = true;
+            encoding->batch.repeated = true;
         } else {
             record.queue = change->queue;
             record.lane = change->lane;
@@ -330,7 +331,7 @@ warren_status warren__log_seal(struct journal *journal)
     return status == WARREN_OK ? log_sync(journal) : status;
 }
 
-bool warren__log_rest(struct journal *journal)
+bool warren__log_shrink(struct journal *journal)
 {
     struct journal_log *log = &journal->log;
     size_t records_size = CHANGES_KEPT * LOG_REMOVAL_BYTES + RECORD_FIXED_MAX;

@@ -100,7 +100,7 @@ static uint8_t *record_put_fields(uint8_t *at, const struct journal_record *reco
     case RECORD_COUNTERS:
         at = record_put_number(at, record->counters.next_sequence);
         at = record_put_number(at, record->counters.next_queue);
-        return record_put_number(at, record->counters.doubted_below);
+        return record_put_number(at, record->counters.redelivered_below);
     }
     return at;
 }
@@ -263,7 +263,7 @@ static ALWAYS_INLINE void record_take_fields(struct record_reader *reader,
     case RECORD_COUNTERS:
         record->counters.next_sequence = record_take_number(reader);
         record->counters.next_queue = record_take_number(reader);
-        record->counters.doubted_below = record_take_number(reader);
+        record->counters.redelivered_below = record_take_number(reader);
         return;
     }
     (void)record_take_text(reader);

@@ -67,7 +67,7 @@ struct journal_edit {
 struct journal_counters {
     uint64_t next_sequence;
     uint64_t next_queue;
-    uint64_t doubted_below; /* Earlier sequences were there at a crash, so perhaps delivered. */
+    uint64_t redelivered_below; /* Earlier sequences were there at a crash, so perhaps delivered. */
 };
 
 /* These numbers are stored. The last four are found only in snapshots. */

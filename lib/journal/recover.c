@@ -432,7 +432,7 @@ warren_status warren__journal_recover(struct journal *journal, warren_error *err
     status = warren__index_sweep(&journal->index);
     status = status == WARREN_OK ? recovery_secure(journal, snapshot, &clean) : status;
     if (!clean || stream.lost) {
-        journal->index.counters.doubted_below = journal->index.counters.next_sequence;
+        journal->index.counters.redelivered_below = journal->index.counters.next_sequence;
     }
     journal->log.snapshot_due |= !clean || stream.lost || !stream.reports || snapshot->damaged;
     return status;

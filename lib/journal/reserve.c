@@ -1,7 +1,7 @@
 /* Space that is taken while there is some, and given back when storage is full. */
 #include "base/bytes.h"
 #include "journal/snapshot.h"
-#include "journal/state.h"
+#include "journal/upkeep.h"
 
 enum {
     RESERVE_APPEND_BYTES = 64 * 1024
@@ -78,12 +78,12 @@ void warren__reserve_spend(struct journal *journal)
     journal->reserve_bytes = 0;
 }
 
-warren_status warren__reserve_adjust(struct journal *journal, enum upkeep_mood mood)
+warren_status warren__reserve_adjust(struct journal *journal, enum upkeep_mode mode)
 {
     reserve_measure(journal);
-    if (mood == UPKEEP_QUIET && journal->reserve_bytes > 4 * reserve_needed(journal)) {
+    if (mode == UPKEEP_QUIET && journal->reserve_bytes > 4 * reserve_needed(journal)) {
         warren__reserve_spend(journal);
     }
-    return mood != UPKEEP_TIGHT && warren__reserve_is_short(journal) ? reserve_grow(journal)
+    return mode != UPKEEP_TIGHT && warren__reserve_is_short(journal) ? reserve_grow(journal)
                                                                      : WARREN_OK;
 }

@@ -5,7 +5,7 @@
  * and the snapshot that is due takes the place of its record. It spares what a pending move
  * removes: until the other half of that move is stored, this is the message's only copy.
  */
-#include "journal/state.h"
+#include "journal/changes.h"
 
 struct salvage_entry {
     uint64_t queue;
@@ -115,10 +115,10 @@ static void salvage_removal(const struct salvage *salvage, struct journal_change
         removal->kind = salvage_lane(salvage, removal, removal->lane) ? 0 : RECORD_REMOVE;
         return;
     }
-    const struct journal_shelf *shelf = warren__shelf_find(salvage->index, removal->queue);
-    for (size_t i = 0; shelf && i < LENGTH_OF(struct journal_track, shelf->tracks); i++) {
+    const struct queue_index *indexed = warren__queue_index_find(salvage->index, removal->queue);
+    for (size_t i = 0; indexed && i < LENGTH_OF(struct journal_track, indexed->tracks); i++) {
         (void)salvage_lane(salvage, removal,
-                           warren__track_lane(&ARRAY_OF(struct journal_track, shelf->tracks)[i]));
+                           warren__track_lane(&ARRAY_OF(struct journal_track, indexed->tracks)[i]));
     }
 }
 

@@ -16,7 +16,7 @@ static warren_status snapshot_write_batch(struct object_store *store, struct sto
                                           uint64_t serial, uint64_t last, warren_bytes records)
 {
     struct journal_batch batch = {
-        .serial = serial, .synced = last, .records = records, .echoed = true};
+        .serial = serial, .synced = last, .records = records, .repeated = true};
     struct batch_frame frame;
     warren_bytes parts[1 + BATCH_TRAILING_PARTS] = {{frame.header, sizeof frame.header}};
     size_t more = warren__batch_frame(&store->checksummer, object, &batch, &frame, parts + 1);
@@ -58,7 +58,7 @@ static void snapshot_add(struct object_store *store, struct journal_snapshot *sn
 static void snapshot_add_track(struct object_store *store, struct journal_snapshot *snapshot,
                                const struct journal_track *track)
 {
-    struct journal_record record = {.queue = track->shelf->queue,
+    struct journal_record record = {.queue = track->indexed->queue,
                                     .lane = warren__track_lane(track)};
     for (size_t i = 0; i < LENGTH_OF(struct journal_extent, track->extents); i++) {
         record.extent = ARRAY_OF(struct journal_extent, track->extents)[i];

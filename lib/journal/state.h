@@ -53,16 +53,16 @@ struct change_list {
 };
 
 /* What it takes to wake the writer. */
-enum writer_rest {
+enum writer_state {
     WRITER_BUSY,    /* Nothing: it will look again. */
-    WRITER_LINGERS, /* Something urgent. */
+    WRITER_BATCHES, /* Something urgent. */
     WRITER_SLEEPS   /* Anything. */
 };
 
 struct journal_intake {
     /* Guarded by lock, which begin takes. */
     struct lock lock;
-    enum writer_rest rest;
+    enum writer_state writer_state;
     struct change_list incoming;
     size_t commit_start; /* Where in `incoming.changes` this commit's are. */
     bool commit_has_put;
@@ -100,14 +100,14 @@ struct journal_loader {
     const void *owner;   /* Of the load in hand, or NULL. */
     struct stored_at at; /* The large message that it reads, or last wanted to. */
     bool claims;
-    struct list parked; /* Loads that want the same. */
+    struct list followers; /* Loads that want the same. */
 };
 
 struct journal_loading {
     pthread_cond_t wakes;
     struct list line;
     bool stops;
-    bool recruiting;
+    bool starting;
     size_t started;
     struct journal_loader loaders[LOADERS_MAX];
 };
@@ -159,8 +159,8 @@ struct journal {
     uint64_t written; /* The last ticket that is in the index. */
     uint64_t wanted;
     uint64_t reserve_bytes; /* When it was last adjusted or spent. */
-    bool broken;            /* The log failed, and waits to be mended. */
-    bool salvaged;          /* The latest mending got rid of pending changes. */
+    bool broken;            /* The log failed, and waits to be repaired. */
+    bool salvaged;          /* The latest repair got rid of pending changes. */
     bool upkeep_due;
     bool evicting;
     bool merging;
@@ -191,111 +191,9 @@ static inline struct journal_item warren__change_item(const struct journal_chang
                                     change->flags & (ITEM_REDELIVERED | ITEM_TRANSIENT))};
 }
 
-/* changes.c */
-
-/* Moves incoming changes to the pending ones, and notes what is wanted. */
-void warren__changes_take(struct journal *journal);
-
-/* Releases the messages of the pending changes, and empties that list. */
-void warren__changes_finish(struct journal *journal);
-
-/* Gives each list the room that it always has, and no more if it is empty. */
-bool warren__changes_rest(struct journal *journal);
-
-void warren__changes_release(struct journal *journal, const struct buffer *changes);
-void warren__changes_free(struct journal *journal, struct change_list *list);
-
-/* salvage.c */
-
-/* Puts pending removals straight into the index, for when the log cannot take them. */
-void warren__changes_salvage(struct journal *journal);
-
-/* waiting.c */
-
-/* Tells waiters that tickets up to these have been synced, or have failed. */
-void warren__waiters_announce(struct journal *journal, uint64_t synced, uint64_t failed);
-
-/* log.c: for the writer. After a failure, a snapshot is due. */
-
-/* Stores the pending changes, syncs if that is needed or wanted, and updates the index. */
-warren_status warren__log_flush(struct journal *journal);
-
-/* Syncs, and then records that it did, so that recovery can tell damage from a torn tail. */
-warren_status warren__log_seal(struct journal *journal);
-
-/* Syncs the segment, and has the next batch start another. */
-warren_status warren__log_roll(struct journal *journal);
-
-/* Gives back the memory of the last batch, but for room to record removals. */
-bool warren__log_rest(struct journal *journal);
-
-/* Writes a snapshot, which makes the logs so far mere holders of payloads. */
-warren_status warren__log_checkpoint(struct journal *journal);
-
-/* upkeep.c: for the writer. */
-
-enum upkeep_mood {
-    UPKEEP_BUSY,  /* Put up with some waste, which often goes by itself. */
-    UPKEEP_QUIET, /* Leave little. */
-    UPKEEP_TIGHT  /* Storage is short: free all that can be, and use none for anything else. */
-};
-
-/* Does one bounded piece of work, if there is any. */
-warren_status warren__upkeep_step(struct journal *journal, enum upkeep_mood mood, bool *out_worked);
-
-/* Has the index give back what it does not need. */
-void warren__upkeep_prune(struct journal *journal);
-
-/* Removes up to `most` objects that nothing needs. `early` goes without a snapshot's word. */
-size_t warren__upkeep_remove(struct journal *journal, size_t most, bool early);
-
-/* reserve.c: for the writer. */
-
-bool warren__reserve_is_short(const struct journal *journal);
-
-/* Brings the reserve up to size, or when quiet down to it. Spending removes it. */
-warren_status warren__reserve_adjust(struct journal *journal, enum upkeep_mood mood);
-void warren__reserve_spend(struct journal *journal);
-
-/* writer.c */
-void *warren__writer_run(void *context);
-void warren__writer_call(struct journal *journal);
-
-/* Lets go of an object that was being read, under the store's lock. */
-void warren__writer_unpin(struct journal *journal, struct stored_object *object);
-
-/* loaders.c */
-bool warren__loader_start(struct journal *journal);
-
-/* Stopping finishes the loads so far, and cancelling ends those that came later. */
-void warren__loaders_stop(struct journal *journal);
-void warren__loads_cancel(struct journal *journal);
-
-/* recover.c and handover.c */
+/* For opening, in recover.c and handover.c. */
 warren_status warren__journal_recover(struct journal *journal, warren_error *error);
 warren_status warren__journal_hand_over(struct journal *journal,
                                         const struct journal_options *options);
-
-/* The entries of `calls`. Their contracts are in journal.h. */
-void warren__engine_close(struct journal *journal, bool clean);
-void warren__engine_begin(struct journal *journal);
-uint64_t warren__engine_commit(struct journal *journal, bool urgent);
-bool warren__engine_reserve(struct journal *journal, size_t changes, size_t bytes);
-bool warren__engine_define(struct journal *journal, warren_bytes key, warren_bytes value);
-bool warren__engine_undefine(struct journal *journal, warren_bytes key);
-bool warren__engine_put(struct journal *journal, struct place place, struct standing standing,
-                        void *message);
-bool warren__engine_amend(struct journal *journal, struct place place, uint32_t deliveries);
-bool warren__engine_remove(struct journal *journal, struct place place);
-bool warren__engine_remove_run(struct journal *journal, const struct run *run);
-bool warren__engine_drop_queue(struct journal *journal, uint64_t queue);
-warren_status warren__engine_outcome(const struct journal *journal, uint64_t ticket);
-warren_status warren__engine_wait(struct journal *journal, uint64_t ticket);
-bool warren__engine_watch(struct journal *journal, struct journal_waiter *waiter, uint64_t ticket);
-void warren__engine_unwatch(struct journal *journal, struct journal_waiter *waiter);
-warren_status warren__engine_health(const struct journal *journal);
-uint64_t warren__engine_congestion(const struct journal *journal);
-uint64_t warren__engine_stored_bytes(const struct journal *journal);
-void warren__engine_load(struct journal *journal, struct journal_load *load);
 
 #endif

@@ -4,8 +4,9 @@
  * Every threshold grows with the cost of the work that it sets off, so upkeep takes a bounded
  * share of the writing.
  */
+#include "journal/upkeep.h"
+#include "journal/log.h"
 #include "journal/snapshot.h"
-#include "journal/state.h"
 
 enum {
     UPKEEP_REMOVALS = 8,    /* In one step. */
@@ -24,7 +25,7 @@ enum {
 };
 
 struct upkeep_survey {
-    enum upkeep_mood mood;
+    enum upkeep_mode mode;
     uint64_t dead_bytes;   /* A snapshot would free these. */
     uint64_t sparse_bytes; /* Evacuating would. */
     size_t small_packs;
@@ -89,20 +90,20 @@ static bool upkeep_is_small_pack(const struct journal *journal, const struct sto
 }
 
 /* On a full disk, it is worth copying much to free a little. */
-static bool upkeep_is_wasteful(const struct stored_object *object, enum upkeep_mood mood)
+static bool upkeep_is_wasteful(const struct stored_object *object, enum upkeep_mode mode)
 {
-    return mood == UPKEEP_TIGHT ? object->live_bytes < object->size - object->size / 8
+    return mode == UPKEEP_TIGHT ? object->live_bytes < object->size - object->size / 8
                                 : warren__object_is_sparse(object);
 }
 
-static struct upkeep_survey upkeep_take_survey(const struct journal *journal, enum upkeep_mood mood)
+static struct upkeep_survey upkeep_take_survey(const struct journal *journal, enum upkeep_mode mode)
 {
-    struct upkeep_survey survey = {.mood = mood};
+    struct upkeep_survey survey = {.mode = mode};
     LIST_EACH (link, &journal->store.objects) {
         struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
         if (upkeep_may_evacuate(object)) {
             survey.small_packs += upkeep_is_small_pack(journal, object);
-            if (upkeep_is_wasteful(object, mood)) {
+            if (upkeep_is_wasteful(object, mode)) {
                 survey.sparse_bytes += object->size - object->live_bytes;
                 if (!survey.sparsest || object->live_bytes < survey.sparsest->live_bytes) {
                     survey.sparsest = object;
@@ -121,7 +122,7 @@ static warren_status upkeep_evacuate(struct journal *journal, const struct upkee
                                      bool *out_worked)
 {
     uint64_t room = upkeep_pack_bytes(journal);
-    if (survey->mood == UPKEEP_TIGHT) {
+    if (survey->mode == UPKEEP_TIGHT) {
         room = MIN_OF(room, journal->store.bytes / 16); /* The reserve had at least twice that. */
     }
     room -= MIN_OF(room, survey->sparsest->live_bytes);
@@ -129,7 +130,7 @@ static warren_status upkeep_evacuate(struct journal *journal, const struct upkee
     LIST_EACH (link, &journal->store.objects) {
         struct stored_object *object = CONTAINER_OF(link, struct stored_object, link);
         bool wasteful =
-            upkeep_is_wasteful(object, survey->mood) ||
+            upkeep_is_wasteful(object, survey->mode) ||
             (survey->small_packs > UPKEEP_SMALL_PACKS && upkeep_is_small_pack(journal, object));
         if (!object->victim && wasteful && upkeep_may_evacuate(object) &&
             object->live_bytes <= room) {
@@ -217,39 +218,39 @@ static bool upkeep_replay_is_long(const struct journal *journal)
            log->changes > MAX_OF(changes, cost / 16);
 }
 
-static uint64_t upkeep_waste_limit(const struct journal *journal, enum upkeep_mood mood)
+static uint64_t upkeep_waste_limit(const struct journal *journal, enum upkeep_mode mode)
 {
     uint64_t cost = warren__snapshot_estimate(&journal->index);
-    if (mood == UPKEEP_BUSY) {
+    if (mode == UPKEEP_BUSY) {
         return 4 * MAX_OF(journal->object_bytes, cost);
     }
-    return mood == UPKEEP_QUIET ? MAX_OF(journal->object_bytes / 32, 2 * cost) : cost;
+    return mode == UPKEEP_QUIET ? MAX_OF(journal->object_bytes / 32, 2 * cost) : cost;
 }
 
-static warren_status upkeep_reclaim(struct journal *journal, enum upkeep_mood mood,
+static warren_status upkeep_reclaim(struct journal *journal, enum upkeep_mode mode,
                                     bool *out_worked)
 {
     const struct journal_log *log = &journal->log;
-    uint64_t limit = upkeep_waste_limit(journal, mood);
-    struct upkeep_survey survey = upkeep_take_survey(journal, mood);
+    uint64_t limit = upkeep_waste_limit(journal, mode);
+    struct upkeep_survey survey = upkeep_take_survey(journal, mode);
     uint64_t estimate = warren__snapshot_estimate(&journal->index);
     uint64_t outdated = log->snapshot_estimate - MIN_OF(log->snapshot_estimate, estimate);
     *out_worked = true;
-    if (mood != UPKEEP_BUSY && log->segment && upkeep_is_wasteful(log->segment, mood) &&
+    if (mode != UPKEEP_BUSY && log->segment && upkeep_is_wasteful(log->segment, mode) &&
         log->segment->size - log->segment->live_bytes > limit) {
         return warren__log_roll(journal);
     }
     /* When there is room, evacuating first lets one snapshot free it all. */
     bool evacuates = survey.sparsest && survey.sparse_bytes > limit;
-    bool patient = evacuates && mood == UPKEEP_QUIET;
+    bool evacuates_first = evacuates && mode == UPKEEP_QUIET;
     if (survey.dead_bytes + outdated >
-            (patient ? upkeep_waste_limit(journal, UPKEEP_BUSY) : limit) ||
+            (evacuates_first ? upkeep_waste_limit(journal, UPKEEP_BUSY) : limit) ||
         upkeep_replay_is_long(journal)) {
         return warren__log_checkpoint(journal);
     }
     *out_worked = false;
     warren_status status = evacuates ? upkeep_evacuate(journal, &survey, out_worked) : WARREN_OK;
-    bool cramped = status == WARREN_ERR_FULL && mood == UPKEEP_TIGHT && survey.dead_bytes > 0;
+    bool cramped = status == WARREN_ERR_FULL && mode == UPKEEP_TIGHT && survey.dead_bytes > 0;
     if (cramped || (status == WARREN_OK && !*out_worked && survey.dead_bytes + outdated > limit)) {
         *out_worked = true;
         return warren__log_checkpoint(journal);
@@ -265,16 +266,16 @@ static bool upkeep_is_due(struct journal *journal)
            upkeep_replay_is_long(journal) || warren__reserve_is_short(journal);
 }
 
-warren_status warren__upkeep_step(struct journal *journal, enum upkeep_mood mood, bool *out_worked)
+warren_status warren__upkeep_step(struct journal *journal, enum upkeep_mode mode, bool *out_worked)
 {
     *out_worked = false;
-    if (mood == UPKEEP_BUSY && !upkeep_is_due(journal)) {
+    if (mode == UPKEEP_BUSY && !upkeep_is_due(journal)) {
         return WARREN_OK;
     }
-    if (mood != UPKEEP_BUSY || upkeep_should_sweep(journal)) {
+    if (mode != UPKEEP_BUSY || upkeep_should_sweep(journal)) {
         (void)warren__index_sweep(&journal->index);
     }
-    if (mood != UPKEEP_BUSY) {
+    if (mode != UPKEEP_BUSY) {
         warren__index_close_pack(&journal->index);
     }
     if (upkeep_should_prune(journal)) {
@@ -286,25 +287,25 @@ warren_status warren__upkeep_step(struct journal *journal, enum upkeep_mood mood
     journal->unpinned = false;
     bool removed = warren__upkeep_remove(journal, UPKEEP_REMOVALS, false) > 0;
     warren_status status = WARREN_OK;
-    journal->evicting = mood != UPKEEP_TIGHT && upkeep_should_evict(journal);
+    journal->evicting = mode != UPKEEP_TIGHT && upkeep_should_evict(journal);
     if (journal->evicting) {
         status =
             warren__index_move(&journal->index, MOVE_EVICT, upkeep_pack_bytes(journal), out_worked);
     }
-    if (status == WARREN_OK && mood != UPKEEP_TIGHT && upkeep_should_merge(journal)) {
+    if (status == WARREN_OK && mode != UPKEEP_TIGHT && upkeep_should_merge(journal)) {
         bool merged = false;
         status = upkeep_merge(journal, &merged);
         *out_worked |= merged;
     }
     /* A small budget may need a move in every step, so reclaiming does not wait for a pause. */
-    if (status == WARREN_OK && (!*out_worked || mood == UPKEEP_BUSY)) {
+    if (status == WARREN_OK && (!*out_worked || mode == UPKEEP_BUSY)) {
         bool reclaimed = false;
-        status = upkeep_reclaim(journal, mood, &reclaimed);
+        status = upkeep_reclaim(journal, mode, &reclaimed);
         *out_worked |= reclaimed;
     }
     *out_worked |= removed;
-    if (status == WARREN_OK && (!*out_worked || mood == UPKEEP_BUSY)) {
-        status = warren__reserve_adjust(journal, mood);
+    if (status == WARREN_OK && (!*out_worked || mode == UPKEEP_BUSY)) {
+        status = warren__reserve_adjust(journal, mode);
     }
     journal->upkeep_due = *out_worked;
     return status;

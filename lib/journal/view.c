@@ -1,4 +1,6 @@
 #include "journal/view.h"
+#include "journal/changes.h"
+#include "journal/writer.h"
 
 enum {
     VIEW_EXTENTS = 8,

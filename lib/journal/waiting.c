@@ -1,5 +1,4 @@
-/* Tickets, and those who wait for them. */
-#include "journal/state.h"
+#include "journal/waiting.h"
 
 warren_status warren__engine_outcome(const struct journal *journal, uint64_t ticket)
 {

@@ -1,17 +1,20 @@
 /*
- * The thread that writes. Each turn stores all that was committed during the last, which is all
- * there is to group commit, and then does upkeep in proportion.
+ * Each turn stores all that was committed during the last, which is all there is to group commit,
+ * and then does upkeep in proportion.
  */
-
+#include "journal/writer.h"
 #include "base/spin.h"
-#include "journal/state.h"
+#include "journal/changes.h"
+#include "journal/log.h"
+#include "journal/upkeep.h"
+#include "journal/waiting.h"
 
 enum {
-    WRITER_LINGER_MS = 2,  /* Changes that are not urgent wait this long for company. */
+    WRITER_BATCH_MS = 2,   /* Changes that are not urgent wait this long for company. */
     WRITER_QUIET_MS = 100, /* With no change for this long, it tidies, and then sleeps for good. */
     WRITER_FIRST_RETRY_MS = 20,
     WRITER_LAST_RETRY_MS = 500,
-    WRITER_MENDING_STEPS = 64
+    WRITER_REPAIR_STEPS = 64
 };
 
 struct writer_schedule {
@@ -51,8 +54,8 @@ static bool writer_wait(struct journal *journal, uint64_t deadline_ns)
     return going;
 }
 
-/* Says how the writer means to rest, if there is no reason not to. */
-static enum writer_rest writer_lie_down(struct journal *journal, enum writer_rest deepest)
+/* Says how the writer means to wait, if there is no reason not to. */
+static enum writer_state writer_set_state(struct journal *journal, enum writer_state deepest)
 {
     struct journal_intake *intake = &journal->intake;
     warren__lock(&intake->lock);
@@ -60,9 +63,9 @@ static enum writer_rest writer_lie_down(struct journal *journal, enum writer_res
         intake->incoming.weight >= journal->budget.prompt_weight) {
         deepest = WRITER_BUSY;
     } else if (intake->incoming.changes.size > 0) {
-        deepest = MIN_OF(deepest, WRITER_LINGERS);
+        deepest = MIN_OF(deepest, WRITER_BATCHES);
     }
-    intake->rest = deepest;
+    intake->writer_state = deepest;
     warren__unlock(&intake->lock);
     return deepest;
 }
@@ -73,7 +76,7 @@ static bool writer_is_wanted(void *context)
     return atomic_load_explicit(&journal->intake.wanted, memory_order_relaxed) > journal->synced;
 }
 
-static bool writer_rest(struct journal *journal, struct writer_schedule *schedule, bool busy)
+static bool writer_await_work(struct journal *journal, struct writer_schedule *schedule, bool busy)
 {
     warren__budget_notify(&journal->budget);
     if (journal->broken) {
@@ -83,17 +86,17 @@ static bool writer_rest(struct journal *journal, struct writer_schedule *schedul
         /* A publisher often sends its next message as soon as the last is confirmed. */
         schedule->has_confirmed = false;
         warren__spin_or_poll(&schedule->spinner, journal->host,
-                             warren__deadline_after(WRITER_LINGER_MS), writer_is_wanted, journal);
+                             warren__deadline_after(WRITER_BATCH_MS), writer_is_wanted, journal);
     }
-    enum writer_rest rest = writer_lie_down(journal, busy ? WRITER_BUSY : WRITER_SLEEPS);
-    if (rest == WRITER_SLEEPS) {
+    enum writer_state state = writer_set_state(journal, busy ? WRITER_BUSY : WRITER_SLEEPS);
+    if (state == WRITER_SLEEPS) {
         if (!writer_wait(journal, MIN_OF(schedule->quiet_ns, schedule->retry_ns))) {
             return false;
         }
-        rest = writer_lie_down(journal, WRITER_SLEEPS);
+        state = writer_set_state(journal, WRITER_SLEEPS);
     }
     return writer_wait(journal,
-                       rest == WRITER_LINGERS ? warren__deadline_after(WRITER_LINGER_MS) : 0);
+                       state == WRITER_BATCHES ? warren__deadline_after(WRITER_BATCH_MS) : 0);
 }
 
 /* ---- Failure ------------------------------------------------------------------------------- */
@@ -124,7 +127,7 @@ static void writer_fail(struct journal *journal, warren_status status)
     }
 }
 
-static void writer_forgive_objects(struct journal *journal)
+static void writer_retry_unreadable(struct journal *journal)
 {
     LIST_EACH (link, &journal->store.objects) {
         CONTAINER_OF(link, struct stored_object, link)->unreadable = false;
@@ -150,7 +153,7 @@ static bool writer_would_only_add(const struct journal *journal)
  * Frees what space it can before it writes the pending changes. New messages must not take the room
  * that reclaiming needs, so until the `last_chance` they wait for the reserve to be back.
  */
-static warren_status writer_mend(struct journal *journal, bool last_chance)
+static warren_status writer_repair(struct journal *journal, bool last_chance)
 {
     struct journal_log *log = &journal->log;
     warren_status status = log->unapplied ? warren__log_flush(journal) : WARREN_OK;
@@ -170,7 +173,7 @@ static warren_status writer_mend(struct journal *journal, bool last_chance)
         return status;
     }
     bool worked = true;
-    for (int step = 0; worked && step < WRITER_MENDING_STEPS; step++) {
+    for (int step = 0; worked && step < WRITER_REPAIR_STEPS; step++) {
         worked = warren__upkeep_step(journal, UPKEEP_TIGHT, &worked) == WARREN_OK && worked;
     }
     if (!last_chance && writer_would_only_add(journal)) {
@@ -182,9 +185,9 @@ static warren_status writer_mend(struct journal *journal, bool last_chance)
 static void writer_retry(struct journal *journal, struct writer_schedule *schedule)
 {
     uint64_t start_ns = warren__real_ns();
-    writer_forgive_objects(journal);
+    writer_retry_unreadable(journal);
     journal->salvaged = false;
-    warren_status status = writer_mend(journal, false);
+    warren_status status = writer_repair(journal, false);
     status = status == WARREN_OK ? warren__reserve_adjust(journal, UPKEEP_BUSY) : status;
     if (status == WARREN_OK) {
         journal->broken = false;
@@ -211,9 +214,9 @@ static void writer_retry(struct journal *journal, struct writer_schedule *schedu
 static warren_status writer_tidy(struct journal *journal)
 {
     warren_status status = warren__log_seal(journal);
-    writer_forgive_objects(journal);
-    (void)warren__log_rest(journal);
-    (void)warren__changes_rest(journal);
+    writer_retry_unreadable(journal);
+    (void)warren__log_shrink(journal);
+    (void)warren__changes_shrink(journal);
     warren__upkeep_prune(journal);
     if (journal->store.storage.rest) {
         journal->store.storage.rest(journal->store.storage.context);
@@ -238,11 +241,11 @@ static warren_status writer_work(struct journal *journal, struct writer_schedule
     if (changes > 0 || (journal->unpinned && schedule->quiet_ns == NEVER)) {
         schedule->quiet_ns = now_ns + WRITER_QUIET_MS * NS_PER_MS;
     }
-    enum upkeep_mood mood = now_ns >= schedule->quiet_ns ? UPKEEP_QUIET : UPKEEP_BUSY;
+    enum upkeep_mode mode = now_ns >= schedule->quiet_ns ? UPKEEP_QUIET : UPKEEP_BUSY;
     for (*out_busy = true; status == WARREN_OK && *out_busy && steps > 0; steps--) {
-        status = warren__upkeep_step(journal, mood, out_busy);
+        status = warren__upkeep_step(journal, mode, out_busy);
     }
-    if (status == WARREN_OK && mood == UPKEEP_QUIET && !*out_busy) {
+    if (status == WARREN_OK && mode == UPKEEP_QUIET && !*out_busy) {
         status = writer_tidy(journal);
         schedule->quiet_ns = NEVER;
         if (status == WARREN_OK) {
@@ -266,7 +269,7 @@ static void writer_finish(struct journal *journal)
 {
     warren__journal_begin(journal);
     warren__journal_commit(journal, true);
-    warren_status status = journal->broken ? writer_mend(journal, true) : WARREN_OK;
+    warren_status status = journal->broken ? writer_repair(journal, true) : WARREN_OK;
     while (status == WARREN_OK && journal->synced < writer_last_ticket(journal)) {
         warren__changes_take(journal);
         journal->wanted = journal->pending.ticket;
@@ -300,7 +303,7 @@ void *warren__writer_run(void *context)
         .retry_delay_ns = WRITER_FIRST_RETRY_MS * NS_PER_MS};
     /* Empty storage stays so until there is something to write. */
     bool busy = journal->store.bytes > 0;
-    while (writer_rest(journal, &schedule, busy)) {
+    while (writer_await_work(journal, &schedule, busy)) {
         busy = false;
         if (schedule.retry_ns != NEVER && warren__real_ns() >= schedule.retry_ns) {
             writer_retry(journal, &schedule);

@@ -16,9 +16,9 @@ struct headers_term {
     warren_field field;
 };
 
-struct headers_node {
+struct headers_vertex {
     struct map_node link;
-    struct headers_node *parent;
+    struct headers_vertex *parent;
     size_t value_edges;
     size_t presence_edges;
     struct route_set all; /* Bindings whose last condition this is. */
@@ -36,9 +36,9 @@ struct headers_choice {
 
 struct headers_router {
     struct router router;
-    struct headers_node *root;
-    struct map nodes;   /* All but the root, by parent and condition. */
-    struct map choices; /* Only so that they can be freed. */
+    struct headers_vertex *root;
+    struct map vertices; /* All but the root, by parent and condition. */
+    struct map choices;  /* Only so that they can be freed. */
 };
 
 /* The `index` of an any-binding, which is itself in no set. */
@@ -102,64 +102,67 @@ static size_t headers_collect(const struct router *router, warren_table table,
 
 /* ---- The trie ------------------------------------------------------------------------------ */
 
-static uint64_t headers_edge_hash(const struct headers_node *parent,
+static uint64_t headers_edge_hash(const struct headers_vertex *parent,
                                   const struct headers_term *term)
 {
     return warren__value_hash(&term->field.value, term->name_hash ^ (uintptr_t)parent);
 }
 
-static struct headers_node *headers_find(const struct headers_router *headers,
-                                         const struct headers_node *parent,
-                                         const struct headers_term *term)
+static struct headers_vertex *headers_find(const struct headers_router *headers,
+                                           const struct headers_vertex *parent,
+                                           const struct headers_term *term)
 {
-    for (struct map_node *link = warren__map_find(&headers->nodes, headers_edge_hash(parent, term));
+    for (struct map_node *link =
+             warren__map_find(&headers->vertices, headers_edge_hash(parent, term));
          link; link = warren__map_find_next(link)) {
-        struct headers_node *node = CONTAINER_OF(link, struct headers_node, link);
-        if (node->parent == parent && warren__bytes_equal(node->condition.name, term->field.name) &&
-            warren__value_equal(&node->condition.value, &term->field.value)) {
-            return node;
+        struct headers_vertex *vertex = CONTAINER_OF(link, struct headers_vertex, link);
+        if (vertex->parent == parent &&
+            warren__bytes_equal(vertex->condition.name, term->field.name) &&
+            warren__value_equal(&vertex->condition.value, &term->field.value)) {
+            return vertex;
         }
     }
     return NULL;
 }
 
-static size_t *headers_edge_count(const struct headers_node *node)
+static size_t *headers_edge_count(const struct headers_vertex *vertex)
 {
-    return node->condition.value.type == WARREN_TYPE_VOID ? &node->parent->presence_edges
-                                                          : &node->parent->value_edges;
+    return vertex->condition.value.type == WARREN_TYPE_VOID ? &vertex->parent->presence_edges
+                                                            : &vertex->parent->value_edges;
 }
 
-static struct headers_node *headers_attach(struct headers_router *headers,
-                                           struct headers_node *parent,
-                                           const struct headers_term *term)
+static struct headers_vertex *headers_attach(struct headers_router *headers,
+                                             struct headers_vertex *parent,
+                                             const struct headers_term *term)
 {
     warren_table alone = {.fields = &term->field, .count = 1};
     size_t size = 0;
     (void)warren_table_encode(alone, NULL, 0, &size);
-    struct headers_node *node = warren__allocate_zeroed(headers->router.host, sizeof *node + size);
-    if (!node) {
+    struct headers_vertex *vertex =
+        warren__allocate_zeroed(headers->router.host, sizeof *vertex + size);
+    if (!vertex) {
         return NULL;
     }
-    (void)warren_table_encode(alone, node->encoded, size, &size);
-    warren_table copy = warren__table_view((warren_bytes){node->encoded, size});
-    (void)warren_table_next(&copy, &node->condition);
-    node->parent = parent;
-    ++*headers_edge_count(node);
-    warren__map_insert(headers->router.host, &headers->nodes, &node->link,
+    (void)warren_table_encode(alone, vertex->encoded, size, &size);
+    warren_table copy = warren__table_view((warren_bytes){vertex->encoded, size});
+    (void)warren_table_next(&copy, &vertex->condition);
+    vertex->parent = parent;
+    ++*headers_edge_count(vertex);
+    warren__map_insert(headers->router.host, &headers->vertices, &vertex->link,
                        headers_edge_hash(parent, term));
-    return node;
+    return vertex;
 }
 
 /* Frees the end of a path, as far back as nothing needs it. */
-static void headers_prune(struct headers_router *headers, struct headers_node *node)
+static void headers_prune(struct headers_router *headers, struct headers_vertex *vertex)
 {
-    while (node->parent && !node->value_edges && !node->presence_edges && !node->all.first &&
-           !node->any.first) {
-        struct headers_node *parent = node->parent;
-        --*headers_edge_count(node);
-        warren__map_remove(&headers->nodes, &node->link);
-        warren__free(headers->router.host, node);
-        node = parent;
+    while (vertex->parent && !vertex->value_edges && !vertex->presence_edges &&
+           !vertex->all.first && !vertex->any.first) {
+        struct headers_vertex *parent = vertex->parent;
+        --*headers_edge_count(vertex);
+        warren__map_remove(&headers->vertices, &vertex->link);
+        warren__free(headers->router.host, vertex);
+        vertex = parent;
     }
 }
 
@@ -167,28 +170,29 @@ static void headers_prune(struct headers_router *headers, struct headers_node *n
 static bool headers_place(struct headers_router *headers, const struct headers_term *terms,
                           size_t count, struct route *route, bool is_member)
 {
-    struct headers_node *node = headers->root;
+    struct headers_vertex *vertex = headers->root;
     for (size_t i = 0; i < count; i++) {
-        struct headers_node *child = headers_find(headers, node, &terms[i]);
+        struct headers_vertex *child = headers_find(headers, vertex, &terms[i]);
         if (!child) {
-            child = headers_attach(headers, node, &terms[i]);
+            child = headers_attach(headers, vertex, &terms[i]);
         }
         if (!child) {
-            headers_prune(headers, node);
+            headers_prune(headers, vertex);
             return false;
         }
-        node = child;
+        vertex = child;
     }
-    route->place = node;
-    return warren__route_set_add(headers->router.host, is_member ? &node->any : &node->all, route);
+    route->place = vertex;
+    return warren__route_set_add(headers->router.host, is_member ? &vertex->any : &vertex->all,
+                                 route);
 }
 
 static void headers_displace(struct headers_router *headers, const struct route *route,
                              bool is_member)
 {
-    struct headers_node *node = route->place;
-    warren__route_set_remove(headers->router.host, is_member ? &node->any : &node->all, route);
-    headers_prune(headers, node);
+    struct headers_vertex *vertex = route->place;
+    warren__route_set_remove(headers->router.host, is_member ? &vertex->any : &vertex->all, route);
+    headers_prune(headers, vertex);
 }
 
 /* ---- Bindings ------------------------------------------------------------------------------ */
@@ -272,35 +276,36 @@ static void headers_remove(struct router *router, struct route *route, warren_by
 
 /* ---- Matching ------------------------------------------------------------------------------ */
 
-/* A node whose path the message satisfies. The scratch buffer holds the terms, then these. */
+/* A vertex whose path the message satisfies. The scratch buffer holds the terms, then these. */
 struct headers_visit {
-    const struct headers_node *node;
+    const struct headers_vertex *vertex;
     size_t next_term;
 };
 
 /* Queues the child that a term leads to, if there is one, and says whether there was. */
-static bool headers_follow(const struct headers_router *headers, const struct headers_node *node,
-                           const struct headers_term *term, size_t next_term,
-                           struct buffer *scratch)
+static bool headers_follow(const struct headers_router *headers,
+                           const struct headers_vertex *vertex, const struct headers_term *term,
+                           size_t next_term, struct buffer *scratch)
 {
-    struct headers_visit visit = {headers_find(headers, node, term), next_term};
-    return visit.node && warren__buffer_append(headers->router.host, scratch, &visit, sizeof visit);
+    struct headers_visit visit = {headers_find(headers, vertex, term), next_term};
+    return visit.vertex &&
+           warren__buffer_append(headers->router.host, scratch, &visit, sizeof visit);
 }
 
 static void headers_expand(const struct headers_router *headers, struct headers_visit visit,
                            size_t term_count, struct buffer *scratch)
 {
-    size_t values = visit.node->value_edges;
-    size_t presences = visit.node->presence_edges;
+    size_t values = visit.vertex->value_edges;
+    size_t presences = visit.vertex->presence_edges;
     for (size_t i = visit.next_term; i < term_count && (values || presences); i++) {
         struct headers_term term;
         memcpy(&term, scratch->data + i * sizeof term, sizeof term);
         if (values && term.field.value.type != WARREN_TYPE_VOID) {
-            values -= headers_follow(headers, visit.node, &term, i + 1, scratch);
+            values -= headers_follow(headers, visit.vertex, &term, i + 1, scratch);
         }
         if (presences) {
             term.field.value.type = WARREN_TYPE_VOID;
-            presences -= headers_follow(headers, visit.node, &term, i + 1, scratch);
+            presences -= headers_follow(headers, visit.vertex, &term, i + 1, scratch);
         }
     }
 }
@@ -343,12 +348,13 @@ static bool headers_match(const struct router *router, const struct route_query 
     for (size_t at = start; has_room && at < scratch->size; at += sizeof visit) {
         memcpy(&visit, scratch->data + at, sizeof visit);
         headers_expand(headers, visit, term_count, scratch);
-        has_room = !scratch->failed && warren__matches_add(router->host, matches, &visit.node->all);
+        has_room =
+            !scratch->failed && warren__matches_add(router->host, matches, &visit.vertex->all);
     }
     size_t first_choice = matches->count;
     for (size_t at = start; has_room && at < scratch->size; at += sizeof visit) {
         memcpy(&visit, scratch->data + at, sizeof visit);
-        has_room = warren__matches_add(router->host, matches, &visit.node->any);
+        has_room = warren__matches_add(router->host, matches, &visit.vertex->any);
     }
     headers_resolve_choices(matches, first_choice);
     return has_room;
@@ -364,26 +370,26 @@ static warren_status headers_configure(struct router *router, warren_table argum
     return headers->root ? WARREN_OK : FAIL_NO_MEMORY(error);
 }
 
-static void headers_free_node(const warren_host *host, struct headers_node *node)
+static void headers_free_vertex(const warren_host *host, struct headers_vertex *vertex)
 {
-    warren__route_set_free(host, &node->all);
-    warren__route_set_free(host, &node->any);
-    warren__free(host, node);
+    warren__route_set_free(host, &vertex->all);
+    warren__route_set_free(host, &vertex->any);
+    warren__free(host, vertex);
 }
 
 static void headers_clear(struct router *router)
 {
     struct headers_router *headers = (struct headers_router *)router;
-    MAP_EACH (link, &headers->nodes) {
-        headers_free_node(router->host, CONTAINER_OF(link, struct headers_node, link));
+    MAP_EACH (link, &headers->vertices) {
+        headers_free_vertex(router->host, CONTAINER_OF(link, struct headers_vertex, link));
     }
     MAP_EACH (link, &headers->choices) {
         warren__free(router->host, CONTAINER_OF(link, struct headers_choice, link));
     }
-    warren__map_free(router->host, &headers->nodes);
+    warren__map_free(router->host, &headers->vertices);
     warren__map_free(router->host, &headers->choices);
     if (headers->root) {
-        headers_free_node(router->host, headers->root);
+        headers_free_vertex(router->host, headers->root);
     }
 }
 

@@ -49,77 +49,78 @@ static void topic_parse(warren_bytes key, uint64_t seed, struct topic_pattern *p
     pattern->tail_start = topic_tail_start(pattern, hash_count);
 }
 
-/* ---- A node's children --------------------------------------------------------------------- */
+/* ---- A vertex's children --------------------------------------------------------------------- */
 
-static struct topic_node *topic_find(const struct router *router, const struct topic_node *node,
-                                     uint64_t code, warren_bytes text)
+static struct topic_vertex *topic_find(const struct router *router,
+                                       const struct topic_vertex *vertex, uint64_t code,
+                                       warren_bytes text)
 {
     if (code == WORD_STAR || code == WORD_HASH) {
-        return code == WORD_STAR ? node->star : node->hash;
+        return code == WORD_STAR ? vertex->star : vertex->hash;
     }
-    return warren__topic_child(node, code, text, router->seed);
+    return warren__topic_child(vertex, code, text, router->seed);
 }
 
-static struct topic_node *topic_claim_slot(const struct router *router,
-                                           const struct topic_node *node, uint64_t code)
+static struct topic_vertex *topic_claim_slot(const struct router *router,
+                                             const struct topic_vertex *vertex, uint64_t code)
 {
-    uint8_t *marks = warren__topic_marks(node);
-    struct topic_home home = warren__topic_home(node, code, router->seed);
+    uint8_t *marks = warren__topic_marks(vertex);
+    struct topic_home home = warren__topic_home(vertex, code, router->seed);
     size_t slot = home.slot;
     while (marks[slot]) {
-        slot = (slot + 1) & warren__topic_mask(node);
+        slot = (slot + 1) & warren__topic_mask(vertex);
     }
     marks[slot] = home.mark;
-    return &node->slots[slot];
+    return &vertex->slots[slot];
 }
 
-static void topic_free_slots(const warren_host *host, const struct topic_node *node)
+static void topic_free_slots(const warren_host *host, const struct topic_vertex *vertex)
 {
-    if (node->slots) {
-        warren__free(host, (char *)node->slots - node->slot_padding);
+    if (vertex->slots) {
+        warren__free(host, (char *)vertex->slots - vertex->slot_padding);
     }
 }
 
-static bool topic_resize(const struct router *router, struct topic_node *node, unsigned bits)
+static bool topic_resize(const struct router *router, struct topic_vertex *vertex, unsigned bits)
 {
-    if (bits >= 32 || (SIZE_MAX / 2 / sizeof *node) >> bits == 0) {
+    if (bits >= 32 || (SIZE_MAX / 2 / sizeof *vertex) >> bits == 0) {
         return false;
     }
     /* A small table is not worth a line of padding. */
     size_t alignment = bits > 2 ? CACHE_LINE : 1;
-    char *memory = warren__allocate(router->host, ((sizeof *node + 1) << bits) + alignment - 1);
+    char *memory = warren__allocate(router->host, ((sizeof *vertex + 1) << bits) + alignment - 1);
     if (!memory) {
         return false;
     }
-    struct topic_node old = *node;
-    node->slot_bits = (uint8_t)bits;
-    node->slot_padding = (uint8_t)(-(uintptr_t)memory & (alignment - 1));
-    node->slots = (void *)(memory + node->slot_padding);
-    memset(warren__topic_marks(node), 0, (size_t)1 << bits);
+    struct topic_vertex old = *vertex;
+    vertex->slot_bits = (uint8_t)bits;
+    vertex->slot_padding = (uint8_t)(-(uintptr_t)memory & (alignment - 1));
+    vertex->slots = (void *)(memory + vertex->slot_padding);
+    memset(warren__topic_marks(vertex), 0, (size_t)1 << bits);
     for (size_t slot = 0; old.slots && slot <= warren__topic_mask(&old); slot++) {
         if (warren__topic_marks(&old)[slot]) {
-            *topic_claim_slot(router, node, old.slots[slot].code) = old.slots[slot];
+            *topic_claim_slot(router, vertex, old.slots[slot].code) = old.slots[slot];
         }
     }
     topic_free_slots(router->host, &old);
     return true;
 }
 
-static bool topic_make_room(const struct router *router, struct topic_node *node)
+static bool topic_make_room(const struct router *router, struct topic_vertex *vertex)
 {
-    if (!node->slots) {
-        return topic_resize(router, node, 0);
+    if (!vertex->slots) {
+        return topic_resize(router, vertex, 0);
     }
-    return 2 * (size_t)node->child_count < warren__topic_mask(node) ||
-           topic_resize(router, node, MAX_OF(node->slot_bits + 1U, 2U));
+    return 2 * (size_t)vertex->child_count < warren__topic_mask(vertex) ||
+           topic_resize(router, vertex, MAX_OF(vertex->slot_bits + 1U, 2U));
 }
 
-/* Adds a child that has no routes yet, or returns NULL and leaves the node as it was. */
-static struct topic_node *topic_attach(const struct router *router, struct topic_node *node,
-                                       uint64_t code, warren_bytes text)
+/* Adds a child that has no routes yet, or returns NULL and leaves the vertex as it was. */
+static struct topic_vertex *topic_attach(const struct router *router, struct topic_vertex *vertex,
+                                         uint64_t code, warren_bytes text)
 {
     if (code == WORD_STAR || code == WORD_HASH) {
-        struct topic_node **edge = code == WORD_STAR ? &node->star : &node->hash;
+        struct topic_vertex **edge = code == WORD_STAR ? &vertex->star : &vertex->hash;
         *edge = warren__allocate_zeroed(router->host, sizeof **edge);
         return *edge;
     }
@@ -132,25 +133,25 @@ static struct topic_node *topic_attach(const struct router *router, struct topic
         copy[0] = (uint8_t)text.size;
         warren__store_bytes(copy + 1, text);
     }
-    if (!topic_make_room(router, node)) {
+    if (!topic_make_room(router, vertex)) {
         warren__free(router->host, copy);
         return NULL;
     }
-    struct topic_node *child = topic_claim_slot(router, node, code);
-    *child = (struct topic_node){.code = code, .text = copy};
-    node->child_count++;
+    struct topic_vertex *child = topic_claim_slot(router, vertex, code);
+    *child = (struct topic_vertex){.code = code, .text = copy};
+    vertex->child_count++;
     return child;
 }
 
 /* Empties a slot, and moves back those that had to probe past it. */
-static void topic_close_gap(const struct router *router, struct topic_node *node, size_t gap)
+static void topic_close_gap(const struct router *router, struct topic_vertex *vertex, size_t gap)
 {
-    size_t mask = warren__topic_mask(node);
-    uint8_t *marks = warren__topic_marks(node);
+    size_t mask = warren__topic_mask(vertex);
+    uint8_t *marks = warren__topic_marks(vertex);
     for (size_t slot = (gap + 1) & mask; marks[slot]; slot = (slot + 1) & mask) {
-        size_t home = warren__topic_home(node, node->slots[slot].code, router->seed).slot;
+        size_t home = warren__topic_home(vertex, vertex->slots[slot].code, router->seed).slot;
         if (((slot - home) & mask) >= ((slot - gap) & mask)) {
-            node->slots[gap] = node->slots[slot];
+            vertex->slots[gap] = vertex->slots[slot];
             marks[gap] = marks[slot];
             gap = slot;
         }
@@ -158,53 +159,53 @@ static void topic_close_gap(const struct router *router, struct topic_node *node
     marks[gap] = 0;
 }
 
-static void topic_detach(const struct router *router, struct topic_node *node,
-                         struct topic_node *child)
+static void topic_detach(const struct router *router, struct topic_vertex *vertex,
+                         struct topic_vertex *child)
 {
-    if (child == node->star || child == node->hash) {
-        *(child == node->star ? &node->star : &node->hash) = NULL;
+    if (child == vertex->star || child == vertex->hash) {
+        *(child == vertex->star ? &vertex->star : &vertex->hash) = NULL;
         warren__free(router->host, child);
         return;
     }
     warren__free(router->host, child->text);
-    if (--node->child_count == 0) {
-        topic_free_slots(router->host, node);
-        node->slots = NULL;
-        node->slot_bits = 0;
+    if (--vertex->child_count == 0) {
+        topic_free_slots(router->host, vertex);
+        vertex->slots = NULL;
+        vertex->slot_bits = 0;
         return;
     }
-    topic_close_gap(router, node, (size_t)(child - node->slots));
-    if (node->child_count < warren__topic_mask(node) / 16) {
-        (void)topic_resize(router, node, node->slot_bits - 2U);
+    topic_close_gap(router, vertex, (size_t)(child - vertex->slots));
+    if (vertex->child_count < warren__topic_mask(vertex) / 16) {
+        (void)topic_resize(router, vertex, vertex->slot_bits - 2U);
     }
 }
 
 /* ---- Tails --------------------------------------------------------------------------------- */
 
-static bool topic_is_vacant(const struct topic_node *node)
+static bool topic_is_vacant(const struct topic_vertex *vertex)
 {
-    return !node->routes.first && !node->slots && !node->star && !node->hash;
+    return !vertex->routes.first && !vertex->slots && !vertex->star && !vertex->hash;
 }
 
-static void topic_set_tail(struct topic_node *node, const uint64_t *codes, size_t count)
+static void topic_set_tail(struct topic_vertex *vertex, const uint64_t *codes, size_t count)
 {
-    node->tail_size = (uint8_t)count;
-    memcpy(node->tail, codes, count * sizeof *codes);
+    vertex->tail_size = (uint8_t)count;
+    memcpy(vertex->tail, codes, count * sizeof *codes);
 }
 
-static void topic_drop_tail(struct topic_node *node)
+static void topic_drop_tail(struct topic_vertex *vertex)
 {
-    *node = (struct topic_node){.code = node->code, .text = node->text};
+    *vertex = (struct topic_vertex){.code = vertex->code, .text = vertex->text};
 }
 
-/* Gives the first word of the tail a node of its own, which takes the routes and the rest. */
-static bool topic_unfold(const struct router *router, struct topic_node *node)
+/* Gives the first word of the tail a vertex of its own, which takes the routes and the rest. */
+static bool topic_unfold(const struct router *router, struct topic_vertex *vertex)
 {
-    struct topic_node folded = *node;
-    topic_drop_tail(node);
-    struct topic_node *child = topic_attach(router, node, folded.tail[0], (warren_bytes){0});
+    struct topic_vertex folded = *vertex;
+    topic_drop_tail(vertex);
+    struct topic_vertex *child = topic_attach(router, vertex, folded.tail[0], (warren_bytes){0});
     if (!child) {
-        *node = folded;
+        *vertex = folded;
         return false;
     }
     child->routes = folded.routes;
@@ -214,52 +215,52 @@ static bool topic_unfold(const struct router *router, struct topic_node *node)
 
 /* ---- Patterns ------------------------------------------------------------------------------ */
 
-/* Adds the route under `node`, which the first `depth` words lead to. */
-static bool topic_insert(const struct router *router, struct topic_node *node,
+/* Adds the route under `vertex`, which the first `depth` words lead to. */
+static bool topic_insert(const struct router *router, struct topic_vertex *vertex,
                          const struct topic_pattern *pattern, size_t depth, struct route *route)
 {
     const uint64_t *codes = pattern->codes + depth;
     size_t left = pattern->count - depth;
-    if (depth >= pattern->tail_start && topic_is_vacant(node)) {
-        topic_set_tail(node, codes, left);
+    if (depth >= pattern->tail_start && topic_is_vacant(vertex)) {
+        topic_set_tail(vertex, codes, left);
     }
-    if (left == node->tail_size && memcmp(node->tail, codes, left * sizeof *codes) == 0) {
-        return warren__route_set_add(router->host, &node->routes, route);
+    if (left == vertex->tail_size && memcmp(vertex->tail, codes, left * sizeof *codes) == 0) {
+        return warren__route_set_add(router->host, &vertex->routes, route);
     }
-    if (node->tail_size && !topic_unfold(router, node)) {
+    if (vertex->tail_size && !topic_unfold(router, vertex)) {
         return false;
     }
     if (left == 0) {
-        return warren__route_set_add(router->host, &node->routes, route);
+        return warren__route_set_add(router->host, &vertex->routes, route);
     }
-    struct topic_node *child = topic_find(router, node, *codes, pattern->texts[depth]);
+    struct topic_vertex *child = topic_find(router, vertex, *codes, pattern->texts[depth]);
     if (!child) {
-        child = topic_attach(router, node, *codes, pattern->texts[depth]);
+        child = topic_attach(router, vertex, *codes, pattern->texts[depth]);
     }
     bool added = child && topic_insert(router, child, pattern, depth + 1, route);
     if (child && topic_is_vacant(child)) {
-        topic_detach(router, node, child);
+        topic_detach(router, vertex, child);
     }
     return added;
 }
 
-static void topic_erase(const struct router *router, struct topic_node *node,
+static void topic_erase(const struct router *router, struct topic_vertex *vertex,
                         const struct topic_pattern *pattern, size_t depth,
                         const struct route *route)
 {
-    if (node->tail_size || depth == pattern->count) {
-        warren__route_set_remove(router->host, &node->routes, route);
-        if (node->tail_size && !node->routes.first) {
-            topic_drop_tail(node);
+    if (vertex->tail_size || depth == pattern->count) {
+        warren__route_set_remove(router->host, &vertex->routes, route);
+        if (vertex->tail_size && !vertex->routes.first) {
+            topic_drop_tail(vertex);
         }
         return;
     }
-    struct topic_node *child =
-        topic_find(router, node, pattern->codes[depth], pattern->texts[depth]);
+    struct topic_vertex *child =
+        topic_find(router, vertex, pattern->codes[depth], pattern->texts[depth]);
     if (child) {
         topic_erase(router, child, pattern, depth + 1, route);
         if (topic_is_vacant(child)) {
-            topic_detach(router, node, child);
+            topic_detach(router, vertex, child);
         }
     }
 }
@@ -281,20 +282,20 @@ static void topic_remove(struct router *router, struct route *route, warren_byte
     topic_erase(router, &((struct topic_router *)router)->root, &pattern, 0, route);
 }
 
-static void topic_free_contents(const warren_host *host, struct topic_node *node)
+static void topic_free_contents(const warren_host *host, struct topic_vertex *vertex)
 {
-    warren__free(host, node->text);
-    warren__route_set_free(host, &node->routes);
-    if (node->tail_size) {
+    warren__free(host, vertex->text);
+    warren__route_set_free(host, &vertex->routes);
+    if (vertex->tail_size) {
         return;
     }
-    for (size_t slot = 0; node->slots && slot <= warren__topic_mask(node); slot++) {
-        if (warren__topic_marks(node)[slot]) {
-            topic_free_contents(host, &node->slots[slot]);
+    for (size_t slot = 0; vertex->slots && slot <= warren__topic_mask(vertex); slot++) {
+        if (warren__topic_marks(vertex)[slot]) {
+            topic_free_contents(host, &vertex->slots[slot]);
         }
     }
-    topic_free_slots(host, node);
-    struct topic_node *wildcards[] = {node->star, node->hash};
+    topic_free_slots(host, vertex);
+    struct topic_vertex *wildcards[] = {vertex->star, vertex->hash};
     for (size_t i = 0; i < COUNT_OF(wildcards); i++) {
         if (wildcards[i]) {
             topic_free_contents(host, wildcards[i]);

@@ -1,18 +1,18 @@
 /*
  * Running a key through the topic automaton.
  *
- * Words and stars are followed at once. A `#` can end at any later word, so its node is swept: it
- * is tried at every position from the first at which it was reached. No node is swept twice, so a
- * node is visited at most once per position however many `#` a pattern has, and a route is
+ * Words and stars are followed at once. A `#` can end at any later word, so its vertex is swept: it
+ * is tried at every position from the first at which it was reached. No vertex is swept twice, so a
+ * vertex is visited at most once per position however many `#` a pattern has, and a route is
  * reported at most once.
  */
 #include "route/topic.h"
 
 #include "base/sort.h"
 
-/* A `#` node that waits in the scratch buffer for its sweep. */
+/* A `#` vertex that waits in the scratch buffer for its sweep. */
 struct topic_sweep {
-    const struct topic_node *node;
+    const struct topic_vertex *vertex;
     size_t position;
 };
 
@@ -24,18 +24,18 @@ struct topic_run {
     bool failed;
 };
 
-static ALWAYS_INLINE void topic_accept(struct topic_run *run, const struct topic_node *node)
+static ALWAYS_INLINE void topic_accept(struct topic_run *run, const struct topic_vertex *vertex)
 {
-    if (!warren__matches_add(run->host, run->matches, &node->routes)) {
+    if (!warren__matches_add(run->host, run->matches, &vertex->routes)) {
         run->failed = true;
     }
 }
 
 static ALWAYS_INLINE bool topic_tail_matches(const struct word_reader *key,
-                                             const struct topic_node *node, size_t position)
+                                             const struct topic_vertex *vertex, size_t position)
 {
-    for (size_t i = 0; i < node->tail_size; i++) {
-        uint64_t wanted = node->tail[i];
+    for (size_t i = 0; i < vertex->tail_size; i++) {
+        uint64_t wanted = vertex->tail[i];
         if (wanted == WORD_HASH) {
             return true;
         }
@@ -52,87 +52,87 @@ static ALWAYS_INLINE bool topic_tail_matches(const struct word_reader *key,
 }
 
 /* In normal form, only a literal word can follow a `#`. */
-static ALWAYS_INLINE bool topic_hash_is_last(const struct topic_node *node)
+static ALWAYS_INLINE bool topic_hash_is_last(const struct topic_vertex *vertex)
 {
-    return node->tail_size == 0 && !node->slots;
+    return vertex->tail_size == 0 && !vertex->slots;
 }
 
-static NO_INLINE void topic_reach_hash(struct topic_run *run, const struct topic_node *node,
+static NO_INLINE void topic_reach_hash(struct topic_run *run, const struct topic_vertex *vertex,
                                        size_t position)
 {
-    /* Outside a sweep, a node is reached only once. */
-    if (!run->sweeping && topic_hash_is_last(node)) {
-        topic_accept(run, node);
+    /* Outside a sweep, a vertex is reached only once. */
+    if (!run->sweeping && topic_hash_is_last(vertex)) {
+        topic_accept(run, vertex);
         return;
     }
     struct topic_sweep *sweep =
         warren__buffer_extend(run->host, &run->matches->scratch, sizeof *sweep);
     if (sweep) {
-        *sweep = (struct topic_sweep){node, position};
+        *sweep = (struct topic_sweep){vertex, position};
     } else {
         run->failed = true;
     }
 }
 
 /* Recurses only where both a word and a star lead on, so no deeper than a pattern is long. */
-static void topic_visit(struct topic_run *run, const struct topic_node *node, size_t position)
+static void topic_visit(struct topic_run *run, const struct topic_vertex *vertex, size_t position)
 {
     const struct word_reader *key = &run->key;
-    while (!node->tail_size) {
-        if (node->hash) {
-            topic_reach_hash(run, node->hash, position);
+    while (!vertex->tail_size) {
+        if (vertex->hash) {
+            topic_reach_hash(run, vertex->hash, position);
         }
         if (position == key->end) {
             break;
         }
         struct word word = warren__word_at(key, position);
-        const struct topic_node *child =
-            warren__topic_child(node, word.code, warren__word_text(key, position, word), key->seed);
-        if (child && node->star) {
-            topic_visit(run, node->star, word.next);
+        const struct topic_vertex *child = warren__topic_child(
+            vertex, word.code, warren__word_text(key, position, word), key->seed);
+        if (child && vertex->star) {
+            topic_visit(run, vertex->star, word.next);
         }
-        node = child ? child : node->star;
-        if (!node) {
+        vertex = child ? child : vertex->star;
+        if (!vertex) {
             return;
         }
         position = word.next;
     }
-    if (topic_tail_matches(key, node, position)) {
-        topic_accept(run, node);
+    if (topic_tail_matches(key, vertex, position)) {
+        topic_accept(run, vertex);
     }
 }
 
 static void topic_run_sweep(struct topic_run *run, struct topic_sweep sweep)
 {
-    size_t position = topic_hash_is_last(sweep.node) ? run->key.end : sweep.position;
+    size_t position = topic_hash_is_last(sweep.vertex) ? run->key.end : sweep.position;
     for (; position < run->key.end; position = warren__word_at(&run->key, position).next) {
-        topic_visit(run, sweep.node, position);
+        topic_visit(run, sweep.vertex, position);
     }
-    topic_visit(run, sweep.node, position);
+    topic_visit(run, sweep.vertex, position);
 }
 
 static bool topic_sweep_precedes(const void *a, const void *b)
 {
     const struct topic_sweep *left = a;
     const struct topic_sweep *right = b;
-    return left->node != right->node ? (uintptr_t)left->node < (uintptr_t)right->node
-                                     : left->position < right->position;
+    return left->vertex != right->vertex ? (uintptr_t)left->vertex < (uintptr_t)right->vertex
+                                         : left->position < right->position;
 }
 
-/* Keeps the earliest position of each node, and returns how many sweeps are left. */
+/* Keeps the earliest position of each vertex, and returns how many sweeps are left. */
 static size_t topic_merge_sweeps(struct topic_sweep *sweeps, size_t count)
 {
     warren__sort(sweeps, count, sizeof *sweeps, topic_sweep_precedes);
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        if (kept == 0 || sweeps[kept - 1].node != sweeps[i].node) {
+        if (kept == 0 || sweeps[kept - 1].vertex != sweeps[i].vertex) {
             sweeps[kept++] = sweeps[i];
         }
     }
     return kept;
 }
 
-/* Only the sweep of the nearest `#` above a node can reach it, so repeats are found together. */
+/* Only the sweep of the nearest `#` above a vertex can reach it, so repeats are found together. */
 static NO_INLINE void topic_run_sweeps(struct topic_run *run)
 {
     struct buffer *waiting = &run->matches->scratch;
