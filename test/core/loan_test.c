@@ -1,18 +1,25 @@
 /* A consumer that takes message after message is lent some. Nobody must be able to tell. */
 #include "scene.h"
 
+#include "queue/loan.h"
+
 static const char alphabet[] = "abcdefghijklmnopqrstuvwxyz";
 
-/* Fills "q", and returns a consumer that has taken and acknowledged everything before 'k'. */
+/* Fills "q", and returns a consumer that has taken and acknowledged everything before 'k'.
+ * It is in the middle of a loan, which only the queue's insides can show. */
 static warren_consumer *in_full_flow(uint32_t prefetch)
 {
     for (int round = 0; round < 8; round++) {
         put("q", alphabet); /* Blocks grow as a backlog does. */
     }
     warren_consumer *consumer = CONSUMER(channel, .queue = "q", .prefetch = prefetch);
-    for (size_t count = 0; count < 7 * 26 + 10; count++) {
+    for (size_t count = 0; count < 7 * 26 + 9; count++) {
         assert_done(warren_delivery_ack(next(consumer)));
     }
+    uint64_t counted = consumer->queue->backlog.ready;
+    assert_done(warren_delivery_ack(next(consumer)));
+    assert_int_equal(consumer->queue->backlog.ready, counted); /* It did not visit the queue. */
+    assert_true(consumer->loan.next < consumer->loan.end);
     return consumer;
 }
 

@@ -13,6 +13,7 @@
 #include <warren/admin.h>
 #include <warren/storage.h>
 
+#include "queue/loan.h"
 #include "require.h"
 
 enum {
@@ -30,6 +31,7 @@ struct race {
     int hand_off[2]; /* A pipe of deliveries, for another thread to acknowledge. */
     atomic_uint publishers;
     atomic_uint consumers;
+    atomic_uint taken_with_loan;
     atomic_uchar finishes[MESSAGES];
 };
 
@@ -131,7 +133,9 @@ static void *consume_all(void *context)
     uint32_t least[PUBLISHERS] = {0};
     warren_delivery *delivery;
     warren_status status;
+    unsigned taken_with_loan = 0;
     while ((status = warren_consumer_next(consumer, WARREN_FOREVER, &delivery)) == WARREN_OK) {
+        taken_with_loan += consumer->borrowed != LOAN_NONE;
         if (!warren_delivery_redelivered(delivery)) {
             follow_order(least, number_in(warren_delivery_body(delivery)));
         }
@@ -145,6 +149,7 @@ static void *consume_all(void *context)
         }
     }
     EXPECT(status, WARREN_ERR_CANCELLED);
+    race->taken_with_loan += taken_with_loan;
     warren_channel_close(channel);
     return NULL;
 }
@@ -208,7 +213,8 @@ static uint64_t meddle_to_the_end(warren_channel *channel)
     }
 }
 
-static void race_run(warren_broker_options options)
+/* Says whether any consumer had a loan. */
+static bool race_once(warren_broker_options options)
 {
     struct race *race = calloc(1, sizeof *race);
     assert_non_null(race);
@@ -242,32 +248,48 @@ static void race_run(warren_broker_options options)
         finished += race->finishes[i];
     }
     assert_int_equal(finished, acknowledged);
+    bool lent = race->taken_with_loan > 0;
     warren_broker_close(race->broker);
     close(race->hand_off[0]);
     close(race->hand_off[1]);
     free(race);
+    return lent;
+}
+
+/* A race without a loan shows nothing. That can be chance, as a paged queue lends none. */
+static void race_run(warren_broker_options options, warren_memory_store *store)
+{
+    for (unsigned attempts = 1;; attempts++) {
+        warren_storage storage;
+        if (store) {
+            assert_ok(warren_memory_storage_open(store, &storage));
+            options.storage = &storage;
+        }
+        if (race_once(options)) {
+            return;
+        }
+        assert_true(attempts < 10);
+    }
 }
 
 static void with_room_to_spare(void **state)
 {
     (void)state;
-    race_run((warren_broker_options){.ephemeral = true});
+    race_run((warren_broker_options){.ephemeral = true}, NULL);
 }
 
 static void at_the_bound_where_messages_are_moved(void **state)
 {
     (void)state;
-    race_run((warren_broker_options){.ephemeral = true, .memory_limit_bytes = 256 << 10});
+    race_run((warren_broker_options){.ephemeral = true, .memory_limit_bytes = 256 << 10}, NULL);
 }
 
 static void at_the_bound_where_messages_are_paged(void **state)
 {
     (void)state;
     warren_memory_store *store;
-    warren_storage storage;
     assert_ok(warren_memory_store_create(NULL, &store));
-    assert_ok(warren_memory_storage_open(store, &storage));
-    race_run((warren_broker_options){.storage = &storage, .memory_limit_bytes = 512 << 10});
+    race_run((warren_broker_options){.memory_limit_bytes = 512 << 10}, store);
     warren_memory_store_destroy(store);
 }
 
