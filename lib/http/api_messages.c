@@ -150,6 +150,7 @@ warren_status warren__api_trace(struct http_request *request)
 /* ---- Out ----------------------------------------------------------------------------------- */
 
 struct message_view {
+    struct http_request *request;
     struct json_writer *json;
     size_t count;
     size_t truncate_bytes;
@@ -160,7 +161,7 @@ static struct message_view read_message_view(struct http_request *request, int l
 {
     static const char *const encodings[] = {"auto", "base64", NULL};
     struct form *form = &request->form;
-    struct message_view view = {.json = &request->answer.body};
+    struct message_view view = {.request = request, .json = &request->answer.body};
     view.count = (size_t)warren__form_integer(form, "count", 1, least_count, INT32_MAX);
     view.truncate_bytes = (size_t)warren__form_integer(form, "truncate", INT32_MAX, 0, INT32_MAX);
     view.always_base64 = warren__form_choice(form, "encoding", encodings) == 1;
@@ -232,7 +233,21 @@ static void put_json_message(const struct message_view *view, const warren_peeke
 
 static bool message_view_has_room(const struct message_view *view)
 {
-    return !view->json->text.failed && view->json->text.size < MESSAGES_ANSWER_BYTES;
+    struct http_request *request = view->request;
+    const struct buffer *text = &view->json->text;
+    /* The next message may be of any size, so this never counts as a small request. */
+    return !text->failed && text->size < MESSAGES_ANSWER_BYTES &&
+           warren__room_try_claim(&request->site->room, &request->claim,
+                                  text->size + ROOM_SMALL_BYTES + 1);
+}
+
+static warren_status message_view_open(const struct message_view *view)
+{
+    warren_status status = warren__request_act(view->request);
+    if (status == WARREN_OK && !message_view_has_room(view)) {
+        return FAIL(&view->request->error, WARREN_ERR_FULL, ROOM_REFUSAL);
+    }
+    return status;
 }
 
 /* Nothing is settled until the whole answer is written; on a failure, closing requeues it all. */
@@ -245,12 +260,13 @@ warren_status warren__api_get(struct http_request *request)
     struct message_view view = read_message_view(request, 0);
     warren__form_require(&request->form, "ackmode");
     warren_outcome outcome = outcomes[warren__form_choice(&request->form, "ackmode", modes)];
-    warren_status status = warren__request_act(request);
+    warren_status status = message_view_open(&view);
     if (status != WARREN_OK) {
         return status;
     }
     warren__json_begin_array(view.json, NULL);
-    for (size_t i = 0; status == WARREN_OK && i < view.count && message_view_has_room(&view); i++) {
+    for (size_t i = 0;
+         status == WARREN_OK && i < view.count && (i == 0 || message_view_has_room(&view)); i++) {
         warren_delivery *delivery;
         uint64_t remaining;
         status = warren_queue_get(request->channel, request->id.name, false, &delivery, &remaining);
@@ -280,7 +296,7 @@ static bool put_peeked_message(void *context, const warren_peeked *message)
 warren_status warren__api_peek(struct http_request *request)
 {
     struct message_view view = read_message_view(request, 1);
-    warren_status status = warren__request_act(request);
+    warren_status status = message_view_open(&view);
     if (status != WARREN_OK) {
         return status;
     }

@@ -9,7 +9,8 @@
 
 enum {
     HTTP_PROGRESS_BYTES = 64 * 1024, /* What has to move in each period of the timeout. */
-    HTTP_BODIES_AT_ONCE = 4          /* All bodies together may take this many times the limit. */
+    HTTP_ROOM_RETRY_MS = 20,
+    HTTP_SESSION_SHARE_BYTES = 32 * 1024 /* So that a waiting connection holds little input. */
 };
 
 struct conversation {
@@ -18,6 +19,7 @@ struct conversation {
     bool admitted;
     bool held; /* Its login is, until the deadline. */
     bool submitted;
+    uint64_t crowded_until_ns; /* If not 0, its body waits for room, and gives up then. */
     uint64_t bytes_at_deadline_start;
 };
 
@@ -165,7 +167,7 @@ static struct http_job *conversation_begin_job(struct session *session, warren_b
     return job;
 }
 
-static bool conversation_has_room(struct session *session, uint64_t more)
+static bool conversation_is_within_limit(struct session *session, uint64_t more)
 {
     struct http_server *server = session->owner;
     struct http_job *job = ((struct conversation *)session->state)->job;
@@ -175,11 +177,7 @@ static bool conversation_has_room(struct session *session, uint64_t more)
         conversation_refuse(session, 413, job->request.error.text);
         return false;
     }
-    if (more > 0 &&
-        atomic_load(&server->site.body_bytes) / HTTP_BODIES_AT_ONCE > server->max_request_bytes) {
-        conversation_refuse(session, 503, "too many large requests are in progress");
-        return false;
-    }
+
     return true;
 }
 
@@ -190,7 +188,7 @@ static void conversation_heed_head(struct session *session)
     const struct http_head *head = &conversation->job->request.head;
     if (!conversation->admitted) {
         conversation_answer(session);
-    } else if (conversation_has_room(session, conversation->body.left)) {
+    } else if (conversation_is_within_limit(session, conversation->body.left)) {
         if (!head->is_old && warren__http_same_word(warren__http_field(head, "expect"),
                                                     warren_text("100-continue"))) {
             conversation_send_text(session, "HTTP/1.1 100 Continue\r\n\r\n");
@@ -239,19 +237,48 @@ static bool conversation_read_head(struct session *session, warren_bytes *input)
     return true;
 }
 
-/* False if it needs more input, or has refused the request. */
-static bool conversation_read_body(struct session *session, warren_bytes *input)
+/* Claims room for as much of the body as the input can hold. If there is none, it pauses. */
+static bool conversation_find_room(struct session *session, size_t input_size)
 {
     struct http_server *server = session->owner;
     struct conversation *conversation = session->state;
     struct http_job *job = conversation->job;
+    uint64_t now_ns = session->loop->now_ns;
+    if (warren__room_try_claim(&server->site.room, &job->request.claim,
+                               job->body.size + input_size)) {
+        if (conversation->crowded_until_ns) {
+            conversation->crowded_until_ns = 0;
+            conversation_restart_clock(session);
+        }
+        return true;
+    }
+    if (!conversation->crowded_until_ns) {
+        conversation->crowded_until_ns = now_ns + server->timeout_ns;
+    }
+    if (now_ns >= conversation->crowded_until_ns) {
+        conversation_refuse(session, 503, ROOM_REFUSAL);
+    } else {
+        warren__session_pause(session, true);
+        warren__session_set_deadline(session, now_ns + HTTP_ROOM_RETRY_MS * NS_PER_MS);
+    }
+    return false;
+}
+
+/* False if it needs more input or room, or has refused the request. */
+static bool conversation_read_body(struct session *session, warren_bytes *input)
+{
+    struct conversation *conversation = session->state;
+    struct http_job *job = conversation->job;
+    if (!conversation_find_room(session, input->size)) {
+        return false;
+    }
     warren_bytes piece;
     warren_status status =
         warren__http_read_body(&conversation->body, input, &piece, &job->request.error);
     if (status == WARREN_ERR_INVALID) {
         conversation_refuse(session, 400, job->request.error.text);
     }
-    if (status != WARREN_OK || !conversation_has_room(session, piece.size)) {
+    if (status != WARREN_OK || !conversation_is_within_limit(session, piece.size)) {
         return false;
     }
     if (piece.size > 0 &&
@@ -259,7 +286,6 @@ static bool conversation_read_body(struct session *session, warren_bytes *input)
         conversation_refuse(session, 503, "out of memory");
         return false;
     }
-    atomic_fetch_add(&server->site.body_bytes, piece.size);
     return true;
 }
 
@@ -309,7 +335,8 @@ static void conversation_service(struct session *session)
     struct http_server *server = session->owner;
     struct conversation *conversation = session->state;
     if (!conversation->submitted) {
-        warren__session_pause(session, conversation->held || warren__session_is_full(session));
+        warren__session_pause(session, conversation->held || conversation->crowded_until_ns ||
+                                           warren__session_is_full(session));
     } else if (warren__workers_are_done(&server->workers, conversation->job)) {
         conversation_answer(session);
     }
@@ -328,6 +355,8 @@ static void conversation_expire(struct session *session)
         if (conversation->job && conversation->body.state == HTTP_BODY_DONE) {
             conversation_submit(session);
         }
+    } else if (conversation->crowded_until_ns) {
+        warren__session_pause(session, false);
     } else if (moved >= HTTP_PROGRESS_BYTES) {
         conversation_restart_clock(session);
     } else if (conversation->job) {
@@ -335,6 +364,13 @@ static void conversation_expire(struct session *session)
     } else {
         warren__session_abort(session, "timed out");
     }
+}
+
+static size_t conversation_count_buffers(struct session *session, size_t bytes)
+{
+    (void)session;
+    (void)bytes;
+    return HTTP_SESSION_SHARE_BYTES;
 }
 
 static void conversation_close(struct session *session, const char *failure)
@@ -356,6 +392,7 @@ const struct protocol *warren__http_protocol(void)
                                              .receive = conversation_receive,
                                              .service = conversation_service,
                                              .expire = conversation_expire,
+                                             .count_buffers = conversation_count_buffers,
                                              .close = conversation_close};
     return &protocol;
 }

@@ -11,6 +11,7 @@
 
 #include "http/objects.h"
 #include "http/rates.h"
+#include "http/room.h"
 #include "http/rows.h"
 #include "net/http_message.h"
 #include "net/login_brake.h"
@@ -33,8 +34,8 @@ struct http_site {
     size_t endpoint_count;
 
     /* Atomic. */
-    atomic_bool is_public;    /* Other machines can reach it. */
-    atomic_size_t body_bytes; /* Of all requests in progress. */
+    atomic_bool is_public; /* Other machines can reach it. */
+    struct http_room room;
 
     /* Each has its own lock. */
     struct rates rates;
@@ -54,6 +55,7 @@ struct http_request {
     warren_bytes body;
     warren_peer peer;
     struct http_answer answer;
+    struct room_claim claim; /* For its body and its answer. */
     warren_error error;
 
     /* Set on admission. */

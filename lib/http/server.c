@@ -72,8 +72,7 @@ static warren_status http_site_fill(struct http_site *site, const warren_http_op
     return http_site_copy_endpoints(site, options);
 }
 
-/* Totals count from when the broker opened, so the first rates must too. */
-static warren_status http_site_start_rates(struct http_site *site, warren_error *error)
+static warren_status http_site_survey_broker(struct http_site *site, warren_error *error)
 {
     warren_channel *channel;
     warren_broker_report report = {0};
@@ -83,6 +82,9 @@ static warren_status http_site_start_rates(struct http_site *site, warren_error 
         warren_broker_inspect(channel, &report);
         warren_channel_close(channel);
     }
+    warren__room_init(&site->room, report.memory_limit_bytes);
+
+    /* Totals count from when the broker opened, so the first rates must too. */
     uint64_t now_ms = warren__monotonic_ns(site->host) / NS_PER_MS;
     site->rates.since_ms = now_ms - MIN_OF(report.uptime_ms, now_ms);
     return status;
@@ -94,7 +96,7 @@ static warren_status http_server_start(struct http_server *server,
     struct http_site *site = &server->site;
     warren_status status = http_site_fill(site, options);
     if (status == WARREN_OK) {
-        status = http_site_start_rates(site, options->error);
+        status = http_site_survey_broker(site, options->error);
     }
     if (status != WARREN_OK) {
         return status;

@@ -4,12 +4,20 @@ void warren__http_job_free(struct http_job *job)
 {
     if (job) {
         struct http_site *site = job->request.site;
-        atomic_fetch_sub(&site->body_bytes, job->body.size);
+        warren__room_release(&site->room, &job->request.claim);
         warren__buffer_free(site->host, &job->body);
         warren__buffer_free(site->host, &job->request.answer.fields);
         warren__buffer_free(site->host, &job->request.answer.body.text);
         warren__free(site->host, job);
     }
+}
+
+static void http_job_serve(struct http_job *job, warren_channel **admin)
+{
+    struct http_request *request = &job->request;
+    warren__request_serve(request, admin);
+    warren__room_claim(&request->site->room, &request->claim,
+                       job->body.size + request->answer.body.text.size);
 }
 
 static void *http_worker_run(void *context)
@@ -25,7 +33,7 @@ static void *http_worker_run(void *context)
         struct http_job *job = CONTAINER_OF(workers->waiting.next, struct http_job, link);
         warren__list_remove(&job->link);
         warren__mutex_unlock(&workers->mutex);
-        warren__request_serve(&job->request, &admin);
+        http_job_serve(job, &admin);
         warren__mutex_lock(&workers->mutex);
         workers->unfinished--;
         job->done = true;
