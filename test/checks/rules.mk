@@ -1,1 +1,1 @@
-check: check/manual
+check: check/layers check/manual

@@ -8,6 +8,7 @@ root=$PWD
 build=$(cd "${BUILD:-build}" && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+layers=$root/test/checks/layers.txt
 export cc cxx root build
 
 # Runs each function in a subshell that stops at its first error, and shows its output if so.
@@ -36,4 +37,9 @@ run_checks() {
 # Passes its input on, and fails if there was any.
 expect_nothing() {
     awk '{ print } END { exit NR > 0 }'
+}
+
+# Prints the folders of lib/ that are of the given kinds.
+folders_of() {
+    awk -v kinds=" $* " 'index(kinds, " " $1 " ") { print $2 }' "$layers"
 }
