@@ -337,12 +337,12 @@ static warren_status gateway_end_request(struct gateway *gateway)
 warren_status warren__gateway_call(struct gateway *gateway, const char *path, uint64_t deadline_ns)
 {
     struct etcd_members *members = gateway->members;
-    uint64_t patience_ns = members->patience_ns;
+    uint64_t attempt_ns = members->attempt_ns;
     size_t member = atomic_load(&members->preferred);
     warren_status status = gateway_end_request(gateway);
     bool all_are_off = !atomic_load(&members->gateway_seen);
     for (size_t attempt = 1; status == WARREN_OK; attempt++) {
-        uint64_t limit_ns = warren__real_ns() + patience_ns;
+        uint64_t limit_ns = warren__real_ns() + attempt_ns;
         status = gateway_attempt(gateway, member, path, MIN_OF(limit_ns, deadline_ns));
         if (status != WARREN_ERR_WOULD_BLOCK) {
             break;
@@ -356,7 +356,7 @@ warren_status warren__gateway_call(struct gateway *gateway, const char *path, ui
         uint64_t now_ns = warren__real_ns();
         /* If all have had a turn, etcd may be slow rather than gone. */
         bool round_is_over = attempt % members->count == 0;
-        patience_ns *= round_is_over && now_ns >= limit_ns ? 2 : 1;
+        attempt_ns *= round_is_over && now_ns >= limit_ns ? 2 : 1;
         status = gateway_check_interrupt(gateway, round_is_over ? GATEWAY_RETRY_MS : 0);
         /* After the rest, or an attempt with no time left would hide what the members said. */
         if (status == WARREN_OK && warren__real_ns() >= deadline_ns) {

@@ -26,12 +26,12 @@ struct etcd_members {
     struct address_text addresses[ETCD_MEMBERS_MAX];
     size_t count;
     struct buffer login;      /* The request that logs in, or empty. */
-    uint64_t patience_ns;     /* How long a member gets to answer, at first. */
+    uint64_t attempt_ns;      /* How long a member gets to answer, at first. */
     atomic_size_t preferred;  /* The member that a call tries first. */
     atomic_bool gateway_seen; /* Some member has answered as the gateway does. */
 };
 
-/* `members` starts with only its host and patience set, and is freed whatever the status. */
+/* Only `host` and `attempt_ns` are set beforehand. Free `members` whatever the status. */
 warren_status warren__etcd_members_configure(struct etcd_members *members,
                                              const warren_etcd_options *options);
 void warren__etcd_members_free(struct etcd_members *members);

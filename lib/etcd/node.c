@@ -179,7 +179,7 @@ static warren_status node_new(const warren_etcd_options *options, warren_etcd **
         .worth_rescuing = true,
     };
     warren__mutex_init(&node->lock, &host, LOCK_LEAF);
-    node->members.patience_ns = node->lease_s * NS_PER_SECOND / ATTEMPTS_PER_LEASE;
+    node->members.attempt_ns = node->lease_s * NS_PER_SECOND / ATTEMPTS_PER_LEASE;
     (void)snprintf(node->cluster, sizeof node->cluster, "%s", options->cluster);
     (void)snprintf(node->name, sizeof node->name, "%s", options->node);
     warren__gateway_init(&node->gateway, &node->members, &node->interrupt);
@@ -213,7 +213,7 @@ void warren__etcd_release(warren_etcd *node)
 /* Fails only for what waiting would not put right, such as a wrong password. */
 static warren_status node_check_etcd(warren_etcd *node, warren_error *error)
 {
-    uint64_t timeout_ns = 2 * node->members.patience_ns;
+    uint64_t timeout_ns = 2 * node->members.attempt_ns;
     warren_status status = warren__term_check_vacancy(node, timeout_ns);
     if (status == WARREN_OK || status == WARREN_ERR_LOCKED) {
         status = warren__etcd_check_compaction(node, timeout_ns);

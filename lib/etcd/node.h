@@ -60,9 +60,9 @@ struct term {
     warren_etcd *node;
     int64_t lease;
     uint64_t lease_ns;
-    pthread_t keeper;
+    pthread_t renewer;
 
-    /* The keeper's. */
+    /* The renewer's. */
     uint64_t renewed_ns; /* When the latest renewal that succeeded was sent. */
 
     /* Guarded by the node's lock. */

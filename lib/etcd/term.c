@@ -1,7 +1,7 @@
 /*
  * Winning, keeping and giving up the lease.
  *
- * Safety rests on the fence alone, which etcd checks. The keeper's clock only decides how soon a
+ * Safety rests on the fence alone, which etcd checks. The renewer's clock only decides how soon a
  * node that has lost touch stops serving.
  */
 #include <inttypes.h>
@@ -85,7 +85,7 @@ void warren__term_end(struct term *term, const char *format, ...)
 }
 
 /* False if the term has ended. */
-static bool keeper_rest(struct term *term)
+static bool renewer_sleep(struct term *term)
 {
     warren_etcd *node = term->node;
     uint64_t until_ns = warren__real_ns() + term->lease_ns / RENEWALS_PER_LEASE;
@@ -97,7 +97,7 @@ static bool keeper_rest(struct term *term)
     return !ended;
 }
 
-static void keeper_renew(struct term *term, struct gateway *gateway)
+static void renewer_renew(struct term *term, struct gateway *gateway)
 {
     uint64_t sent_ns = warren__real_ns();
     uint64_t expiry_ns = term->renewed_ns + term->lease_ns;
@@ -118,13 +118,13 @@ static void keeper_renew(struct term *term, struct gateway *gateway)
     }
 }
 
-static void *keeper_run(void *context)
+static void *renewer_run(void *context)
 {
     struct term *term = context;
     struct gateway gateway;
     warren__gateway_init(&gateway, &term->node->members, &term->end);
-    while (keeper_rest(term)) {
-        keeper_renew(term, &gateway);
+    while (renewer_sleep(term)) {
+        renewer_renew(term, &gateway);
     }
     warren__gateway_free(&gateway);
     return NULL;
@@ -186,7 +186,7 @@ static void lease_revoke(const struct term *term)
     warren__gateway_init(&gateway, &term->node->members, NULL);
     warren__gateway_put_integer(warren__gateway_begin(&gateway), "ID", term->lease);
     (void)warren__gateway_call(&gateway, "lease/revoke",
-                               warren__real_ns() + 2 * term->node->members.patience_ns);
+                               warren__real_ns() + 2 * term->node->members.attempt_ns);
     warren__gateway_free(&gateway);
 }
 
@@ -254,7 +254,7 @@ warren_status warren__term_begin(warren_etcd *node, struct term **out_term)
         status = owner_claim(term);
     }
     if (status == WARREN_OK && !warren__thread_start(&node->members.host, "warren-lease",
-                                                     &term->keeper, keeper_run, term)) {
+                                                     &term->renewer, renewer_run, term)) {
         status = FAIL(error, WARREN_ERR_SYSTEM, "cannot start a thread to keep the lease");
     }
     if (status == WARREN_OK) {
@@ -272,7 +272,7 @@ warren_status warren__term_begin(warren_etcd *node, struct term **out_term)
 
 void warren__term_finish(struct term *term)
 {
-    pthread_join(term->keeper, NULL);
+    pthread_join(term->renewer, NULL);
     lease_revoke(term);
     warren__term_release(term);
 }

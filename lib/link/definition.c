@@ -4,8 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "net/http_message.h"
-
 enum {
     LINK_DEFAULT_PREFETCH = 1000,
     LINK_DEFAULT_RECONNECT_MS = 5000
@@ -281,7 +279,7 @@ static warren_status shovel_read_key(const warren_field *field, struct link_defi
         return shovel_read_table(field, &definition->publish_properties, error);
     }
     warren_bytes key = field->name;
-    warren_bytes prefix = warren__http_cut(&key, '-');
+    warren_bytes prefix = warren__bytes_cut(&key, '-');
     if (warren__bytes_are(prefix, "src")) {
         return shovel_read_side_key(field, key, &definition->source, error);
     }
@@ -398,7 +396,7 @@ static void shovel_put_end(struct shovel_value *value, const warren_link_end *en
     warren_array uris = {.values = value->uris[side]};
     warren_bytes rest = warren_text(end->uri ? end->uri : value->own_vhost.text);
     while (rest.size && uris.count <= LINK_URIS_MAX) {
-        warren_bytes uri = warren__http_cut(&rest, ' ');
+        warren_bytes uri = warren__bytes_cut(&rest, ' ');
         value->uris[side][uris.count] = (warren_value){.type = WARREN_TYPE_STRING, .bytes = uri};
         uris.count += uri.size > 0;
     }

@@ -299,7 +299,7 @@ static void link_retire_queue(struct link *link)
 /* Collects the confirms that are on their way, so that a clean stop repeats no message. */
 static void link_wind_down(struct link *link)
 {
-    uint64_t until_ns = warren__deadline_after(LINK_PARTING_MS);
+    uint64_t until_ns = warren__deadline_after(LINK_STOP_WAIT_MS);
     link->winding_down = true;
     while (!link_is_done(link) && warren__real_ns() < until_ns && !link_turn(link, until_ns)) {
     }

@@ -90,7 +90,7 @@ struct link_window {
     uint64_t end;   /* The tag of the next delivery. */
     size_t unconfirmed;
     uint64_t bytes;
-    uint64_t wary_end; /* Tags below this go one at a time, so that a failure repeats no other. */
+    uint64_t singly_end; /* Tags below this go one at a time, so that a failure repeats no other. */
 
     /* After a refusal, nothing is sent until all answers are in and this time has come. */
     uint64_t resume_ns;
@@ -153,7 +153,7 @@ struct link {
 
 /* How long a link that is stopping waits for each answer. */
 enum {
-    LINK_PARTING_MS = 1000
+    LINK_STOP_WAIT_MS = 1000
 };
 
 /* ---- link.c -------------------------------------------------------------------------------- */

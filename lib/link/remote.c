@@ -8,7 +8,7 @@
 
 static uint32_t remote_timeout_ms(const struct link_end *end)
 {
-    return end->link->winding_down ? LINK_PARTING_MS : end->uri.timeout_ms;
+    return end->link->winding_down ? LINK_STOP_WAIT_MS : end->uri.timeout_ms;
 }
 
 static bool remote_is_interrupted(const struct link *link)
@@ -210,7 +210,7 @@ static void remote_close(struct link_end *end)
         remote->failure = WARREN_ERR_CLOSED;
     }
     if (remote->is_open) {
-        uint64_t deadline_ns = warren__deadline_after(LINK_PARTING_MS);
+        uint64_t deadline_ns = warren__deadline_after(LINK_STOP_WAIT_MS);
         warren__session_pause(remote->session, false);
         warren__amqp_send_close(remote->session, 0, AMQP_REPLY_SUCCESS, "the link is closing", 0);
         warren__session_wake(remote->session);

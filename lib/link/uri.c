@@ -40,14 +40,14 @@ static warren_status uri_unescape(warren_bytes text, const char *what, char *out
 
 static bool uri_option_is_for_tls(warren_bytes name)
 {
-    static const char names[][24] = {"cacertfile",
-                                     "certfile",
-                                     "keyfile",
-                                     "password",
-                                     "verify",
-                                     "depth",
-                                     "fail_if_no_peer_cert",
-                                     "server_name_indication"};
+    static const char *const names[] = {"cacertfile",
+                                        "certfile",
+                                        "keyfile",
+                                        "password",
+                                        "verify",
+                                        "depth",
+                                        "fail_if_no_peer_cert",
+                                        "server_name_indication"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (warren__bytes_are(name, names[i])) {
             return true;
@@ -58,7 +58,7 @@ static bool uri_option_is_for_tls(warren_bytes name)
 
 static warren_status uri_read_option(warren_bytes value, struct link_uri *uri, warren_error *error)
 {
-    warren_bytes name = warren__http_cut(&value, '=');
+    warren_bytes name = warren__bytes_cut(&value, '=');
     uint64_t number = 0;
     bool is_number = warren__decimal_read(value, &number);
     if (warren__bytes_are(name, "heartbeat") && is_number && number <= UINT16_MAX) {
@@ -111,7 +111,7 @@ static warren_status uri_read_authority(warren_bytes text, struct link_uri *uri,
         return WARREN_OK;
     }
     warren_bytes password = {start, host_at - 1};
-    warren_bytes user = warren__http_cut(&password, ':');
+    warren_bytes user = warren__bytes_cut(&password, ':');
     warren_status status = uri_unescape(user, "user", uri->user, sizeof uri->user, error);
     return status != WARREN_OK || user.size == host_at - 1
                ? status
@@ -122,7 +122,7 @@ warren_status warren__link_uri_parse(warren_bytes text, struct link_uri *out_uri
                                      warren_error *error)
 {
     warren_bytes rest = text;
-    warren_bytes scheme = warren__http_cut(&rest, '/');
+    warren_bytes scheme = warren__bytes_cut(&rest, '/');
     *out_uri = (struct link_uri){.secure = warren__http_same_word(scheme, warren_text("amqps:")),
                                  .user = "guest",
                                  .password = "guest",
@@ -133,10 +133,10 @@ warren_status warren__link_uri_parse(warren_bytes text, struct link_uri *out_uri
         !warren__bytes_start_with(rest, "/")) {
         return FAIL(error, WARREN_ERR_INVALID, "it must start with amqp:// or amqps://");
     }
-    warren__http_cut(&rest, '/');
+    warren__bytes_cut(&rest, '/');
     warren_bytes options = rest;
-    warren_bytes vhost = warren__http_cut(&options, '?');
-    warren_bytes authority = warren__http_cut(&vhost, '/');
+    warren_bytes vhost = warren__bytes_cut(&options, '?');
+    warren_bytes authority = warren__bytes_cut(&vhost, '/');
 
     /* Otherwise part of such a password would be taken for a vhost, and be shown. */
     if (memchr((const char *)rest.data + authority.size, '@', rest.size - authority.size)) {
@@ -148,7 +148,7 @@ warren_status warren__link_uri_parse(warren_bytes text, struct link_uri *out_uri
         status = uri_unescape(vhost, "vhost", out_uri->vhost, sizeof out_uri->vhost, error);
     }
     while (status == WARREN_OK && options.size) {
-        status = uri_read_option(warren__http_cut(&options, '&'), out_uri, error);
+        status = uri_read_option(warren__bytes_cut(&options, '&'), out_uri, error);
     }
     return status;
 }

@@ -119,7 +119,7 @@ void warren__link_confirm(struct link *link, uint64_t tag, bool accepted)
 
 warren_status warren__link_returned(struct link *link, warren_bytes key, warren_error *error)
 {
-    link->window.wary_end = link->window.end;
+    link->window.singly_end = link->window.end;
     return FAIL(error, WARREN_ERR_UNROUTABLE, "no queue takes the routing key '%.*s'",
                 BYTES_FORMAT(key));
 }
@@ -150,7 +150,7 @@ warren_status warren__link_forward(struct link *link, uint64_t *deadline_ns)
         warren__link_window_rewind(link);
     }
     for (; window->next < window->end && !window->resume_ns; window->next++) {
-        if (window->unconfirmed && window->first < window->wary_end) {
+        if (window->unconfirmed && window->first < window->singly_end) {
             break;
         }
         if (window_slot(window, window->next)->state == SLOT_UNSENT) {
