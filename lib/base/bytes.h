@@ -108,15 +108,7 @@ static inline bool warren__bytes_start_with(warren_bytes bytes, const char *pref
 }
 
 /* Takes what comes before the first `separator` off `rest`, and the separator too; or all of it. */
-static inline warren_bytes warren__bytes_cut(warren_bytes *rest, char separator)
-{
-    const char *start = rest->data;
-    const char *found = rest->size ? memchr(start, separator, rest->size) : NULL;
-    size_t size = found ? (size_t)(found - start) : rest->size;
-    size_t taken = size + (found != NULL);
-    *rest = (warren_bytes){taken ? start + taken : start, rest->size - taken};
-    return (warren_bytes){start, size};
-}
+warren_bytes warren__bytes_cut(warren_bytes *rest, char separator);
 
 /* The two values that printf's "%.*s" takes. */
 #define BYTES_FORMAT(bytes)                                                                        \

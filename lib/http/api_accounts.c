@@ -28,9 +28,8 @@ static bool list_vhost_row(void *context, const warren_vhost_report *vhost)
 warren_status warren__api_vhosts(struct http_request *request)
 {
     warren_filter filter = {.vhost = request->id.name};
-    return warren__request_adopt(
-        request, request->admin,
-        warren_vhost_list(request->admin, &filter, list_vhost_row, request));
+    return warren__admin_outcome(
+        request, warren_vhost_list(request->admin, &filter, list_vhost_row, request));
 }
 
 /* An answer of success would say that it is in force. */
@@ -55,7 +54,7 @@ warren_status warren__api_put_vhost(struct http_request *request)
     status = warren_permission_set(
         request->admin, &(warren_permission){request->user, request->id.name, ".*", ".*", ".*"});
     bool is_hosts_user = status == WARREN_ERR_NOT_FOUND;
-    return is_hosts_user ? WARREN_OK : warren__request_adopt(request, request->admin, status);
+    return is_hosts_user ? WARREN_OK : warren__admin_outcome(request, status);
 }
 
 warren_status warren__api_delete_vhost(struct http_request *request)
@@ -66,13 +65,13 @@ warren_status warren__api_delete_vhost(struct http_request *request)
                              warren_channel_error(request->admin));
         return WARREN_OK;
     }
-    return warren__request_adopt(request, request->admin, status);
+    return warren__admin_outcome(request, status);
 }
 
 warren_status warren__api_protect_vhost(struct http_request *request)
 {
     bool protect = warren__bytes_are(request->head.method, "POST");
-    return warren__request_adopt(request, request->admin,
+    return warren__admin_outcome(request,
                                  warren_vhost_protect(request->admin, request->id.name, protect));
 }
 
@@ -87,9 +86,8 @@ static bool list_user_row(void *request, const warren_user *user)
 
 warren_status warren__api_users(struct http_request *request)
 {
-    return warren__request_adopt(
-        request, request->admin,
-        warren_user_list(request->admin, LISTING_FILTER(request), list_user_row, request));
+    return warren__admin_outcome(
+        request, warren_user_list(request->admin, LISTING_FILTER(request), list_user_row, request));
 }
 
 /* The users who have a permission. Entries last as the form's memory does. */
@@ -138,9 +136,9 @@ warren_status warren__api_users_without_permissions(struct http_request *request
 {
     warren_channel *admin = request->admin;
     struct permitted_users users = {.request = request};
-    warren__request_adopt(request, admin,
+    warren__admin_outcome(request,
                           warren_permission_list(admin, NULL, permitted_users_add, &users));
-    warren__request_adopt(request, admin,
+    warren__admin_outcome(request,
                           warren_user_list(admin, NULL, list_unpermitted_user_row, &users));
     warren__map_free(request->form.host, &users.names);
     return request->form.status;
@@ -156,8 +154,7 @@ warren_status warren__api_put_user(struct http_request *request)
 
 warren_status warren__api_delete_user(struct http_request *request)
 {
-    return warren__request_adopt(request, request->admin,
-                                 warren_user_delete(request->admin, request->id.name));
+    return warren__admin_outcome(request, warren_user_delete(request->admin, request->id.name));
 }
 
 warren_status warren__api_delete_users(struct http_request *request)
@@ -175,7 +172,7 @@ warren_status warren__api_delete_users(struct http_request *request)
         warren_status status =
             form->status ? form->status : warren_user_delete(request->admin, name->text);
         if (status != WARREN_ERR_NOT_FOUND) {
-            warren__request_adopt(request, request->admin, status);
+            warren__admin_outcome(request, status);
         }
     }
     return form->status;
@@ -193,7 +190,7 @@ static bool list_permission_row(void *request, const warren_permission *permissi
 
 warren_status warren__api_permissions(struct http_request *request)
 {
-    return warren__request_adopt(request, request->admin,
+    return warren__admin_outcome(request,
                                  warren_permission_list(request->admin, LISTING_FILTER(request),
                                                         list_permission_row, request));
 }
@@ -201,9 +198,9 @@ warren_status warren__api_permissions(struct http_request *request)
 warren_status warren__api_user_permissions(struct http_request *request)
 {
     bool known = false;
-    warren_status status = warren__request_adopt(
-        request, request->admin,
-        warren_user_list(request->admin, LISTING_FILTER(request), warren__note_found_user, &known));
+    warren_status status =
+        warren__admin_outcome(request, warren_user_list(request->admin, LISTING_FILTER(request),
+                                                        warren__note_found_user, &known));
     if (status != WARREN_OK) {
         return status;
     }
@@ -218,7 +215,6 @@ warren_status warren__api_put_permission(struct http_request *request)
 
 warren_status warren__api_delete_permission(struct http_request *request)
 {
-    return warren__request_adopt(
-        request, request->admin,
-        warren_permission_delete(request->admin, request->id.vhost, request->id.name));
+    return warren__admin_outcome(
+        request, warren_permission_delete(request->admin, request->id.vhost, request->id.name));
 }

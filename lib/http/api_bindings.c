@@ -50,8 +50,8 @@ static bool is_wanted_binding(struct http_request *request, const warren_binding
         return true;
     }
     warren_bytes wanted_hash = warren_text(request->extra);
-    warren__http_cut(&wanted_hash, '~');
-    warren__http_cut(&properties_key, '~');
+    warren__bytes_cut(&wanted_hash, '~');
+    warren__bytes_cut(&properties_key, '~');
     return warren__bytes_equal(wanted_hash, properties_key) &&
            warren__bytes_equal(request->binding_key, warren__key_of_binding(&report->binding));
 }
@@ -86,7 +86,7 @@ warren_status warren__api_bindings(struct http_request *request)
     const struct object_name *id = &request->id;
     if (request->extra) {
         warren_bytes rest = warren_text(request->extra);
-        request->binding_key = warren__request_decode(request, warren__http_cut(&rest, '~'), true);
+        request->binding_key = warren__request_decode(request, warren__bytes_cut(&rest, '~'), true);
     }
     warren_status status =
         warren_binding_list(request->admin, LISTING_FILTER(request), list_binding_row, request);
@@ -94,7 +94,7 @@ warren_status warren__api_bindings(struct http_request *request)
         warren_filter queues = {.vhost = id->vhost, .name = id->destination};
         status = warren_queue_list(request->admin, &queues, list_implied_binding_row, request);
     }
-    return warren__request_adopt(request, request->admin, status);
+    return warren__admin_outcome(request, status);
 }
 
 warren_status warren__api_destination_bindings(struct http_request *request)
@@ -114,7 +114,7 @@ warren_status warren__api_bind(struct http_request *request)
     warren__percent_encode(host, &location, warren_text(request->id.destination), false);
     warren__buffer_append(host, &location, "/", 1);
     warren_bytes hash = warren__buffer_bytes(&key);
-    warren_bytes routing_part = warren__http_cut(&hash, '~');
+    warren_bytes routing_part = warren__bytes_cut(&hash, '~');
     warren__percent_encode(host, &location, routing_part, false);
     warren__buffer_append(host, &location, "~", routing_part.size < key.size);
     warren__buffer_append(host, &location, hash.data, hash.size);
@@ -163,5 +163,5 @@ warren_status warren__api_unbind(struct http_request *request)
     }
     status =
         warren_binding_list(request->admin, LISTING_FILTER(request), unbind_if_wanted, request);
-    return warren__request_adopt(request, request->admin, status);
+    return warren__admin_outcome(request, status);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "definitions/export.h"
 #include "http/request.h"
 
 enum {
@@ -89,7 +90,7 @@ warren_status warren__api_overview(struct http_request *request)
     warren_status status = warren_vhost_list(request->admin, NULL, overview_add_vhost, &overview);
     struct json_writer *json = warren__rows_begin(&request->rows, NULL, NULL);
     warren__render_versions(json);
-    warren__json_put_string(json, "management_version", HTTP_DIALECT);
+    warren__json_put_string(json, "management_version", RABBITMQ_DIALECT);
     warren__json_put_string(json, "erlang_version", ""); /* Typed clients need it to be there. */
     warren__json_put_string(json, "erlang_full_version", "");
     warren__json_put_string(json, "cluster_name", request->site->node_name);
@@ -104,7 +105,7 @@ warren_status warren__api_overview(struct http_request *request)
     struct statistics_subject subject = {.kind = "overview", .name = request->user};
     warren__statistics_put_messages(request, json, subject, &overview.sum.counters);
     warren__listing_end_row(request);
-    return warren__request_adopt(request, request->admin, status);
+    return warren__admin_outcome(request, status);
 }
 
 struct whoami_search {
@@ -139,12 +140,12 @@ warren_status warren__api_whoami(struct http_request *request)
     }
     warren__json_put_bool(json, "is_internal_user", search.found);
     warren__listing_end_row(request);
-    return warren__request_adopt(request, request->admin, status);
+    return warren__admin_outcome(request, status);
 }
 
 warren_status warren__api_version(struct http_request *request)
 {
-    warren__json_put_string(&request->answer.body, NULL, HTTP_DIALECT);
+    warren__json_put_string(&request->answer.body, NULL, RABBITMQ_DIALECT);
     return WARREN_OK;
 }
 
@@ -188,7 +189,7 @@ warren_status warren__api_nodes(struct http_request *request)
         overview_put_exchange_types(json);
         warren__listing_end_row(request);
     }
-    return warren__request_adopt(request, request->admin, status);
+    return warren__admin_outcome(request, status);
 }
 
 /* Tools look here before they use a feature, so these are the flags whose features warren has. */
@@ -227,8 +228,8 @@ warren_status warren__api_unenforced(struct http_request *request)
 
 warren_status warren__api_export(struct http_request *request)
 {
-    return warren__render_definitions(&request->answer.body, request->admin, request->id.vhost,
-                                      &request->error);
+    return warren__definitions_write(&request->answer.body, request->admin, request->id.vhost,
+                                     &request->error);
 }
 
 struct import_warnings {
@@ -254,10 +255,11 @@ static warren_bytes import_unwrap(const struct http_request *request)
 {
     warren_bytes type = warren__http_field(&request->head, "content-type");
     warren_bytes rest = request->body;
-    if (!warren__http_same_word(warren__http_cut(&type, ';'), warren_text("multipart/form-data"))) {
+    if (!warren__http_same_word(warren__bytes_cut(&type, ';'),
+                                warren_text("multipart/form-data"))) {
         return rest;
     }
-    warren_bytes boundary = warren__http_cut(&rest, '\r');
+    warren_bytes boundary = warren__bytes_cut(&rest, '\r');
     const char *start = boundary.size > 2 ? memmem(rest.data, rest.size, "\r\n\r\n", 4) : NULL;
     size_t left = start ? rest.size - (size_t)(start - (const char *)rest.data) : 0;
     const char *end = start ? memmem(start + 4, left - 4, boundary.data, boundary.size) : NULL;

@@ -96,9 +96,8 @@ static bool list_connection_row(void *context, const warren_connection_report *c
 warren_status warren__api_connections(struct http_request *request)
 {
     warren_filter filter = {.vhost = request->id.vhost};
-    return warren__request_adopt(
-        request, request->admin,
-        warren_connection_list(request->admin, &filter, list_connection_row, request));
+    return warren__admin_outcome(
+        request, warren_connection_list(request->admin, &filter, list_connection_row, request));
 }
 
 static bool close_wanted_connection(void *context, const warren_connection_report *connection)
@@ -118,15 +117,13 @@ static bool close_wanted_connection(void *context, const warren_connection_repor
     warren__explain(&reason, "%.*s%s", BYTES_FORMAT(given),
                     given.size ? "" : "Closed via management plugin");
     warren_status status = warren_connection_end(request->admin, connection->id, reason.text);
-    return status == WARREN_ERR_NOT_FOUND ||
-           warren__request_adopt(request, request->admin, status) == WARREN_OK;
+    return status == WARREN_ERR_NOT_FOUND || warren__admin_outcome(request, status) == WARREN_OK;
 }
 
 warren_status warren__api_close_connections(struct http_request *request)
 {
-    return warren__request_adopt(
-        request, request->admin,
-        warren_connection_list(request->admin, NULL, close_wanted_connection, request));
+    return warren__admin_outcome(
+        request, warren_connection_list(request->admin, NULL, close_wanted_connection, request));
 }
 
 static bool list_channel_row(void *context, const warren_channel_report *channel)
@@ -167,9 +164,8 @@ static bool list_channel_row(void *context, const warren_channel_report *channel
 warren_status warren__api_channels(struct http_request *request)
 {
     warren_filter filter = {.vhost = request->id.vhost};
-    return warren__request_adopt(
-        request, request->admin,
-        warren_channel_list(request->admin, &filter, list_channel_row, request));
+    return warren__admin_outcome(
+        request, warren_channel_list(request->admin, &filter, list_channel_row, request));
 }
 
 warren_status warren__api_connection_channels(struct http_request *request)
@@ -216,8 +212,8 @@ static bool list_consumer_row(void *request, const warren_consumer_report *consu
 
 warren_status warren__api_consumers(struct http_request *request)
 {
-    return warren__request_adopt(
-        request, request->admin,
+    return warren__admin_outcome(
+        request,
         warren_consumer_list(request->admin, LISTING_FILTER(request), list_consumer_row, request));
 }
 
@@ -244,8 +240,7 @@ void warren__api_put_consumers(struct http_request *request, struct json_writer 
     struct consumer_details details = {json, queue, channel_id};
     warren_filter filter = {.vhost = vhost, .name = queue};
     warren__json_begin_array(json, "consumer_details");
-    warren__request_adopt(
-        request, request->admin,
-        warren_consumer_list(request->admin, &filter, put_consumer_detail, &details));
+    warren__admin_outcome(
+        request, warren_consumer_list(request->admin, &filter, put_consumer_detail, &details));
     warren__json_end_array(json);
 }

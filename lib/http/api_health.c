@@ -10,9 +10,8 @@ static bool note_blocked_connection(void *context, const warren_connection_repor
 bool warren__api_has_memory_alarm(struct http_request *request)
 {
     bool blocked = false;
-    warren__request_adopt(
-        request, request->admin,
-        warren_connection_list(request->admin, NULL, note_blocked_connection, &blocked));
+    warren__admin_outcome(
+        request, warren_connection_list(request->admin, NULL, note_blocked_connection, &blocked));
     return blocked;
 }
 
@@ -67,7 +66,7 @@ warren_status warren__api_health(struct http_request *request)
     warren_broker_report broker;
     warren_status status = warren_broker_inspect(request->admin, &broker);
     if (status != WARREN_OK) {
-        return warren__request_adopt(request, request->admin, status);
+        return warren__admin_outcome(request, status);
     }
     if (strcmp(check, "alarms") == 0 || strcmp(check, "local-alarms") == 0) {
         const char *fault =
@@ -79,7 +78,7 @@ warren_status warren__api_health(struct http_request *request)
     if (request->extra && (by_port || strcmp(check, "protocol-listener") == 0)) {
         bool listening = *request->extra != '\0';
         for (warren_bytes rest = warren_text(request->extra); listening && rest.size > 0;) {
-            listening = health_is_listening(request, warren__http_cut(&rest, ','), by_port);
+            listening = health_is_listening(request, warren__bytes_cut(&rest, ','), by_port);
         }
         return health_answer(request, listening ? NULL : "No active listener");
     }
@@ -100,7 +99,7 @@ warren_status warren__api_node_health(struct http_request *request)
 /* Certificates are the host's, so this can only vouch for a broker that has none. */
 warren_status warren__api_certificate_health(struct http_request *request)
 {
-    static const char units[][8] = {"days", "weeks", "months", "years"};
+    static const char *const units[] = {"days", "weeks", "months", "years"};
     uint64_t count;
     bool known = false;
     for (size_t i = 0; i < COUNT_OF(units); i++) {

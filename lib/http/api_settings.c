@@ -15,8 +15,8 @@ static bool list_policy_row(void *request, const warren_policy *policy)
 
 warren_status warren__api_policies(struct http_request *request)
 {
-    return warren__request_adopt(
-        request, request->admin,
+    return warren__admin_outcome(
+        request,
         warren_policy_list(request->admin, LISTING_FILTER(request), list_policy_row, request));
 }
 
@@ -27,9 +27,8 @@ warren_status warren__api_put_policy(struct http_request *request)
 
 warren_status warren__api_delete_policy(struct http_request *request)
 {
-    return warren__request_adopt(
-        request, request->admin,
-        warren_policy_delete(request->admin, request->id.vhost, request->id.name));
+    return warren__admin_outcome(
+        request, warren_policy_delete(request->admin, request->id.vhost, request->id.name));
 }
 
 /* A link's value holds passwords, and its local end acts as the host in any vhost. */
@@ -61,7 +60,7 @@ warren_status warren__api_parameters(struct http_request *request)
     if (request->id.component && !may_use_component(request, request->id.component)) {
         return FAIL(&request->error, WARREN_ERR_ACCESS, "Not administrator user");
     }
-    return warren__request_adopt(request, request->admin,
+    return warren__admin_outcome(request,
                                  warren_parameter_list(request->admin, LISTING_FILTER(request),
                                                        list_parameter_row, request));
 }
@@ -82,9 +81,8 @@ warren_status warren__api_put_parameter(struct http_request *request)
 warren_status warren__api_delete_parameter(struct http_request *request)
 {
     const struct object_name *id = &request->id;
-    return warren__request_adopt(
-        request, request->admin,
-        warren_parameter_delete(request->admin, id->vhost, id->component, id->name));
+    return warren__admin_outcome(
+        request, warren_parameter_delete(request->admin, id->vhost, id->component, id->name));
 }
 
 static void put_link_end(struct json_writer *json, const warren_link_end *end, bool is_source)

@@ -43,8 +43,8 @@ static bool list_exchange_row(void *request, const warren_exchange_report *excha
 
 warren_status warren__api_exchanges(struct http_request *request)
 {
-    return warren__request_adopt(
-        request, request->admin,
+    return warren__admin_outcome(
+        request,
         warren_exchange_list(request->admin, LISTING_FILTER(request), list_exchange_row, request));
 }
 
@@ -95,9 +95,8 @@ static bool list_queue_row(void *context, const warren_queue_report *queue)
 
 warren_status warren__api_queues(struct http_request *request)
 {
-    return warren__request_adopt(
-        request, request->admin,
-        warren_queue_list(request->admin, LISTING_FILTER(request), list_queue_row, request));
+    return warren__admin_outcome(request, warren_queue_list(request->admin, LISTING_FILTER(request),
+                                                            list_queue_row, request));
 }
 
 warren_status warren__api_put_queue(struct http_request *request)

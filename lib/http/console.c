@@ -18,8 +18,8 @@ static const char *console_type_of(const char *name)
 bool warren__console_serve(struct http_request *request)
 {
     warren_bytes rest = request->head.target;
-    warren_bytes name = warren__http_cut(&rest, '?');
-    warren__http_cut(&name, '/');
+    warren_bytes name = warren__bytes_cut(&rest, '?');
+    warren__bytes_cut(&name, '/');
     if (!warren__bytes_are(request->head.method, "GET") &&
         !warren__bytes_are(request->head.method, "HEAD")) {
         return false;

@@ -24,12 +24,12 @@ static bool guard_is_own_host(const struct http_site *site, warren_bytes authori
     if (warren__bytes_start_with(authority, "[")) {
         return true;
     }
-    warren_bytes name = warren__http_cut(&authority, ':');
+    warren_bytes name = warren__bytes_cut(&authority, ':');
     warren_bytes label = {0};
     bool numeric = true;
     uint64_t number;
     for (warren_bytes rest = name; rest.size > 0;) {
-        label = warren__http_cut(&rest, '.');
+        label = warren__bytes_cut(&rest, '.');
         numeric = numeric && warren__decimal_read(label, &number);
     }
     return numeric || warren__http_same_word(label, warren_text("localhost")) ||
@@ -48,8 +48,8 @@ static bool guard_is_cross_site(const struct http_request *request)
     if (!origin.data) {
         return false;
     }
-    warren__http_cut(&origin, '/');
-    warren__http_cut(&origin, '/');
+    warren__bytes_cut(&origin, '/');
+    warren__bytes_cut(&origin, '/');
     return origin.size == 0 || !warren__http_same_word(origin, request->head.host);
 }
 
@@ -66,13 +66,13 @@ static bool guard_log_in(struct http_request *request)
     char login[GUARD_LOGIN_MAX];
     size_t size;
     warren_bytes encoded = warren__http_field(&request->head, "authorization");
-    if (!warren__http_same_word(warren__http_cut(&encoded, ' '), warren_text("basic")) ||
+    if (!warren__http_same_word(warren__bytes_cut(&encoded, ' '), warren_text("basic")) ||
         BASE64_DECODED_MAX(encoded.size) > sizeof login ||
         !warren__base64_decode(encoded, login, &size)) {
         return false;
     }
     warren_bytes password = {login, size};
-    warren_bytes user = warren__http_cut(&password, ':');
+    warren_bytes user = warren__bytes_cut(&password, ':');
     if (user.size > WARREN_NAME_MAX || memchr(login, '\0', user.size)) {
         return false;
     }
@@ -143,10 +143,10 @@ static bool guard_may_open(struct http_request *request, const char *vhost)
     bool known = false;
     warren_filter filter = {.vhost = vhost, .name = request->user};
     warren_channel *admin = request->admin;
-    warren__request_adopt(
-        request, admin, warren_permission_list(admin, &filter, note_found_permission, &permitted));
+    warren__admin_outcome(
+        request, warren_permission_list(admin, &filter, note_found_permission, &permitted));
     filter.vhost = NULL;
-    warren__request_adopt(request, admin,
+    warren__admin_outcome(request,
                           warren_user_list(admin, &filter, warren__note_found_user, &known));
     if (known || request->form.status != WARREN_OK) {
         return permitted;

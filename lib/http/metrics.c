@@ -167,7 +167,7 @@ static void metrics_put_identity(struct metrics_page *page)
     metrics_add_label(page, ",rabbitmq_cluster_permanent_id", node);
     metrics_add_label(page, ",rabbitmq_endpoint", endpoint ? endpoint : "aggregated");
     metrics_put(page, "identity_info", "The names of this broker", 1);
-    metrics_add_label(page, "rabbitmq_version", HTTP_DIALECT);
+    metrics_add_label(page, "rabbitmq_version", RABBITMQ_DIALECT);
     metrics_add_label(page, ",product_name", "warren");
     metrics_add_label(page, ",product_version", warren_version());
     metrics_put(page, "build_info", "The version of this broker, and of its dialect", 1);
@@ -270,5 +270,5 @@ warren_status warren__api_metrics(struct http_request *request)
     page.out->text.failed |= page.labels.failed || page.queues.failed;
     warren__buffer_free(page.out->host, &page.labels);
     warren__buffer_free(page.out->host, &page.queues);
-    return warren__request_adopt(request, request->admin, status);
+    return warren__admin_outcome(request, status);
 }

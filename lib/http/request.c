@@ -114,8 +114,8 @@ void warren__percent_encode(const warren_host *host, struct buffer *out, warren_
 warren_bytes warren__request_parameter(struct http_request *request, const char *name)
 {
     for (warren_bytes rest = request->query; rest.size > 0;) {
-        warren_bytes value = warren__http_cut(&rest, '&');
-        if (warren__bytes_are(warren__http_cut(&value, '='), name)) {
+        warren_bytes value = warren__bytes_cut(&rest, '&');
+        if (warren__bytes_are(warren__bytes_cut(&value, '='), name)) {
             return warren__request_decode(request, value, true);
         }
     }

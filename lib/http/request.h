@@ -9,10 +9,11 @@
 
 #include <warren/http.h>
 
-#include "http/objects.h"
+#include "admin_json/define.h"
+#include "admin_json/render.h"
+#include "admin_json/rows.h"
 #include "http/rates.h"
 #include "http/room.h"
-#include "http/rows.h"
 #include "net/http_message.h"
 #include "net/login_brake.h"
 
@@ -121,6 +122,13 @@ void warren__answer_add_field(struct http_answer *answer, const char *name, warr
 /* Gives `status` back; if that is a failure, it takes the sentence of `channel`. */
 warren_status warren__request_adopt(struct http_request *request, const warren_channel *channel,
                                     warren_status status);
+
+/* The same for a call on `admin`. */
+static inline warren_status warren__admin_outcome(struct http_request *request,
+                                                  warren_status status)
+{
+    return warren__request_adopt(request, request->admin, status);
+}
 
 /* Who is asking, and from where, for the log. */
 struct request_actor {

@@ -170,13 +170,13 @@ struct resource_path {
 static warren_status resource_split_path(struct http_request *request, struct resource_path *path)
 {
     request->query = request->head.target;
-    warren_bytes rest = warren__http_cut(&request->query, '?');
+    warren_bytes rest = warren__bytes_cut(&request->query, '?');
     while (rest.size > 0 && ((const char *)rest.data)[rest.size - 1] == '/') {
         rest.size--;
     }
-    warren__http_cut(&rest, '/');
+    warren__bytes_cut(&rest, '/');
     while (rest.size > 0 && request->form.status == WARREN_OK) {
-        warren_bytes part = warren__request_decode(request, warren__http_cut(&rest, '/'), false);
+        warren_bytes part = warren__request_decode(request, warren__bytes_cut(&rest, '/'), false);
         if (path->count == ROUTES_PARTS_MAX) {
             return WARREN_ERR_NOT_FOUND;
         }
@@ -229,7 +229,7 @@ static const struct resource *resource_find(struct http_request *request,
         request->extra = NULL;
         while (alike && rest.size > 0 && matched < path->count) {
             alike =
-                resource_match_part(request, warren__http_cut(&rest, '/'), path->parts[matched++]);
+                resource_match_part(request, warren__bytes_cut(&rest, '/'), path->parts[matched++]);
         }
         if (alike && rest.size == 0 && matched == path->count) {
             return &resources[i];

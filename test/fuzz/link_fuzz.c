@@ -9,8 +9,8 @@
  *     p           A message is published to the queue q.
  *     any other   A second passes.
  */
+#include "admin_json/form.h"
 #include "fuzz/fuzz.h"
-#include "http/form.h"
 #include "link/link.h"
 #include "message/table.h"
 #include "net/session.h"

@@ -2,8 +2,8 @@
  * A listing in the making. The core lists in no order, so each object is written as JSON when it
  * comes, and the texts are then sorted, paged and trimmed. So that is written once for every kind.
  */
-#ifndef WARREN_HTTP_ROWS_H
-#define WARREN_HTTP_ROWS_H
+#ifndef WARREN_ADMIN_JSON_ROWS_H
+#define WARREN_ADMIN_JSON_ROWS_H
 
 #include "json/json.h"
 

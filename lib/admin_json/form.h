@@ -4,8 +4,8 @@
  * The first fault is kept and later ones are ignored, so a caller reads all its fields and checks
  * `status` once. A null counts as absent. Results last until the form is closed.
  */
-#ifndef WARREN_HTTP_FORM_H
-#define WARREN_HTTP_FORM_H
+#ifndef WARREN_ADMIN_JSON_FORM_H
+#define WARREN_ADMIN_JSON_FORM_H
 
 #include <warren/warren.h>
 

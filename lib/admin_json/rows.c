@@ -1,7 +1,6 @@
-#include "http/rows.h"
+#include "admin_json/rows.h"
 
 #include "base/sort.h"
-#include "net/http_message.h"
 
 struct row {
     size_t start; /* Of its vhost and name. */
@@ -71,7 +70,7 @@ static void row_find_value(struct rows *rows, struct row *row, warren_bytes path
     row_read(rows, row, &document);
     const struct json *value = document.root;
     while (path.size > 0) {
-        value = row_member(value, warren__http_cut(&path, '.'));
+        value = row_member(value, warren__bytes_cut(&path, '.'));
     }
     row->has_value = value && value->text && value->type != JSON_NULL;
     if (row->has_value &&
@@ -128,7 +127,7 @@ struct row_path {
 static bool row_path_take(const struct row_path *path, warren_bytes *column)
 {
     return !path || (row_path_take(path->parent, column) &&
-                     warren__bytes_equal(warren__http_cut(column, '.'), path->name));
+                     warren__bytes_equal(warren__bytes_cut(column, '.'), path->name));
 }
 
 static void row_put_columns(const struct json *object, const struct row_path *parent,
@@ -140,7 +139,7 @@ static void row_put_columns(const struct json *object, const struct row_path *pa
         bool whole = false;
         bool part = false;
         for (warren_bytes rest = columns; rest.size > 0 && !whole;) {
-            warren_bytes column = warren__http_cut(&rest, ',');
+            warren_bytes column = warren__bytes_cut(&rest, ',');
             if (row_path_take(&path, &column)) {
                 whole = column.size == 0 || member->type != JSON_OBJECT;
                 part = true;

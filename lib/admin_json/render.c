@@ -1,5 +1,6 @@
-/* Objects and field tables as JSON, under RabbitMQ's names. */
-#include "http/objects.h"
+#include "admin_json/render.h"
+
+#include "admin_json/form.h"
 
 static double render_decimal(warren_decimal decimal)
 {
@@ -85,7 +86,7 @@ void warren__render_tags(struct json_writer *json, const char *tags)
 /* Tools choose their behaviour by `rabbitmq_version`, so that names the dialect. */
 void warren__render_versions(struct json_writer *json)
 {
-    warren__json_put_string(json, "rabbitmq_version", HTTP_DIALECT);
+    warren__json_put_string(json, "rabbitmq_version", RABBITMQ_DIALECT);
     warren__json_put_string(json, "product_name", "warren");
     warren__json_put_string(json, "product_version", warren_version());
 }

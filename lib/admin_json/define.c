@@ -1,5 +1,6 @@
-/* Objects from their JSON. The core judges the values; this only finds and types them. */
-#include "http/objects.h"
+#include "admin_json/define.h"
+
+#include "admin_json/render.h"
 
 static bool note_found_exchange(void *context, const warren_exchange_report *exchange)
 {

@@ -4,9 +4,9 @@
  */
 #include <warren/definitions.h>
 
+#include "admin_json/define.h"
 #include "base/digest.h"
-#include "http/objects.h"
-#include "http/workbench.h"
+#include "definitions/target.h"
 
 enum {
     IMPORT_RETRY_MS = 100
@@ -17,9 +17,9 @@ static const char import_every_key[] = "without its topic permission, it would a
 
 struct import_job {
     warren_definitions_options options;
-    struct workbench real;
-    struct workbench trial;
-    struct workbench *bench; /* The one that this pass works on. */
+    struct import_target real;
+    struct import_target trial;
+    struct import_target *target; /* The one that this pass works on. */
     struct form form;
     warren_error cause;
     uint8_t digest[DIGEST_SIZE_MAX]; /* Of the vhost and the text, for `only_if_changed`. */
@@ -42,7 +42,7 @@ struct import_section {
 static void import_warn(struct import_job *job, const struct json *where, const char *noun,
                         const char *name, const char *cause)
 {
-    if (job->bench != &job->real) {
+    if (job->target != &job->real) {
         return;
     }
     warren_error warning;
@@ -89,7 +89,7 @@ static bool import_withdraw_one(void *context, const warren_permission *permissi
 {
     const struct withdrawal *withdrawal = context;
     struct import_job *job = withdrawal->job;
-    warren_channel *admin = job->bench->admin;
+    warren_channel *admin = job->target->admin;
     warren_error cause;
     warren__explain(&cause, "withdrawn in vhost '%s': %s", permission->vhost, withdrawal->cause);
     import_warn(job, job->form.object, "permission of", permission->user, cause.text);
@@ -106,12 +106,12 @@ static void import_bar(struct import_job *job, const char *vhost, const char *us
                        const char *cause)
 {
     struct form *form = &job->form;
-    warren_channel *admin = job->bench->admin;
+    warren_channel *admin = job->target->admin;
     const char *noun = vhost && user ? "topics" : vhost ? "barred vhost" : "barred user";
     if (form->status != WARREN_OK) {
         return;
     }
-    if (!warren__workbench_note_lack(job->bench, noun, vhost ? vhost : "", user ? user : "")) {
+    if (!warren__target_leave_out(job->target, noun, vhost ? vhost : "", user ? user : "")) {
         form->status = FAIL_NO_MEMORY(&job->cause);
         return;
     }
@@ -166,11 +166,11 @@ static bool prepare_topic_permission(struct import_job *job, struct object_name 
 
 static bool prepare_permission(struct import_job *job, struct object_name *id)
 {
-    if (warren__workbench_lacks(job->bench, "barred vhost", id->vhost, "") ||
-        warren__workbench_lacks(job->bench, "barred user", "", id->name)) {
+    if (warren__target_has_left_out(job->target, "barred vhost", id->vhost, "") ||
+        warren__target_has_left_out(job->target, "barred user", "", id->name)) {
         return import_unsupported(job, import_zero_limit);
     }
-    return !warren__workbench_lacks(job->bench, "topics", id->vhost, id->name) ||
+    return !warren__target_has_left_out(job->target, "topics", id->vhost, id->name) ||
            import_unsupported(job, import_every_key);
 }
 
@@ -255,8 +255,9 @@ static bool prepare_binding(struct import_job *job, struct object_name *id)
         (id->to_exchange && strncmp(id->destination, "amq.rabbitmq.", 13) == 0)) {
         return import_unsupported(job, "warren has no exchanges for traces, logs or events");
     }
-    if (warren__workbench_lacks(job->bench, "exchange", id->vhost, id->name) ||
-        warren__workbench_lacks(job->bench, types[id->to_exchange], id->vhost, id->destination)) {
+    if (warren__target_has_left_out(job->target, "exchange", id->vhost, id->name) ||
+        warren__target_has_left_out(job->target, types[id->to_exchange], id->vhost,
+                                    id->destination)) {
         return import_unsupported(job, "so is one of its ends");
     }
     return true;
@@ -316,9 +317,9 @@ static void import_define(struct import_job *job, const struct import_section *s
                           const struct object_name *id)
 {
     struct form *form = &job->form;
-    warren_channel *channel = job->bench->admin;
+    warren_channel *channel = job->target->admin;
     if (form->status == WARREN_OK && section->on_channel) {
-        form->status = warren__workbench_channel(job->bench, id->vhost, &channel);
+        form->status = warren__target_channel(job->target, id->vhost, &channel);
     }
     while (form->status == WARREN_OK &&
            section->define(channel, id, form) == WARREN_ERR_WOULD_BLOCK) {
@@ -339,7 +340,7 @@ static warren_status import_conclude(struct import_job *job, const struct import
         warren__explain(&cause, "left out: %s", job->cause.text);
         import_warn(job, form->object, section->noun, id->name, cause.text);
         bool noted = !unsupported || !section->on_channel ||
-                     warren__workbench_note_lack(job->bench, section->noun, id->vhost, id->name);
+                     warren__target_leave_out(job->target, section->noun, id->vhost, id->name);
         return noted ? WARREN_OK : FAIL_NO_MEMORY(job->options.error);
     }
     if (status == WARREN_OK) {
@@ -423,10 +424,10 @@ static void import_name_leftovers(struct import_job *job, const struct json *roo
     }
 }
 
-static warren_status import_pass(struct import_job *job, struct workbench *bench,
+static warren_status import_pass(struct import_job *job, struct import_target *target,
                                  const struct json *root)
 {
-    job->bench = bench;
+    job->target = target;
     for (size_t i = 0; i < COUNT_OF(import_sections); i++) {
         JSON_EACH (list, root) {
             bool chosen = warren__bytes_are(warren__json_name(list), import_sections[i].name);
@@ -443,7 +444,7 @@ static warren_status import_pass(struct import_job *job, struct workbench *bench
     struct form *form = &job->form;
     form->object = root;
     warren_status status = warren__define_protection(
-        bench->admin, &(struct object_name){.name = job->options.vhost}, form);
+        target->admin, &(struct object_name){.name = job->options.vhost}, form);
     warren__form_close(form);
     return status == WARREN_OK ? status : FAIL(job->options.error, status, "%s", job->cause.text);
 }
@@ -462,7 +463,7 @@ static warren_status import_document(struct import_job *job, warren_broker *brok
     warren_error *error = job->options.error;
     const char *actor = job->options.actor;
     warren_status status =
-        warren__workbench_open(&job->real, broker, actor ? actor : "an import", &job->cause);
+        warren__target_open(&job->real, broker, actor ? actor : "an import", &job->cause);
     if (status == WARREN_OK && import_is_unchanged(job)) {
         warren__log(job->form.host, WARREN_LOG_INFO,
                     "definitions: unchanged since they were last imported, so not applied again");
@@ -472,13 +473,13 @@ static warren_status import_document(struct import_job *job, warren_broker *brok
         status = warren__vhost_check(job->real.admin, job->options.vhost, &job->cause);
     }
     if (status == WARREN_OK) {
-        status = warren__workbench_imitate(&job->trial, &job->real, job->options.vhost);
+        status = warren__target_open_trial(&job->trial, &job->real, job->options.vhost);
     }
     if (status != WARREN_OK) {
         return FAIL(error, status, "%s", job->cause.text);
     }
     status = import_pass(job, &job->trial, root);
-    warren__workbench_close(&job->trial);
+    warren__target_close(&job->trial);
     if (status == WARREN_OK) {
         status = import_pass(job, &job->real, root);
     }
@@ -492,7 +493,7 @@ static warren_status import_document(struct import_job *job, warren_broker *brok
             warren__form_adopt(&job->form, admin, warren_broker_note_import(admin, job->digest));
     }
     if (status == WARREN_OK) {
-        status = warren__workbench_sync(&job->real);
+        status = warren__target_sync(&job->real);
     }
     return status == WARREN_OK ? WARREN_OK : FAIL(error, status, "%s", job->cause.text);
 }
@@ -519,8 +520,8 @@ warren_status warren_definitions_import(warren_broker *broker,
     if (status == WARREN_OK) {
         status = import_document(&job, broker, document.root);
     }
-    warren__workbench_close(&job.trial);
-    warren__workbench_close(&job.real);
+    warren__target_close(&job.trial);
+    warren__target_close(&job.real);
     warren__json_free(job.form.host, &document);
     return status;
 }

@@ -1,8 +1,10 @@
-/* Definitions out. Each section is sorted, so that two exports can be compared. */
+#include "definitions/export.h"
+
 #include <warren/definitions.h>
 
-#include "http/objects.h"
-#include "http/rows.h"
+#include "admin_json/define.h"
+#include "admin_json/render.h"
+#include "admin_json/rows.h"
 
 struct export_job {
     struct json_writer *json;
@@ -121,14 +123,14 @@ static void export_section(struct export_job *job, const char *name, warren_stat
     warren__rows_free(&job->rows);
 }
 
-warren_status warren__render_definitions(struct json_writer *json, warren_channel *channel,
-                                         const char *vhost, warren_error *error)
+warren_status warren__definitions_write(struct json_writer *json, warren_channel *channel,
+                                        const char *vhost, warren_error *error)
 {
     struct export_job job = {json, {.error = error}, channel, {.vhost = vhost}, {.json = {0}}};
     const warren_filter *filter = &job.filter;
     job.rows.json.host = json->host;
     warren__json_begin_object(json, NULL);
-    warren__json_put_string(json, "rabbit_version", HTTP_DIALECT);
+    warren__json_put_string(json, "rabbit_version", RABBITMQ_DIALECT);
     warren__render_versions(json);
     warren__json_put_string(json, "rabbitmq_definition_format",
                             vhost ? "single_virtual_host" : "cluster");
@@ -173,7 +175,7 @@ warren_status warren_definitions_export(warren_broker *broker,
         status = warren__vhost_check(channel, given.vhost, given.error);
     }
     if (status == WARREN_OK) {
-        status = warren__render_definitions(&json, channel, given.vhost, given.error);
+        status = warren__definitions_write(&json, channel, given.vhost, given.error);
     }
     warren_channel_close(channel);
     if (status == WARREN_OK) {

@@ -1,4 +1,4 @@
-#include "http/form.h"
+#include "admin_json/form.h"
 
 #include <stdio.h>
 
