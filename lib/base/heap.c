@@ -47,25 +47,25 @@ static struct heap_node *heap_meld_siblings(struct heap_node *siblings)
     return root;
 }
 
-void warren__heap_insert(struct heap *heap, struct heap_node *node)
+void warren__heap_insert(struct heap *heap, struct heap_node *cell)
 {
-    node->child = node->next = node->previous = NULL;
-    heap->least = heap_meld(heap->least, node);
+    cell->child = cell->next = cell->previous = NULL;
+    heap->least = heap_meld(heap->least, cell);
 }
 
-void warren__heap_remove(struct heap *heap, struct heap_node *node)
+void warren__heap_remove(struct heap *heap, struct heap_node *cell)
 {
-    if (heap->least == node) {
+    if (heap->least == cell) {
         heap->least = NULL;
-    } else if (!node->previous) {
+    } else if (!cell->previous) {
         return;
     } else {
-        *(node->previous->child == node ? &node->previous->child : &node->previous->next) =
-            node->next;
-        if (node->next) {
-            node->next->previous = node->previous;
+        *(cell->previous->child == cell ? &cell->previous->child : &cell->previous->next) =
+            cell->next;
+        if (cell->next) {
+            cell->next->previous = cell->previous;
         }
     }
-    heap->least = heap_meld(heap->least, heap_meld_siblings(node->child));
-    node->child = node->next = node->previous = NULL;
+    heap->least = heap_meld(heap->least, heap_meld_siblings(cell->child));
+    cell->child = cell->next = cell->previous = NULL;
 }

@@ -21,9 +21,9 @@ struct heap {
     struct heap_node *least;
 };
 
-void warren__heap_insert(struct heap *heap, struct heap_node *node);
+void warren__heap_insert(struct heap *heap, struct heap_node *cell);
 
-/* Does nothing if the node is in no heap. */
-void warren__heap_remove(struct heap *heap, struct heap_node *node);
+/* Does nothing if the cell is in no heap. */
+void warren__heap_remove(struct heap *heap, struct heap_node *cell);
 
 #endif

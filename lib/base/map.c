@@ -5,11 +5,11 @@ static struct map_node **map_bucket(struct map *map, uint64_t hash)
     return map->buckets ? &map->buckets[hash & map->mask] : &map->only;
 }
 
-static void map_link(struct map *map, struct map_node *node)
+static void map_link(struct map *map, struct map_node *cell)
 {
-    struct map_node **bucket = map_bucket(map, node->hash);
-    node->next = *bucket;
-    *bucket = node;
+    struct map_node **bucket = map_bucket(map, cell->hash);
+    cell->next = *bucket;
+    *bucket = cell;
 }
 
 static void map_resize(const warren_host *host, struct map *map, size_t bucket_count)
@@ -19,14 +19,14 @@ static void map_resize(const warren_host *host, struct map *map, size_t bucket_c
     if (!resized.buckets) {
         return;
     }
-    MAP_EACH (node, map) {
-        map_link(&resized, node);
+    MAP_EACH (cell, map) {
+        map_link(&resized, cell);
     }
     warren__free(host, map->buckets);
     *map = resized;
 }
 
-void warren__map_insert(const warren_host *host, struct map *map, struct map_node *node,
+void warren__map_insert(const warren_host *host, struct map *map, struct map_node *cell,
                         uint64_t hash)
 {
     if (!map->buckets) {
@@ -38,30 +38,30 @@ void warren__map_insert(const warren_host *host, struct map *map, struct map_nod
     } else if (map->mask > 63 && map->count < map->mask / 16) {
         map_resize(host, map, (map->mask + 1) / 8);
     }
-    node->hash = hash;
-    map_link(map, node);
+    cell->hash = hash;
+    map_link(map, cell);
     map->count++;
 }
 
-void warren__map_remove(struct map *map, struct map_node *node)
+void warren__map_remove(struct map *map, struct map_node *cell)
 {
-    struct map_node **link = map_bucket(map, node->hash);
-    while (*link != node) {
+    struct map_node **link = map_bucket(map, cell->hash);
+    while (*link != cell) {
         link = &(*link)->next;
     }
-    *link = node->next;
+    *link = cell->next;
     map->count--;
 }
 
-struct map_node *warren__map_after(const struct map *map, const struct map_node *node)
+struct map_node *warren__map_after(const struct map *map, const struct map_node *cell)
 {
-    if (node && node->next) {
-        return node->next;
+    if (cell && cell->next) {
+        return cell->next;
     }
     if (!map->buckets || map->count == 0) {
-        return node ? NULL : map->only;
+        return cell ? NULL : map->only;
     }
-    for (size_t index = node ? (size_t)(node->hash & map->mask) + 1 : 0; index <= map->mask;
+    for (size_t index = cell ? (size_t)(cell->hash & map->mask) + 1 : 0; index <= map->mask;
          index++) {
         if (map->buckets[index]) {
             return map->buckets[index];

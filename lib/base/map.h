@@ -1,7 +1,7 @@
 /*
  * An intrusive hash table. Callers hash and compare their own keys:
  *
- *     for (node = warren__map_find(map, hash); node; node = warren__map_find_next(node)) { ... }
+ *     for (cell = warren__map_find(map, hash); cell; cell = warren__map_find_next(cell)) { ... }
  *
  * An all-zero map is empty. Inserting cannot fail: without memory to grow, chains get longer.
  */
@@ -22,15 +22,15 @@ struct map {
     size_t count;
 };
 
-static inline struct map_node *warren__map_match(struct map_node *node, uint64_t hash)
+static inline struct map_node *warren__map_match(struct map_node *cell, uint64_t hash)
 {
-    while (node && node->hash != hash) {
-        node = node->next;
+    while (cell && cell->hash != hash) {
+        cell = cell->next;
     }
-    return node;
+    return cell;
 }
 
-/* The node that a search will try first, for prefetching. It may be NULL. */
+/* The cell that a search will try first, for prefetching. It may be NULL. */
 static inline struct map_node *warren__map_candidate(const struct map *map, uint64_t hash)
 {
     return map->buckets ? map->buckets[hash & map->mask] : map->only;
@@ -41,24 +41,24 @@ static inline struct map_node *warren__map_find(const struct map *map, uint64_t 
     return warren__map_match(warren__map_candidate(map, hash), hash);
 }
 
-static inline struct map_node *warren__map_find_next(const struct map_node *node)
+static inline struct map_node *warren__map_find_next(const struct map_node *cell)
 {
-    return warren__map_match(node->next, node->hash);
+    return warren__map_match(cell->next, cell->hash);
 }
 
-void warren__map_insert(const warren_host *host, struct map *map, struct map_node *node,
+void warren__map_insert(const warren_host *host, struct map *map, struct map_node *cell,
                         uint64_t hash);
-void warren__map_remove(struct map *map, struct map_node *node);
+void warren__map_remove(struct map *map, struct map_node *cell);
 
-/* The node after `node`, or the first if that is NULL. Removals do not change the order. */
-struct map_node *warren__map_after(const struct map *map, const struct map_node *node);
+/* The cell after `cell`, or the first if that is NULL. Removals do not change the order. */
+struct map_node *warren__map_after(const struct map *map, const struct map_node *cell);
 
-/* The body may remove and free `node`, and nothing else. */
-#define MAP_EACH(node, map)                                                                        \
-    for (struct map_node *node = warren__map_after(map, NULL), *node##_after = NULL;               \
-         (node) && (node##_after = warren__map_after(map, node), true); (node) = node##_after)
+/* The body may remove and free `cell`, and nothing else. */
+#define MAP_EACH(cell, map)                                                                        \
+    for (struct map_node *cell = warren__map_after(map, NULL), *cell##_after = NULL;               \
+         (cell) && (cell##_after = warren__map_after(map, cell), true); (cell) = cell##_after)
 
-/* Frees the buckets, not the nodes. */
+/* Frees the buckets, not the cells. */
 void warren__map_free(const warren_host *host, struct map *map);
 
 #endif

@@ -4,7 +4,7 @@
 
 /* A vhost's channel, or an object that was left out. */
 struct target_entry {
-    struct map_node node;
+    struct map_node cell;
     const char *noun;
     const char *name; /* Follows the vhost's. */
     warren_channel *channel;
@@ -19,9 +19,9 @@ static uint64_t target_hash(const char *vhost, const char *name)
 static struct target_entry *target_find(const struct import_target *target, const char *noun,
                                         const char *vhost, const char *name)
 {
-    struct map_node *node = warren__map_find(&target->entries, target_hash(vhost, name));
-    for (; node; node = warren__map_find_next(node)) {
-        struct target_entry *entry = CONTAINER_OF(node, struct target_entry, node);
+    struct map_node *cell = warren__map_find(&target->entries, target_hash(vhost, name));
+    for (; cell; cell = warren__map_find_next(cell)) {
+        struct target_entry *entry = CONTAINER_OF(cell, struct target_entry, cell);
         if (strcmp(entry->noun, noun) == 0 && strcmp(entry->vhost, vhost) == 0 &&
             strcmp(entry->name, name) == 0) {
             return entry;
@@ -43,7 +43,7 @@ static struct target_entry *target_find_or_add(struct import_target *target, con
         char *name_copy = stpcpy(entry->vhost, vhost) + 1;
         entry->name = memcpy(name_copy, name, strlen(name) + 1);
         entry->noun = noun;
-        warren__map_insert(host, &target->entries, &entry->node, target_hash(vhost, name));
+        warren__map_insert(host, &target->entries, &entry->cell, target_hash(vhost, name));
     }
     return entry;
 }
@@ -109,8 +109,8 @@ warren_status warren__target_sync(struct import_target *target)
 {
     warren_status status =
         target_explain(target, target->admin, warren_channel_sync(target->admin));
-    MAP_EACH (node, &target->entries) {
-        warren_channel *channel = CONTAINER_OF(node, struct target_entry, node)->channel;
+    MAP_EACH (cell, &target->entries) {
+        warren_channel *channel = CONTAINER_OF(cell, struct target_entry, cell)->channel;
         if (channel && status == WARREN_OK) {
             status = target_explain(target, channel, warren_channel_sync(channel));
         }
@@ -124,8 +124,8 @@ void warren__target_close(struct import_target *target)
         return;
     }
     const warren_host *host = warren_broker_host(target->broker);
-    MAP_EACH (node, &target->entries) {
-        struct target_entry *entry = CONTAINER_OF(node, struct target_entry, node);
+    MAP_EACH (cell, &target->entries) {
+        struct target_entry *entry = CONTAINER_OF(cell, struct target_entry, cell);
         warren_channel_close(entry->channel);
         warren__free(host, entry);
     }

@@ -26,7 +26,7 @@ enum {
 };
 
 struct etcd_object {
-    struct map_node node;
+    struct map_node cell;
     char name[ETCD_NAME_MAX + 1];
     bool known_to_etcd;
     uint64_t stored_bytes;
@@ -56,9 +56,9 @@ struct etcd_storage {
 
 static struct etcd_object *etcd_object_find(const struct etcd_storage *storage, const char *name)
 {
-    struct map_node *node = warren__map_find(&storage->objects, warren__hash(warren_text(name), 0));
-    for (; node; node = warren__map_find_next(node)) {
-        struct etcd_object *object = CONTAINER_OF(node, struct etcd_object, node);
+    struct map_node *cell = warren__map_find(&storage->objects, warren__hash(warren_text(name), 0));
+    for (; cell; cell = warren__map_find_next(cell)) {
+        struct etcd_object *object = CONTAINER_OF(cell, struct etcd_object, cell);
         if (strcmp(object->name, name) == 0) {
             return object;
         }
@@ -72,7 +72,7 @@ static struct etcd_object *etcd_object_add(struct etcd_storage *storage, warren_
     if (object) {
         memcpy(object->name, name.data, name.size);
         warren__mutex_lock(&storage->lock);
-        warren__map_insert(storage->host, &storage->objects, &object->node, warren__hash(name, 0));
+        warren__map_insert(storage->host, &storage->objects, &object->cell, warren__hash(name, 0));
         warren__mutex_unlock(&storage->lock);
     }
     return object;
@@ -81,7 +81,7 @@ static struct etcd_object *etcd_object_add(struct etcd_storage *storage, warren_
 static void etcd_object_forget(struct etcd_storage *storage, struct etcd_object *object)
 {
     warren__mutex_lock(&storage->lock);
-    warren__map_remove(&storage->objects, &object->node);
+    warren__map_remove(&storage->objects, &object->cell);
     warren__mutex_unlock(&storage->lock);
     storage->total_bytes -= object->stored_bytes + object->pending.size;
     warren__buffer_free(storage->host, &object->pending);
@@ -405,8 +405,8 @@ static warren_status
 etcd_hook_list(void *context, void (*found)(void *, const char *name, uint64_t size), void *with)
 {
     struct etcd_storage *storage = context;
-    MAP_EACH (node, &storage->objects) {
-        const struct etcd_object *object = CONTAINER_OF(node, struct etcd_object, node);
+    MAP_EACH (cell, &storage->objects) {
+        const struct etcd_object *object = CONTAINER_OF(cell, struct etcd_object, cell);
         found(with, object->name, object->stored_bytes + object->pending.size);
     }
     return WARREN_OK;
@@ -478,8 +478,8 @@ static warren_status etcd_count_voters(struct etcd_storage *storage, size_t *out
 
 static void etcd_storage_free(struct etcd_storage *storage)
 {
-    MAP_EACH (node, &storage->objects) {
-        etcd_object_forget(storage, CONTAINER_OF(node, struct etcd_object, node));
+    MAP_EACH (cell, &storage->objects) {
+        etcd_object_forget(storage, CONTAINER_OF(cell, struct etcd_object, cell));
     }
     warren__map_free(storage->host, &storage->objects);
     warren__buffer_free(storage->host, &storage->piece);

@@ -97,17 +97,17 @@ struct permitted_users {
 };
 
 struct permitted_user {
-    struct map_node node;
+    struct map_node cell;
     char name[];
 };
 
 static bool permitted_users_have(const struct permitted_users *users, const char *name)
 {
-    struct map_node *node = warren__map_find(&users->names, warren__hash(warren_text(name), 0));
-    while (node && strcmp(CONTAINER_OF(node, struct permitted_user, node)->name, name) != 0) {
-        node = warren__map_find_next(node);
+    struct map_node *cell = warren__map_find(&users->names, warren__hash(warren_text(name), 0));
+    while (cell && strcmp(CONTAINER_OF(cell, struct permitted_user, cell)->name, name) != 0) {
+        cell = warren__map_find_next(cell);
     }
-    return node != NULL;
+    return cell != NULL;
 }
 
 static bool permitted_users_add(void *context, const warren_permission *permission)
@@ -121,7 +121,7 @@ static bool permitted_users_add(void *context, const warren_permission *permissi
     struct permitted_user *user = warren__form_allocate(form, sizeof *user + name.size + 1);
     if (user) {
         memcpy(user->name, name.data, name.size + 1);
-        warren__map_insert(form->host, &users->names, &user->node, warren__hash(name, 0));
+        warren__map_insert(form->host, &users->names, &user->cell, warren__hash(name, 0));
     }
     return user != NULL;
 }

@@ -6,7 +6,7 @@ enum {
 };
 
 struct rates_sample {
-    struct map_node node;
+    struct map_node cell;
     uint64_t taken_ms;
     bool measured;
     size_t count;
@@ -18,10 +18,10 @@ struct rates_sample {
 
 static void rates_forget_before(const warren_host *host, struct rates *rates, uint64_t limit_ms)
 {
-    MAP_EACH (node, &rates->samples) {
-        struct rates_sample *sample = CONTAINER_OF(node, struct rates_sample, node);
+    MAP_EACH (cell, &rates->samples) {
+        struct rates_sample *sample = CONTAINER_OF(cell, struct rates_sample, cell);
         if (sample->taken_ms < limit_ms) {
-            warren__map_remove(&rates->samples, node);
+            warren__map_remove(&rates->samples, cell);
             warren__free(host, sample);
         }
     }
@@ -30,10 +30,10 @@ static void rates_forget_before(const warren_host *host, struct rates *rates, ui
 static struct rates_sample *rates_sample_of(const warren_host *host, struct rates *rates,
                                             uint64_t subject, uint64_t now_ms, size_t count)
 {
-    struct map_node *node = warren__map_find(&rates->samples, subject);
-    for (; node; node = warren__map_find_next(node)) {
-        if (CONTAINER_OF(node, struct rates_sample, node)->count == count) {
-            return CONTAINER_OF(node, struct rates_sample, node);
+    struct map_node *cell = warren__map_find(&rates->samples, subject);
+    for (; cell; cell = warren__map_find_next(cell)) {
+        if (CONTAINER_OF(cell, struct rates_sample, cell)->count == count) {
+            return CONTAINER_OF(cell, struct rates_sample, cell);
         }
     }
     if (rates->samples.count > rates->sweep_above) {
@@ -45,7 +45,7 @@ static struct rates_sample *rates_sample_of(const warren_host *host, struct rate
     if (sample) {
         sample->taken_ms = rates->since_ms;
         sample->count = count;
-        warren__map_insert(host, &rates->samples, &sample->node, subject);
+        warren__map_insert(host, &rates->samples, &sample->cell, subject);
     }
     return sample;
 }

@@ -33,8 +33,8 @@ static warren_status handover_definitions(const struct journal *journal,
                                           const struct journal_options *options)
 {
     struct buffer all = {0};
-    MAP_EACH (node, &journal->index.definitions) {
-        struct handover_definition one = {CONTAINER_OF(node, struct journal_definition, node)};
+    MAP_EACH (cell, &journal->index.definitions) {
+        struct handover_definition one = {CONTAINER_OF(cell, struct journal_definition, cell)};
         warren__buffer_append(journal->budget.plain_host, &all, &one, sizeof one);
     }
     warren_status status =

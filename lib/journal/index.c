@@ -26,12 +26,12 @@ static const warren_host *index_plain_host(const struct journal_index *index)
 
 static void index_undefine(struct journal_index *index, warren_bytes key, uint64_t hash)
 {
-    for (struct map_node *node = warren__map_find(&index->definitions, hash); node;
-         node = warren__map_find_next(node)) {
-        struct journal_definition *held = CONTAINER_OF(node, struct journal_definition, node);
+    for (struct map_node *cell = warren__map_find(&index->definitions, hash); cell;
+         cell = warren__map_find_next(cell)) {
+        struct journal_definition *held = CONTAINER_OF(cell, struct journal_definition, cell);
         if (warren__bytes_equal(key, (warren_bytes){held->bytes, held->key_size})) {
             index->definition_bytes -= DEFINITION_OVERHEAD_BYTES + key.size + held->value_size;
-            warren__map_remove(&index->definitions, node);
+            warren__map_remove(&index->definitions, cell);
             warren__free(index_plain_host(index), held);
             return;
         }
@@ -55,7 +55,7 @@ static bool index_define(struct journal_index *index, const struct journal_recor
     definition->value_size = record->value.size;
     warren__store_bytes(warren__store_bytes(definition->bytes, record->key), record->value);
     index_undefine(index, record->key, hash);
-    warren__map_insert(host, &index->definitions, &definition->node, hash);
+    warren__map_insert(host, &index->definitions, &definition->cell, hash);
     index->definition_bytes += DEFINITION_OVERHEAD_BYTES + size;
     return true;
 }
@@ -65,8 +65,8 @@ static bool index_define(struct journal_index *index, const struct journal_recor
 /* The mix is one to one, so equal hashes mean equal queues. */
 struct queue_index *warren__queue_index_find(const struct journal_index *index, uint64_t queue)
 {
-    struct map_node *node = warren__map_find(&index->queues, warren__mix(queue));
-    return node ? CONTAINER_OF(node, struct queue_index, node) : NULL;
+    struct map_node *cell = warren__map_find(&index->queues, warren__mix(queue));
+    return cell ? CONTAINER_OF(cell, struct queue_index, cell) : NULL;
 }
 
 struct journal_track *warren__track_find(const struct journal_index *index, uint64_t queue,
@@ -96,7 +96,7 @@ static struct journal_track *track_obtain(struct journal_index *index, uint64_t 
             return NULL;
         }
         indexed->queue = queue;
-        warren__map_insert(host, &index->queues, &indexed->node, warren__mix(queue));
+        warren__map_insert(host, &index->queues, &indexed->cell, warren__mix(queue));
         index->counters.next_queue = MAX_OF(index->counters.next_queue, queue + 1);
     }
     if (!warren__array_reserve(host, &indexed->tracks, sizeof *track)) {
@@ -109,17 +109,17 @@ static struct journal_track *track_obtain(struct journal_index *index, uint64_t 
 struct journal_track *warren__track_after(const struct journal_index *index,
                                           const struct journal_track *track)
 {
-    const struct map_node *node = NULL;
+    const struct map_node *cell = NULL;
     if (track) {
         struct journal_track *tracks = ARRAY_OF(struct journal_track, track->indexed->tracks);
         size_t next = (size_t)(track - tracks) + 1;
         if (next < LENGTH_OF(struct journal_track, track->indexed->tracks)) {
             return &tracks[next];
         }
-        node = &track->indexed->node;
+        cell = &track->indexed->cell;
     }
-    while ((node = warren__map_after(&index->queues, node))) {
-        struct queue_index *indexed = CONTAINER_OF(node, struct queue_index, node);
+    while ((cell = warren__map_after(&index->queues, cell))) {
+        struct queue_index *indexed = CONTAINER_OF(cell, struct queue_index, cell);
         if (indexed->tracks.size > 0) {
             return ARRAY_OF(struct journal_track, indexed->tracks);
         }
@@ -162,7 +162,7 @@ static void queue_index_drop(struct journal_index *index, struct queue_index *in
     for (size_t i = 0; i < LENGTH_OF(struct journal_track, indexed->tracks); i++) {
         warren__track_clear(index, &ARRAY_OF(struct journal_track, indexed->tracks)[i]);
     }
-    warren__map_remove(&index->queues, &indexed->node);
+    warren__map_remove(&index->queues, &indexed->cell);
     warren__buffer_free(index_plain_host(index), &indexed->tracks);
     warren__free(index_plain_host(index), indexed);
 }
@@ -170,8 +170,8 @@ static void queue_index_drop(struct journal_index *index, struct queue_index *in
 void warren__index_prune(struct journal_index *index)
 {
     const warren_host *host = index->store->host;
-    MAP_EACH (node, &index->queues) {
-        struct queue_index *indexed = CONTAINER_OF(node, struct queue_index, node);
+    MAP_EACH (cell, &index->queues) {
+        struct queue_index *indexed = CONTAINER_OF(cell, struct queue_index, cell);
         struct journal_track *tracks = ARRAY_OF(struct journal_track, indexed->tracks);
         size_t kept = 0;
         for (size_t i = 0; i < LENGTH_OF(struct journal_track, indexed->tracks); i++) {
@@ -193,11 +193,11 @@ void warren__index_prune(struct journal_index *index)
 void warren__index_free(struct journal_index *index)
 {
     const warren_host *host = index_plain_host(index);
-    MAP_EACH (node, &index->queues) {
-        queue_index_drop(index, CONTAINER_OF(node, struct queue_index, node));
+    MAP_EACH (cell, &index->queues) {
+        queue_index_drop(index, CONTAINER_OF(cell, struct queue_index, cell));
     }
-    MAP_EACH (node, &index->definitions) {
-        warren__free(host, CONTAINER_OF(node, struct journal_definition, node));
+    MAP_EACH (cell, &index->definitions) {
+        warren__free(host, CONTAINER_OF(cell, struct journal_definition, cell));
     }
     warren__map_free(host, &index->queues);
     warren__map_free(host, &index->definitions);

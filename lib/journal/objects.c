@@ -52,7 +52,7 @@ static struct stored_object *object_add(struct object_store *store, struct liste
     store->bytes += listed.size;
     store->next_id = MAX_OF(store->next_id, listed.id + 1);
     warren__mutex_lock(&store->lock);
-    warren__map_insert(store->host, &store->by_id, &object->node, listed.id);
+    warren__map_insert(store->host, &store->by_id, &object->cell, listed.id);
     warren__list_append(&store->objects, &object->link);
     warren__mutex_unlock(&store->lock);
     return object;
@@ -61,7 +61,7 @@ static struct stored_object *object_add(struct object_store *store, struct liste
 static void object_forget(struct object_store *store, struct stored_object *object)
 {
     warren__mutex_lock(&store->lock);
-    warren__map_remove(&store->by_id, &object->node);
+    warren__map_remove(&store->by_id, &object->cell);
     warren__list_remove(&object->link);
     warren__mutex_unlock(&store->lock);
     store->bytes -= object->size;
@@ -154,8 +154,8 @@ void warren__objects_free(struct object_store *store)
 
 struct stored_object *warren__object_find(const struct object_store *store, uint64_t id)
 {
-    struct map_node *node = warren__map_find(&store->by_id, id);
-    return node ? CONTAINER_OF(node, struct stored_object, node) : NULL;
+    struct map_node *cell = warren__map_find(&store->by_id, id);
+    return cell ? CONTAINER_OF(cell, struct stored_object, cell) : NULL;
 }
 
 struct stored_object *warren__object_expect(struct object_store *store, uint64_t id)

@@ -97,8 +97,8 @@ bool warren__snapshot_take(const struct journal_index *index, struct journal_sna
                          &(struct journal_record){.kind = RECORD_KEEP, .object_id = object->id});
         }
     }
-    MAP_EACH (node, &index->definitions) {
-        const struct journal_definition *held = CONTAINER_OF(node, struct journal_definition, node);
+    MAP_EACH (cell, &index->definitions) {
+        const struct journal_definition *held = CONTAINER_OF(cell, struct journal_definition, cell);
         snapshot_add(
             store, snapshot,
             &(struct journal_record){.kind = RECORD_DEFINE,

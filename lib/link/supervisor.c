@@ -115,9 +115,9 @@ static uint64_t link_hash(const struct link *link)
 
 static struct link *link_find_namesake(const struct map *map, const struct link *link)
 {
-    struct map_node *node = warren__map_find(map, link_hash(link));
-    for (; node; node = warren__map_find_next(node)) {
-        struct link *other = CONTAINER_OF(node, struct link, node);
+    struct map_node *cell = warren__map_find(map, link_hash(link));
+    for (; cell; cell = warren__map_find_next(cell)) {
+        struct link *other = CONTAINER_OF(cell, struct link, cell);
         if (strcmp(other->name, link->name) == 0 && strcmp(other->vhost, link->vhost) == 0) {
             return other;
         }
@@ -148,7 +148,7 @@ static bool survey_parameter(void *context, const warren_parameter *parameter)
         running->wanted = true;
         link_free(link);
     } else {
-        warren__map_insert(link->host, &survey->fresh, &link->node, link_hash(link));
+        warren__map_insert(link->host, &survey->fresh, &link->cell, link_hash(link));
     }
     return true;
 }
@@ -170,15 +170,15 @@ static warren_status links_visit_parameters(const warren_links *links,
 static void links_remove(warren_links *links, struct link *link)
 {
     warren__mutex_lock(&links->lock);
-    warren__map_remove(&links->links, &link->node);
+    warren__map_remove(&links->links, &link->cell);
     warren__mutex_unlock(&links->lock);
 }
 
 /* With no `successors`, the links are only pausing until the broker next opens. */
 static void links_stop_unwanted(warren_links *links, const struct map *successors)
 {
-    MAP_EACH (node, &links->links) {
-        struct link *link = CONTAINER_OF(node, struct link, node);
+    MAP_EACH (cell, &links->links) {
+        struct link *link = CONTAINER_OF(cell, struct link, cell);
         if (link->wanted || !link->has_thread) {
             continue;
         }
@@ -189,8 +189,8 @@ static void links_stop_unwanted(warren_links *links, const struct map *successor
         atomic_store(&link->stopping, true);
         warren__loop_post(link->loop, &link->wake);
     }
-    MAP_EACH (node, &links->links) {
-        struct link *link = CONTAINER_OF(node, struct link, node);
+    MAP_EACH (cell, &links->links) {
+        struct link *link = CONTAINER_OF(cell, struct link, cell);
         if (!link->wanted) {
             if (link->has_thread) {
                 pthread_join(link->thread, NULL);
@@ -205,7 +205,7 @@ static void links_stop_unwanted(warren_links *links, const struct map *successor
 static bool links_add(warren_links *links, struct link *link)
 {
     warren__mutex_lock(&links->lock);
-    warren__map_insert(links->host, &links->links, &link->node, link_hash(link));
+    warren__map_insert(links->host, &links->links, &link->cell, link_hash(link));
     warren__mutex_unlock(&links->lock);
     if (link_start(link)) {
         return true;
@@ -216,8 +216,8 @@ static bool links_add(warren_links *links, struct link *link)
 
 static void links_want_none(warren_links *links)
 {
-    MAP_EACH (node, &links->links) {
-        struct link *link = CONTAINER_OF(node, struct link, node);
+    MAP_EACH (cell, &links->links) {
+        struct link *link = CONTAINER_OF(cell, struct link, cell);
         link->wanted = false;
         link->surveyed_steps = atomic_load(&link->rewrite_steps);
         link->spent = atomic_load(&link->lost_parameter);
@@ -235,9 +235,9 @@ static bool links_reconcile(warren_links *links)
     if (surveyed) {
         links_stop_unwanted(links, &survey.fresh);
     }
-    MAP_EACH (node, &survey.fresh) {
-        struct link *link = CONTAINER_OF(node, struct link, node);
-        warren__map_remove(&survey.fresh, node);
+    MAP_EACH (cell, &survey.fresh) {
+        struct link *link = CONTAINER_OF(cell, struct link, cell);
+        warren__map_remove(&survey.fresh, cell);
         if (!surveyed || !links_add(links, link)) {
             in_step = false;
             link_free(link);
@@ -442,8 +442,8 @@ warren_status warren_link_list(warren_links *links,
         warren__mutex_unlock(&links->lock);
         return WARREN_ERR_NO_MEMORY;
     }
-    MAP_EACH (node, &links->links) {
-        struct link *link = CONTAINER_OF(node, struct link, node);
+    MAP_EACH (cell, &links->links) {
+        struct link *link = CONTAINER_OF(cell, struct link, cell);
         struct link_snapshot *snapshot = &snapshots[count++];
         memcpy(snapshot->vhost, link->vhost, sizeof link->vhost);
         memcpy(snapshot->name, link->name, sizeof link->name);

@@ -21,8 +21,8 @@ static uint64_t copy_location_hash(struct stored_at at)
 /* The mix is one to one, so equal hashes mean equal messages. */
 static struct copy *copy_of_locked(const struct copies *copies, const struct message *message)
 {
-    struct map_node *node = warren__map_find(&copies->by_message, warren__mix((uintptr_t)message));
-    return node ? CONTAINER_OF(node, struct copy, by_message) : NULL;
+    struct map_node *cell = warren__map_find(&copies->by_message, warren__mix((uintptr_t)message));
+    return cell ? CONTAINER_OF(cell, struct copy, by_message) : NULL;
 }
 
 static bool copy_is_listed(const struct message *message)
@@ -111,9 +111,9 @@ struct message *warren__copy_find(struct memory *memory, struct stored_at at)
     struct copies *copies = &memory->copies;
     struct message *found = NULL;
     warren__lock(&copies->lock);
-    for (struct map_node *node = warren__map_find(&copies->by_location, copy_location_hash(at));
-         node && !found; node = warren__map_find_next(node)) {
-        const struct copy *copy = CONTAINER_OF(node, struct copy, by_location);
+    for (struct map_node *cell = warren__map_find(&copies->by_location, copy_location_hash(at));
+         cell && !found; cell = warren__map_find_next(cell)) {
+        const struct copy *copy = CONTAINER_OF(cell, struct copy, by_location);
         if (copy->at.object_id == at.object_id && copy->at.offset == at.offset &&
             copy_retain(copy->message)) {
             found = copy->message;

@@ -31,7 +31,7 @@ struct ring_point {
 
 struct ring_member {
     struct list link;
-    struct map_node node; /* In `leading`, unless it is dormant. */
+    struct map_node cell; /* In `leading`, unless it is dormant. */
     struct list twins;    /* A circle of the destination's members, in order of arrival. */
     bool dormant;
     struct ring *ring;
@@ -163,7 +163,7 @@ static uint64_t ring_parse_weight(warren_bytes key)
     return weight;
 }
 
-/* The hash is one to one, so a node that has it is the destination's. */
+/* The hash is one to one, so a cell that has it is the destination's. */
 static void ring_enrol(struct ring_router *hash, struct ring_member *member)
 {
     uint64_t key = warren__mix((uintptr_t)member->destination);
@@ -171,9 +171,9 @@ static void ring_enrol(struct ring_router *hash, struct ring_member *member)
     member->dormant = first != NULL;
     warren__list_init(&member->twins);
     if (first) {
-        warren__list_append(&CONTAINER_OF(first, struct ring_member, node)->twins, &member->twins);
+        warren__list_append(&CONTAINER_OF(first, struct ring_member, cell)->twins, &member->twins);
     } else {
-        warren__map_insert(hash->router.host, &hash->leading, &member->node, key);
+        warren__map_insert(hash->router.host, &hash->leading, &member->cell, key);
     }
 }
 
@@ -184,10 +184,10 @@ static void ring_withdraw(struct ring_router *hash, struct ring_member *member)
     if (member->dormant) {
         return;
     }
-    warren__map_remove(&hash->leading, &member->node);
+    warren__map_remove(&hash->leading, &member->cell);
     if (heir != member) {
         heir->dormant = false;
-        warren__map_insert(hash->router.host, &hash->leading, &heir->node, member->node.hash);
+        warren__map_insert(hash->router.host, &hash->leading, &heir->cell, member->cell.hash);
     }
 }
 

@@ -3,7 +3,7 @@
 #include "route/kind.h"
 
 struct direct_entry {
-    struct map_node node;
+    struct map_node cell;
     struct route_set routes; /* Never empty. */
     uint8_t key_size;
     uint8_t key[];
@@ -17,9 +17,9 @@ struct direct_router {
 static ALWAYS_INLINE struct direct_entry *direct_find(const struct direct_router *direct,
                                                       warren_bytes key, uint64_t hash)
 {
-    for (struct map_node *node = warren__map_find(&direct->entries, hash); node;
-         node = warren__map_find_next(node)) {
-        struct direct_entry *entry = CONTAINER_OF(node, struct direct_entry, node);
+    for (struct map_node *cell = warren__map_find(&direct->entries, hash); cell;
+         cell = warren__map_find_next(cell)) {
+        struct direct_entry *entry = CONTAINER_OF(cell, struct direct_entry, cell);
         if (warren__bytes_equal((warren_bytes){entry->key, entry->key_size}, key)) {
             return entry;
         }
@@ -40,7 +40,7 @@ static warren_status direct_add(struct router *router, struct route *route,
         }
         entry->key_size = (uint8_t)rule->key.size;
         warren__store_bytes(entry->key, rule->key);
-        warren__map_insert(router->host, &direct->entries, &entry->node, hash);
+        warren__map_insert(router->host, &direct->entries, &entry->cell, hash);
     }
     route->place = entry;
     return warren__route_set_add(router->host, &entry->routes, route) ? WARREN_OK
@@ -53,7 +53,7 @@ static void direct_remove(struct router *router, struct route *route, warren_byt
     struct direct_entry *entry = route->place;
     warren__route_set_remove(router->host, &entry->routes, route);
     if (!entry->routes.first) {
-        warren__map_remove(&((struct direct_router *)router)->entries, &entry->node);
+        warren__map_remove(&((struct direct_router *)router)->entries, &entry->cell);
         warren__free(router->host, entry);
     }
 }
@@ -69,8 +69,8 @@ static bool direct_match(const struct router *router, const struct route_query *
 static void direct_clear(struct router *router)
 {
     struct direct_router *direct = (struct direct_router *)router;
-    MAP_EACH (node, &direct->entries) {
-        struct direct_entry *entry = CONTAINER_OF(node, struct direct_entry, node);
+    MAP_EACH (cell, &direct->entries) {
+        struct direct_entry *entry = CONTAINER_OF(cell, struct direct_entry, cell);
         warren__route_set_free(router->host, &entry->routes);
         warren__free(router->host, entry);
     }

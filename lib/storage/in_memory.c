@@ -8,7 +8,7 @@
 #include "base/map.h"
 
 struct memory_object {
-    struct map_node node;
+    struct map_node cell;
     struct buffer contents;
     char name[];
 };
@@ -27,10 +27,10 @@ struct warren_memory_store {
 
 static struct memory_object *memory_object_find(const warren_memory_store *store, const char *name)
 {
-    for (struct map_node *node =
+    for (struct map_node *cell =
              warren__map_find(&store->objects, warren__hash(warren_text(name), 0));
-         node; node = warren__map_find_next(node)) {
-        struct memory_object *object = CONTAINER_OF(node, struct memory_object, node);
+         cell; cell = warren__map_find_next(cell)) {
+        struct memory_object *object = CONTAINER_OF(cell, struct memory_object, cell);
         if (strcmp(object->name, name) == 0) {
             return object;
         }
@@ -41,7 +41,7 @@ static struct memory_object *memory_object_find(const warren_memory_store *store
 static void memory_object_free(warren_memory_store *store, struct memory_object *object)
 {
     store->used_bytes -= object->contents.size;
-    warren__map_remove(&store->objects, &object->node);
+    warren__map_remove(&store->objects, &object->cell);
     warren__buffer_free(&store->host, &object->contents);
     warren__free(&store->host, object);
 }
@@ -51,8 +51,8 @@ static warren_status memory_store_list(void *context, void (*found)(void *, cons
 {
     warren_memory_store *store = context;
     warren__mutex_lock(&store->lock);
-    MAP_EACH (node, &store->objects) {
-        const struct memory_object *object = CONTAINER_OF(node, struct memory_object, node);
+    MAP_EACH (cell, &store->objects) {
+        const struct memory_object *object = CONTAINER_OF(cell, struct memory_object, cell);
         found(found_context, object->name, object->contents.size);
     }
     warren__mutex_unlock(&store->lock);
@@ -70,7 +70,7 @@ static warren_status memory_store_create(void *context, const char *name, uint64
     }
     memcpy(object->name, name, size);
     warren__mutex_lock(&store->lock);
-    warren__map_insert(&store->host, &store->objects, &object->node,
+    warren__map_insert(&store->host, &store->objects, &object->cell,
                        warren__hash(warren_text(name), 0));
     warren__mutex_unlock(&store->lock);
     return WARREN_OK;
@@ -174,8 +174,8 @@ void warren_memory_store_destroy(warren_memory_store *store)
         return;
     }
     warren_host host = store->host;
-    MAP_EACH (node, &store->objects) {
-        memory_object_free(store, CONTAINER_OF(node, struct memory_object, node));
+    MAP_EACH (cell, &store->objects) {
+        memory_object_free(store, CONTAINER_OF(cell, struct memory_object, cell));
     }
     warren__map_free(&host, &store->objects);
     warren__mutex_destroy(&store->lock);
