@@ -153,7 +153,7 @@ WRAPPER(warren_status, warren_loop_run, warren_loop *loop, int timeout_ms, bool 
         play(piece);
     } else {
         scene.link->stopping = true;
-        time_pass_until(warren__deadline_after(LINK_PARTING_MS));
+        time_pass_until(warren__deadline_after(LINK_STOP_WAIT_MS));
     }
     return WARREN_OK;
 }
