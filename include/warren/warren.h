@@ -306,11 +306,6 @@ WARREN_API bool warren_channel_is_blocked(const warren_channel *channel);
  */
 WARREN_API bool warren_channel_is_settling(const warren_channel *channel);
 
-/**
- * Lets the channel publish until memory is at twice its bound and 16 MiB more. It is for a channel
- * that is about to close, and has messages that nobody could send again.
- */
-WARREN_API void warren_channel_overdraw(warren_channel *channel);
 
 /* ---- Exchanges ----------------------------------------------------------------------------- */
 

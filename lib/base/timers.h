@@ -10,6 +10,7 @@
 #include "base/counted.h"
 #include "base/heap.h"
 #include "base/host.h"
+#include "base/list.h"
 #include "base/os_alarm.h"
 
 /* Unset a timer before its owner's last reference goes. */
@@ -17,6 +18,8 @@ struct timer {
     struct heap_node node;
     struct counted *owner;             /* Retained while the timer fires. May be NULL. */
     void (*fire)(struct timer *timer); /* Runs under no lock. */
+    struct list pause_link;            /* All zero, or among `pauses`. */
+    bool must_fire; /* It stands for work that was put off, which stopping does not cancel. */
 };
 
 struct timers {
@@ -25,8 +28,9 @@ struct timers {
     uint64_t offset_ms; /* Added, modulo 2^64, to the monotonic clock. */
     bool manual;
     bool on_system_clock;
-    void (*on_changed)(void *context);
-    void *context;
+
+    /* Optional. Something is due sooner than it was; `is_locked` if the caller holds a lock. */
+    void (*on_changed)(struct timers *timers, bool is_locked);
 
     /* Optional. Called under no lock before each round of timers, and after the date is stepped.
      * Returns how long the next call may be put off while any timer is set, or NEVER. */
@@ -44,6 +48,8 @@ struct timers {
     bool asleep;
     pthread_t thread;
     struct heap heap;
+    struct list pauses;
+    uint64_t pauses_end_ns; /* In real time. */
     uint64_t arrivals;
     bool stopped;
 };
@@ -60,15 +66,27 @@ bool warren__timers_start(struct timers *timers);
 /* The same, if any timer was set while `manual` held the thread back. */
 bool warren__timers_resume(struct timers *timers);
 
-/* Afterwards, no timer is firing on the thread, and none will. */
+/* Fires those that must, however far off. Afterwards no timer is firing, and none will. */
 void warren__timers_stop(struct timers *timers);
 void warren__timers_destroy(struct timers *timers);
 
 /* Fires what is due. Returns the milliseconds until the next, as poll takes them. */
 int warren__timers_run(struct timers *timers);
 
-/* Moves the timer to `due_ms`, or unsets it if that is NEVER. Takes only a leaf lock. */
+/* Moves the timer to `due_ms`, or unsets it if that is NEVER. Hold no lock. */
 void warren__timer_set(struct timers *timers, struct timer *timer, uint64_t due_ms);
+
+/* The same under any lock. */
+void warren__timer_set_locked(struct timers *timers, struct timer *timer, uint64_t due_ms);
+
+/*
+ * Says that a timer, which is set, ends a pause in which the disk or another thread is to get on.
+ * So it also fires once that much real time has passed, however the host's clock runs.
+ */
+void warren__timer_mark_pause(struct timers *timers, struct timer *timer, uint64_t pause_ms);
+
+/* Unsets it, and returns whether it was set. */
+bool warren__timer_take(struct timers *timers, struct timer *timer);
 
 static inline uint64_t warren__timers_clock_ns(const struct timers *timers)
 {

@@ -81,6 +81,24 @@ static warren_status broker_resolve_options(warren_broker_options *options)
     return WARREN_OK;
 }
 
+static void broker_tell_timer_news(struct dropped *news)
+{
+    warren_broker *broker = CONTAINER_OF(news, warren_broker, timer_news);
+    atomic_store(&broker->has_timer_news, false);
+    ASSERT_MAY_CALL_HOOK();
+    broker->options.on_timers_changed(broker->options.context);
+}
+
+static void broker_on_timers_changed(struct timers *timers, bool is_locked)
+{
+    warren_broker *broker = CONTAINER_OF(timers, warren_broker, timers);
+    if (!is_locked) {
+        broker->options.on_timers_changed(broker->options.context);
+    } else if (!atomic_exchange(&broker->has_timer_news, true)) {
+        warren__memory_defer(&broker->memory, &broker->timer_news);
+    }
+}
+
 static warren_status broker_create(const warren_broker_options *options, warren_broker **out_broker)
 {
     warren_host host = warren__host_with_defaults(&options->host);
@@ -96,8 +114,8 @@ static warren_status broker_create(const warren_broker_options *options, warren_
     broker->timers.host = &broker->host;
     broker->timers.manual = options->manual_timers;
     broker->timers.on_system_clock = !options->host.clock.monotonic_ns;
-    broker->timers.on_changed = options->on_timers_changed;
-    broker->timers.context = options->context;
+    broker->timers.on_changed = options->on_timers_changed ? broker_on_timers_changed : NULL;
+    broker->timer_news.finish = broker_tell_timer_news;
     if (!warren__random(&broker->seed, sizeof broker->seed)) {
         warren__free(&host, broker);
         return FAIL(options->error, WARREN_ERR_SYSTEM, "the system has no randomness");
@@ -105,7 +123,7 @@ static warren_status broker_create(const warren_broker_options *options, warren_
     warren__timers_init(&broker->timers);
     warren__broker_set_time(broker);
     warren__memory_init(&broker->memory, &broker->host, options->memory_limit_bytes);
-    warren__pressure_init(broker);
+    warren__reclaimer_init(&broker->reclaimer, &broker->memory);
     atomic_init(&broker->next_queue_id, 1);
     warren__mutex_init(&broker->admin, &broker->host, LOCK_ADMIN);
     warren__mutex_init(&broker->registry, &broker->host, LOCK_REGISTRY);
@@ -205,6 +223,7 @@ void warren_broker_close(warren_broker *broker)
         warren__history_end(broker);
         warren__journal_close(broker->journal, !atomic_load(&broker->lost_track));
     }
+    broker->reclaimer.journal = NULL;
     warren__buffer_free(&broker->host, &broker->removals);
     MAP_EACH (node, &broker->vhosts) {
         warren__vhost_close(CONTAINER_OF(node, struct vhost, name_node));
@@ -214,9 +233,11 @@ void warren_broker_close(warren_broker *broker)
     }
     warren__components_clear(broker);
     warren__access_close(broker);
+    warren__memory_notify(&broker->memory);
     warren__accounts_free(broker);
     warren__map_free(&broker->host, &broker->vhosts);
     warren__memory_destroy(&broker->memory);
+    warren__reclaimer_destroy(&broker->reclaimer);
     warren__timers_destroy(&broker->timers);
     warren__mutex_destroy(&broker->admin);
     warren__mutex_destroy(&broker->registry);

@@ -9,8 +9,7 @@
 
 #include <warren/admin.h>
 
-#include "journal/journal.h"
-#include "queue/queue.h"
+#include "broker/reclaim.h"
 
 enum {
     VHOST_STRIPES = 8,
@@ -24,16 +23,9 @@ struct stripe {
     struct map queues;
 };
 
-/* Memory that no consumer can free: open transactions, and bodies that are still arriving. */
-struct held_memory {
-    atomic_size_t transaction_bytes;
-    atomic_size_t partial_bytes;
-};
-
 /* It outlives its vhost for as long as the journal holds any of that vhost's messages. */
 struct vhost_account {
     struct account account;
-    struct held_memory held;
     atomic_bool orphaned;
     struct list link;
 };
@@ -96,6 +88,8 @@ struct warren_connection {
     _Atomic uint64_t bytes_sent;
     atomic_uint partial_bodies; /* How many of its channels have part of one. */
 
+    _Atomic uint64_t stalled_since_ns; /* See `struct ledger`. 0 unless a publish waits for room. */
+
     struct mutex ending; /* Held while `on_end` runs, so that closing waits for it. */
 
     /* Guarded by the broker's registry mutex. */
@@ -105,6 +99,8 @@ struct warren_connection {
     bool logged_in;
     char *end_reason; /* May stay NULL without memory. */
     bool ended;
+    uint64_t borrowed_bytes; /* Published on credit, and not yet made up for by settling. */
+    uint64_t repaid_bytes;   /* How much it had settled when that was last worked out. */
 
     /* Guarded by the vhost's topology mutex. */
     struct list exclusive_queues;
@@ -124,9 +120,11 @@ struct warren_broker {
     struct timers timers;
     struct memory memory;
 
-    struct held_memory held;
-    /* Whose partly received body is going past the bound, or NULL. Only ever compared. */
-    _Atomic(const warren_connection *) finishing;
+    struct reclaimer reclaimer;
+
+    /* Calls `on_timers_changed` once no lock is held. */
+    struct dropped timer_news;
+    atomic_bool has_timer_news;
 
     atomic_bool shut_down;
     atomic_bool stopping;
@@ -138,16 +136,6 @@ struct warren_broker {
     /* Guarded by the journal's lock. */
     int64_t clock_skew_ms;  /* The wall clock less broker time, as last stored. */
     struct buffer removals; /* Keys that the journal has yet to take, each followed by its size. */
-
-    /* For whoever holds `relieving`. */
-    atomic_bool relieving;
-    uint64_t next_paging_ns;
-    uint64_t last_paged_ns;
-    uint64_t paged_ticket; /* Of the latest whole slice. */
-    uint64_t next_compaction_ns;
-
-    atomic_bool rouse_is_set;
-    struct timer rouse_timer;
 
     /* Taken by every change to vhosts, users, permissions, policies and parameters. */
     struct mutex admin;
@@ -166,6 +154,14 @@ struct warren_broker {
 
 /* Sets broker time from the wall clock and the stored skew. */
 void warren__broker_set_time(warren_broker *broker);
+
+/* 0, or a ticket that bulk work should wait for, as so much has still to be written. */
+static inline uint64_t warren__storage_backlog(const warren_broker *broker)
+{
+    return warren__reclaimer_can_page(&broker->reclaimer) && !atomic_load(&broker->shut_down)
+               ? warren__journal_congestion(broker->journal)
+               : 0;
+}
 
 /* About how much of a queue is paged in at a time. */
 size_t warren__run_bytes(const warren_broker *broker);

@@ -1,49 +1,37 @@
 /* Looking at a queue's messages, waiting for them to be gone, and sending dead letters back. */
 #include <inttypes.h>
 
-#include "broker/channel.h"
+#include "broker/room.h"
 #include "broker/send.h"
 #include "message/death.h"
+#include "queue/peek.h"
 
 enum {
     BROWSE_PAUSE_MAX_MS = 32
 };
 
-static bool browse_has_memory(const warren_channel *channel)
-{
-    return warren__account_has_room(channel->carver.account, 0, true);
-}
-
-/* Memory that others hold can be paged, so it ends a peek only once that has had a fair share. */
-static bool peek_may_go_on(const warren_channel *channel, const struct buffer *entries)
-{
-    const struct loose_entry *loose = (void *)entries->data;
-    uint64_t weight = 0;
-    for (size_t at = 0; at < warren__loose_count(entries); at++) {
-        weight += warren__message_weight(loose[at].entry.message);
-    }
-    return weight < atomic_load(&channel->carver.account->limit) / 4;
-}
-
-static warren_status peek_gather(warren_channel *channel, struct queue *queue, size_t limit,
-                                 struct buffer *entries)
+/* It ends early, with some messages, where it would have to wait or hold more than its share. */
+static warren_status peek_gather(warren_channel *channel, struct queue *queue, struct peek *peek)
 {
     for (;;) {
         struct aftermath after;
         warren__aftermath_init(&after);
-        warren_status status = warren__queue_peek(
-            queue, limit, entries, warren__channel_load_waiter(channel, queue), &after);
+        warren_status status = warren__queue_peek(queue, peek, &after);
         warren__channel_follow_up(channel, &after);
-        if (status == WARREN_OK) {
-            return status;
+        if (status != WARREN_ERR_WOULD_BLOCK && status != WARREN_ERR_FULL) {
+            return status == WARREN_OK ? status : FAIL_NO_MEMORY(&channel->error);
         }
-        if (status == WARREN_ERR_WOULD_BLOCK && entries->size &&
+        if (peek->held_bytes &&
             (!warren__channel_waits(channel) ||
-             (!browse_has_memory(channel) && !peek_may_go_on(channel, entries)))) {
-            warren__channel_load_waiter(channel, NULL);
+             (status == WARREN_ERR_FULL && warren__peek_has_enough(queue, peek)))) {
             return WARREN_OK;
         }
-        status = warren__channel_await_load(channel, status);
+        size_t reserved = 0;
+        status = status == WARREN_ERR_FULL
+                     ? warren__channel_await_room(
+                           channel, (struct need){.size = peek->wanted_bytes}, &reserved)
+                     : warren__channel_await_load(channel, queue);
+        warren__account_discharge(channel->carver.account, reserved);
         if (status != WARREN_OK) {
             return status;
         }
@@ -62,18 +50,17 @@ warren_status warren_queue_peek(warren_channel *channel, const char *name, uint6
     if (status != WARREN_OK) {
         return status;
     }
-    struct buffer entries = {0};
-    size_t most = limit ? (size_t)MIN_OF(limit, (uint64_t)SIZE_MAX) : SIZE_MAX;
-    status = peek_gather(channel, &queue->queue, most, &entries);
-    const struct loose_entry *loose = (void *)entries.data;
-    for (size_t at = 0; status == WARREN_OK && at < warren__loose_count(&entries); at++) {
-        warren_peeked peeked = {warren__message_content(loose[at].entry.message),
-                                loose[at].entry.state & ENTRY_REDELIVERED};
+    struct peek peek = {.limit = limit ? (size_t)MIN_OF(limit, (uint64_t)SIZE_MAX) : SIZE_MAX};
+    status = peek_gather(channel, &queue->queue, &peek);
+    const struct peeked *found = (void *)peek.found.data;
+    for (size_t at = 0; status == WARREN_OK && at < warren__peek_count(&peek); at++) {
+        warren_peeked peeked = {warren__message_content(found[at].entry.message),
+                                found[at].entry.state & ENTRY_REDELIVERED};
         if (!visit(context, &peeked)) {
             break;
         }
     }
-    warren__loose_discard(queue->queue.services->host, &entries);
+    warren__peek_free(&channel->broker->host, &peek);
     warren__release(&queue->node.counted);
     return status;
 }
@@ -194,7 +181,7 @@ static warren_status redrive_await_room(const struct redrive *redrive)
         return WARREN_OK;
     }
     if (redrive->staying_bytes > atomic_load(&channel->carver.account->limit) / 2 &&
-        !browse_has_memory(channel)) {
+        warren__account_is_tight(channel->carver.account)) {
         return FAIL(&channel->error, WARREN_ERR_FULL,
                     "memory is full of messages from queue '%s' that cannot be moved back",
                     warren__node_name(&redrive->source->node));
@@ -220,9 +207,7 @@ static warren_status redrive_all(struct redrive *redrive, warren_consumer *gette
                 seen++;
                 status = redrive_one(redrive, taken.delivery);
             } else if (status == WARREN_ERR_WOULD_BLOCK) {
-                struct load_waiter *waiter = warren__channel_load_waiter(channel, getter->queue);
-                status = warren__channel_await_load(
-                    channel, warren__queue_await_front(getter->queue, waiter));
+                status = warren__channel_await_take(channel, getter, &taken);
             }
         }
     }

@@ -2,6 +2,7 @@
 #include "broker/channel.h"
 
 #include "broker/access.h"
+#include "broker/room.h"
 
 enum {
     DEFAULT_PUBLISH_TIMEOUT_MS = 5000
@@ -19,7 +20,7 @@ static void channel_destroy(struct counted *counted)
     warren__free(&broker->host, channel);
 }
 
-static void channel_init(warren_channel *channel, warren_connection *connection,
+static bool channel_init(warren_channel *channel, warren_connection *connection,
                          const warren_channel_options *options)
 {
     warren_broker *broker = connection->broker;
@@ -42,9 +43,14 @@ static void channel_init(warren_channel *channel, warren_connection *connection,
     channel->ledger.max_properties_bytes =
         channel->options.max_properties_bytes ? channel->options.max_properties_bytes : SIZE_MAX;
     channel->ledger.timer.fire = warren__on_ack_timeout;
-    warren__ledger_init(&channel->ledger);
+    channel->ledger.retry_timer.fire = warren__on_retry_timer;
+    channel->ledger.sweep_timer.fire = warren__on_sweep_timer;
+    channel->ledger.account = channel->carver.account;
+    channel->ledger.can_page = broker->journal;
+    channel->ledger.stalled_since_ns = &connection->stalled_since_ns;
     warren__completions_init(channel);
     warren__list_init(&channel->link);
+    return warren__ledger_init(&channel->ledger);
 }
 
 static warren_status channel_register(warren_channel *channel, warren_error *error)
@@ -73,8 +79,9 @@ static warren_status channel_create(warren_connection *connection,
         warren__free(host, channel);
         return FAIL_NO_MEMORY(options->error);
     }
-    channel_init(channel, connection, options);
-    warren_status status = channel_register(channel, options->error);
+    warren_status status = channel_init(channel, connection, options)
+                               ? channel_register(channel, options->error)
+                               : FAIL_NO_MEMORY(options->error);
     if (status == WARREN_OK) {
         *out_channel = channel;
     } else {
@@ -149,7 +156,10 @@ void warren_channel_close(warren_channel *channel)
     warren__transaction_discard(channel);
     warren__draft_end(channel, false);
     warren__channel_close_consumers(channel);
-    warren__timer_set(&broker->timers, &ledger->timer, NEVER);
+    warren__ledger_close(ledger);
+    if (channel->asked_ns) {
+        atomic_store(&channel->connection->stalled_since_ns, 0);
+    }
     warren__route_cache_free(&broker->host, &channel->routes);
     warren__carver_close(&channel->carver);
     for (size_t at = 0; at < COUNT_OF(channel->properties); at++) {
@@ -165,6 +175,7 @@ void warren_channel_close(warren_channel *channel)
     if (!lingering) {
         warren__release(&channel->counted);
     }
+    warren__memory_notify(&broker->memory);
 }
 
 const char *warren_channel_error(const warren_channel *channel)

@@ -17,7 +17,6 @@ struct draft {
     size_t capacity;
     size_t total;
     bool begun;
-    bool may_finish; /* It holds the broker's `finishing`. */
 };
 
 struct warren_channel {
@@ -38,11 +37,12 @@ struct warren_channel {
     _Atomic uint64_t unroutable;
     atomic_bool confirming;
     atomic_bool blocked;
+    atomic_bool awaits_retry; /* Its retry timer is to ring BELL_RETRY. */
 
     /* The channel's thread only. */
     bool closed;
     bool dispatching;
-    bool may_overdraw;
+
     bool transactional;
     struct carver carver;
     struct route_cache routes;
@@ -50,6 +50,10 @@ struct warren_channel {
     struct draft draft;
     struct buffer uncommitted; /* Publishes; see transaction.c. */
     size_t uncommitted_bytes;
+    size_t uncommitted_charge; /* What they have been charged beside their messages. */
+    uint64_t asked_ns;         /* When a call last failed to get room, or 0. See room.c. */
+    size_t used_when_asked;
+    bool found_nothing;
     struct buffer awaited; /* Syncs; see completion.c. */
     size_t awaited_first;
     struct journal_waiter sync_waiter;
@@ -148,9 +152,10 @@ static inline void warren__channel_follow_up(warren_channel *channel, struct aft
         warren__services_finish(&channel->vhost->services, after);
         warren__aftermath_init(after);
     }
+    warren__memory_notify(&channel->broker->memory);
 }
 
-/* ---- Waiting: completion.c and pressure.c -------------------------------------------------- */
+/* ---- Waiting: completion.c --------------- -------------------------------------------------- */
 
 void warren__completions_init(warren_channel *channel);
 void warren__completions_close(warren_channel *channel);
@@ -168,24 +173,15 @@ bool warren__completions_dispatch(warren_channel *channel);
 /* Refuses new data while storage is failing, and holds it back while storage is behind. */
 warren_status warren__channel_await_storage(warren_channel *channel, bool needs_storage);
 
-/* Gives the channel's load waiter, ready to be handed to this queue. */
-struct load_waiter *warren__channel_load_waiter(warren_channel *channel, struct queue *queue);
+/* Waits for the queue's load, if it has one under way; or arranges `on_retry`. */
+warren_status warren__channel_await_load(warren_channel *channel, struct queue *queue);
 
-/* Follows a queue's answer to that waiter: waits for the load, or passes the status on. */
-warren_status warren__channel_await_load(warren_channel *channel, warren_status status);
-
-/* Waits at the memory bound, until there is room or `may_pass`, if given, says so. */
-warren_status warren__channel_await_room(warren_channel *channel, size_t size,
-                                         bool (*may_pass)(warren_channel *));
-
-void warren__pressure_init(warren_broker *broker);
+/* Has `on_retry` called after a pause. */
+void warren__channel_retry_later(warren_channel *channel);
 
 /* ---- Publishing: publish.c, draft.c and transaction.c -------------------------------------- */
 
 COLD warren_status warren__refuse_body(warren_channel *channel, uint64_t size);
-
-/* Whether a publish must pass the bound, as the rest of the bodies that fill it are behind it. */
-bool warren__draft_needs_passage(warren_channel *channel);
 
 /* Counts and reports a message that reached no queue. Hold no lock. */
 warren_status warren__publish_unroutable(warren_channel *channel, const warren_content *content,
@@ -204,7 +200,7 @@ void warren__draft_end(warren_channel *channel, bool handed_over);
 warren_status warren__transaction_hold(warren_channel *channel, struct destinations to,
                                        const struct arrival *arrival, bool mandatory);
 
-/* Whether the open transactions leave room for this much more. */
+/* Whether the open transaction has room for this much more. */
 warren_status warren__transaction_admit(warren_channel *channel, size_t size);
 
 void warren__transaction_discard(warren_channel *channel);
@@ -239,11 +235,18 @@ static inline void warren__delivery_prepare(warren_channel *channel, warren_deli
                  atomic_load_explicit(&queue->ack_timeout_ms, memory_order_relaxed) != NEVER)) {
         warren__delivery_prepare_slowly(delivery, queue);
     }
+    if (UNLIKELY(delivery->tag >= channel->ledger.audit_tag)) {
+        warren__ledger_audit(delivery);
+    }
 }
 
 /* As warren__consumer_take, and ready for the application. */
 warren_status warren__channel_take(warren_channel *channel, warren_consumer *consumer,
                                    enum take_mode mode, struct taken *taken);
+
+/* Follows a take that would block: waits until another is worth trying, or arranges `on_retry`. */
+warren_status warren__channel_await_take(warren_channel *channel, warren_consumer *consumer,
+                                         const struct taken *taken);
 
 /* Spins, then sleeps, until one of the bell's bits is set. False if the deadline came first. */
 bool warren__channel_wait(warren_channel *channel, unsigned bits, struct spinner *spinner,
@@ -258,7 +261,14 @@ bool warren__consumer_watch(warren_consumer *consumer);
 /* Acts on the outcomes of claimed deliveries, and retires them. The caller holds the channel. */
 void warren__settle_claimed(struct work *work, struct chain claimed);
 
-/* The ledger's timer. */
+/*
+ * Settles `claimed`, and begins the sweep; a waiting channel also ends it. The ledger is locked,
+ * and this unlocks it. False if there was no memory for some.
+ */
+bool warren__sweep_unlocking(warren_channel *channel, struct sweep sweep, struct chain claimed);
+
+/* The ledger's timers. */
+void warren__on_sweep_timer(struct timer *timer);
 void warren__on_ack_timeout(struct timer *timer);
 
 #endif

@@ -12,21 +12,43 @@ static void on_sync_outcome(struct journal_waiter *waiter)
                           BELL_STORED);
 }
 
-static void on_storage_caught_up(struct journal_waiter *waiter)
-{
-    warren__doorbell_ring(&CONTAINER_OF(waiter, warren_channel, retry_waiter)->ledger.bell,
-                          BELL_RETRY);
-}
-
 static unsigned channel_retry_bit(const warren_channel *channel)
 {
     return warren__channel_waits(channel) ? BELL_CALL : BELL_RETRY;
+}
+
+static void on_storage_caught_up(struct journal_waiter *waiter)
+{
+    warren_channel *channel = CONTAINER_OF(waiter, warren_channel, retry_waiter);
+    warren__doorbell_ring(&channel->ledger.bell, channel_retry_bit(channel));
+}
+
+void warren__channel_retry_later(warren_channel *channel)
+{
+    atomic_store(&channel->awaits_retry, true);
+    warren__lock(&channel->ledger.lock);
+    warren__ledger_retry_later(&channel->ledger);
+    warren__unlock(&channel->ledger.lock);
+    warren__memory_notify(&channel->broker->memory);
 }
 
 static void on_memory_room(struct memory_waiter *waiter)
 {
     warren_channel *channel = CONTAINER_OF(waiter, warren_channel, memory_waiter);
     warren__doorbell_ring(&channel->ledger.bell, channel_retry_bit(channel));
+}
+
+static void channel_set_loading(warren_channel *channel, struct queue *queue)
+{
+    if (queue) {
+        warren__retain(queue->owner);
+    }
+    if (channel->loading) {
+        warren__queue_forget_waiter(channel->loading, &channel->load_waiter);
+        warren__release(channel->loading->owner);
+    }
+    channel->loading = queue;
+    atomic_store(&channel->load_waiter.outcome, WARREN_PENDING);
 }
 
 void warren__completions_init(warren_channel *channel)
@@ -49,7 +71,7 @@ void warren__completions_close(warren_channel *channel)
         warren__journal_unwatch(broker->journal, &channel->retry_waiter);
     }
     warren__memory_unwatch(&broker->memory, &channel->memory_waiter);
-    warren__channel_load_waiter(channel, NULL);
+    channel_set_loading(channel, NULL);
     warren__buffer_free(&broker->host, &channel->awaited);
 }
 
@@ -178,22 +200,10 @@ warren_status warren__channel_await_storage(warren_channel *channel, bool needs_
     return needs_storage ? warren__store_check(channel->broker, &channel->error) : WARREN_OK;
 }
 
-struct load_waiter *warren__channel_load_waiter(warren_channel *channel, struct queue *queue)
+warren_status warren__channel_await_load(warren_channel *channel, struct queue *queue)
 {
-    if (queue) {
-        warren__retain(queue->owner);
-    }
-    if (channel->loading) {
-        warren__queue_forget_waiter(channel->loading, &channel->load_waiter);
-        warren__release(channel->loading->owner);
-    }
-    channel->loading = queue;
-    atomic_store(&channel->load_waiter.outcome, WARREN_PENDING);
-    return &channel->load_waiter;
-}
-
-warren_status warren__channel_await_load(warren_channel *channel, warren_status status)
-{
+    channel_set_loading(channel, queue);
+    warren_status status = warren__queue_await_load(queue, &channel->load_waiter);
     if (status == WARREN_ERR_WOULD_BLOCK && !warren__channel_waits(channel)) {
         atomic_store(&channel->blocked, false);
         return FAIL(&channel->error, status,

@@ -155,6 +155,8 @@ void warren_connection_count_bytes(warren_connection *connection, uint64_t recei
 
 static void connection_end(warren_connection *connection, const char *reason)
 {
+    struct aftermath after;
+    warren__aftermath_init(&after);
     warren_broker *broker = connection->broker;
     warren__mutex_lock(&connection->ending);
     warren__mutex_lock(&broker->registry);
@@ -168,11 +170,14 @@ static void connection_end(warren_connection *connection, const char *reason)
             warren__mutex_lock(&broker->registry);
         }
         LIST_EACH (link, &connection->channels) {
-            warren__doorbell_ring(&CONTAINER_OF(link, warren_channel, connection_link)->ledger.bell,
-                                  BELL_CLOSED);
+            struct ledger *ledger = &CONTAINER_OF(link, warren_channel, connection_link)->ledger;
+            if (warren__doorbell_set(&ledger->bell, BELL_CLOSED)) {
+                warren__aftermath_add_bell(&after, ledger);
+            }
         }
     }
     warren__mutex_unlock(&broker->registry);
+    warren__aftermath_ring(&after);
     warren__mutex_unlock(&connection->ending);
 }
 

@@ -1,11 +1,8 @@
 /* Bodies that arrive in parts. They grow as they arrive, and count against the memory bound. */
-#include "broker/channel.h"
+#include "broker/room.h"
 
 enum {
-    DRAFT_GROWTH = 4,
-
-    /* How many times the bound may be taken by bodies that one connection interleaves. */
-    DRAFT_INTERLEAVED_BOUNDS = 2
+    DRAFT_GROWTH = 4
 };
 
 struct draft_body {
@@ -21,25 +18,16 @@ static void draft_body_free(void *context)
     }
 }
 
-/* Sizes wrap, so a negated one takes away. */
-static void draft_count_partial(warren_channel *channel, size_t size)
-{
-    atomic_fetch_add(&channel->broker->held.partial_bytes, size);
-    atomic_fetch_add(&channel->vhost->account->held.partial_bytes, size);
-}
-
 void warren__draft_end(warren_channel *channel, bool handed_over)
 {
     struct draft *draft = &channel->draft;
     if (!handed_over) {
         draft_body_free(draft->body);
     }
-    if (draft->may_finish) {
-        atomic_store(&channel->broker->finishing, NULL);
-    }
+
     if (draft->capacity) {
         atomic_fetch_sub(&channel->connection->partial_bodies, 1);
-        draft_count_partial(channel, 0 - draft->capacity);
+
         warren__account_discharge(channel->carver.account, draft->capacity);
         warren__memory_notify(&channel->broker->memory);
     }
@@ -60,80 +48,35 @@ warren_status warren_body_begin(warren_channel *channel, uint64_t size)
     return WARREN_OK;
 }
 
-static bool draft_bound_is_ours(const atomic_size_t *used, const struct held_memory *held,
-                                size_t limit)
-{
-    size_t partial = atomic_load(&held->partial_bytes);
-    size_t all = atomic_load(used);
-    return all < partial || all - partial < limit - limit / 4;
-}
-
-static bool drafts_fill_memory(const warren_channel *channel)
-{
-    const warren_broker *broker = channel->broker;
-    const struct vhost_account *own = channel->vhost->account;
-    return draft_bound_is_ours(&broker->memory.used, &broker->held, broker->memory.limit) &&
-           draft_bound_is_ours(&own->account.used, &own->held, atomic_load(&own->account.limit));
-}
-
-bool warren__draft_needs_passage(warren_channel *channel)
-{
-    return !warren__channel_waits(channel) &&
-           atomic_load(&channel->connection->partial_bodies) > 0 && drafts_fill_memory(channel);
-}
-
-/* Whether the body that may finish shares a stream with this one, and so cannot finish alone. */
-static bool draft_is_interleaved(const warren_channel *channel)
-{
-    return !warren__channel_waits(channel) &&
-           atomic_load(&channel->broker->finishing) == channel->connection;
-}
-
-/* When partial bodies are what fills memory, nothing frees it unless one of them finishes. */
-static bool draft_may_finish(warren_channel *channel)
-{
-    if (!drafts_fill_memory(channel)) {
-        return false;
-    }
-    const warren_connection *nobody = NULL;
-    channel->draft.may_finish =
-        atomic_compare_exchange_strong(&channel->broker->finishing, &nobody, channel->connection);
-    return channel->draft.may_finish || draft_is_interleaved(channel);
-}
-
-static bool draft_overruns(const struct held_memory *held, size_t more, size_t limit)
-{
-    return ((uint64_t)atomic_load(&held->partial_bytes) + more) / DRAFT_INTERLEAVED_BOUNDS > limit;
-}
-
-static warren_status draft_await_room(warren_channel *channel, size_t more)
-{
-    const warren_broker *broker = channel->broker;
-    const struct vhost_account *own = channel->vhost->account;
-    if (draft_is_interleaved(channel) &&
-        (draft_overruns(&broker->held, more, broker->memory.limit) ||
-         draft_overruns(&own->held, more, atomic_load(&own->account.limit)))) {
-        return FAIL(&channel->error, WARREN_ERR_TOO_LARGE,
-                    "the bodies that are arriving at once would take over %d times the memory "
-                    "bound; send fewer at a time",
-                    DRAFT_INTERLEAVED_BOUNDS);
-    }
-    return warren__channel_await_room(channel, more, draft_may_finish);
-}
-
+/* A body grows only while all the rest of it would fit, so the last to grow can always finish. */
 static warren_status draft_grow(warren_channel *channel, size_t needed)
 {
     struct draft *draft = &channel->draft;
+    struct account *account = channel->carver.account;
     size_t capacity = needed > draft->total / DRAFT_GROWTH ? draft->total : DRAFT_GROWTH * needed;
+    if (warren__account_is_tight(account)) {
+        capacity = MIN_OF(capacity, needed + needed / 4);
+    }
     size_t more = capacity - draft->capacity;
-    if (!draft->may_finish && !warren__account_has_room(channel->carver.account, more, false)) {
-        warren_status status = draft_await_room(channel, more);
+    size_t reserved = 0;
+    if (!warren__account_is_ample(account, draft->total)) {
+        struct need need = {.held = channel->uncommitted_bytes,
+                            .size = draft->total,
+                            .begun = draft->capacity,
+                            .is_partial = true};
+        warren_status status = warren__channel_await_room(channel, need, &reserved);
         if (status != WARREN_OK) {
             return status;
         }
     }
     const warren_host *host = &channel->broker->host;
     struct draft_body *body = warren__reallocate(host, draft->body, sizeof *body + capacity);
+    size_t charge = body ? more : 0;
+    if (charge > reserved) {
+        warren__account_charge(account, charge - reserved);
+    } else {
+        warren__account_discharge(account, reserved - charge);
+    }
     if (!body) {
         return FAIL_NO_MEMORY(&channel->error);
     }
@@ -143,8 +86,7 @@ static warren_status draft_grow(warren_channel *channel, size_t needed)
     body->host = host;
     draft->body = body;
     draft->capacity = capacity;
-    warren__account_charge(channel->carver.account, more);
-    draft_count_partial(channel, more);
+
     return WARREN_OK;
 }
 

@@ -66,9 +66,9 @@ void warren__hosted_apply_policy(struct work *work, struct hosted_queue *queue,
 void warren__hosted_abandon(struct hosted_queue *queue)
 {
     struct aftermath after;
-    struct remains remains;
+    struct emptied emptied;
     warren__aftermath_init(&after);
-    warren__queue_retire(&queue->queue, 0, &remains, &after);
+    warren__queue_retire(&queue->queue, 0, WARREN_REASON_NONE, &emptied, &after);
     warren__release(&queue->node.counted);
 }
 
@@ -133,62 +133,38 @@ void warren__hosted_inspect(struct hosted_queue *queue, bool counts_as_use,
 {
     struct work work;
     warren__work_init(&work, queue->node.vhost);
+    if (warren__timer_take(work.vhost->services.timers, &queue->queue.put_off)) {
+        warren__on_put_off(
+            &queue->queue.put_off); /* Whoever looks at a queue brings it up to date. */
+    }
     warren__queue_inspect(&queue->queue, counts_as_use, report, &work.after);
     warren__work_finish(&work);
 }
 
-static void remains_note(struct work *work, struct happening loss, struct message *message,
-                         uint64_t count)
+static void hosted_count_emptied(struct hosted_queue *queue, struct emptied emptied,
+                                 warren_reason reason)
 {
-    if (warren__wants_events(work->vhost)) {
-        loss.message = message;
-        loss.count = count;
-        warren__work_record(work, loss);
+    if (emptied.count && reason != WARREN_REASON_NONE) {
+        warren__count_loss(
+            (struct happening){WARREN_EVENT_DROPPED, reason, queue, NULL, emptied.count});
     }
-}
-
-/* Counts and frees what was taken out of a queue. With no reason, it is no loss. */
-static void remains_discard(struct work *work, struct hosted_queue *queue, struct remains *remains,
-                            warren_reason reason)
-{
-    struct happening loss = {WARREN_EVENT_DROPPED, reason, queue, NULL, 0};
-    if (reason != WARREN_REASON_NONE) {
-        const struct loose_entry *returned = (void *)remains->returned.data;
-        for (; loss.count < warren__loose_count(&remains->returned); loss.count++) {
-            remains_note(work, loss, returned[loss.count].entry.message, 1);
-        }
-        LIST_EACH (link, &remains->blocks) {
-            struct block *block = warren__block_at(link);
-            for (size_t at = block->first; at < block->end; at++, loss.count++) {
-                remains_note(work, loss, block->entries[at].message, 1);
-            }
-            if (!block->capacity) {
-                remains_note(work, loss, NULL, warren__block_run(block)->count);
-                loss.count += warren__block_run(block)->count;
-            }
-        }
-    }
-    if (loss.count) {
-        warren__count_loss(loss);
-    }
-    warren__loose_discard(work->vhost->services.host, &remains->returned);
-    warren__blocks_discard(work->vhost->services.account, &remains->blocks);
 }
 
 unsigned warren__hosted_retire(struct work *work, struct hosted_queue *queue, unsigned conditions,
                                bool erase, uint64_t *out_ready)
 {
-    struct remains remains;
-    warren__list_prefetch_neighbours(&queue->node.link);
-    unsigned failed = warren__queue_retire(&queue->queue, conditions, &remains, &work->after);
+    struct emptied emptied;
+    warren_reason reason = erase ? WARREN_REASON_QUEUE_DELETED : WARREN_REASON_NONE;
+    unsigned failed =
+        warren__queue_retire(&queue->queue, conditions, reason, &emptied, &work->after);
     if (failed) {
         return failed;
     }
     if (out_ready) {
-        *out_ready = remains.ready;
+        *out_ready = emptied.ready;
     }
-    remains_discard(work, queue, &remains,
-                    erase ? WARREN_REASON_QUEUE_DELETED : WARREN_REASON_NONE);
+    hosted_count_emptied(queue, emptied, reason);
+    warren__reclaimer_remove(&work->vhost->broker->reclaimer, &queue->queue);
     warren__list_remove(&queue->owner_link);
     return 0;
 }
@@ -220,21 +196,22 @@ warren_status warren_queue_purge(warren_channel *channel, const char *name, uint
         return status;
     }
     struct work work;
-    struct remains remains;
+    struct emptied emptied;
     warren__work_init(&work, channel->vhost);
+    work.is_unhurried = warren__channel_waits(channel);
     if (channel->broker->journal) {
         warren__work_journal(&work);
-        work.needs_sync = queue->node.stored;
     }
-    if (!warren__queue_purge(&queue->queue, &remains, &work.after)) {
+    if (!warren__queue_purge(&queue->queue, &emptied, &work.after)) {
         status = FAIL_NO_MEMORY(&channel->error);
     }
-    uint64_t ticket = warren__work_commit(&work);
+    warren__work_commit(&work);
     if (out_count) {
-        *out_count = remains.ready;
+        *out_count = emptied.ready;
     }
-    remains_discard(&work, queue, &remains, WARREN_REASON_PURGED);
+    hosted_count_emptied(queue, emptied, WARREN_REASON_PURGED);
     warren__work_finish(&work);
+    uint64_t ticket = queue->node.stored ? warren__store_ticket(channel->broker) : 0;
     warren__release(&queue->node.counted);
     return status == WARREN_OK && ticket ? warren__channel_complete(channel, ticket) : status;
 }

@@ -197,6 +197,9 @@ void warren__node_link(struct node *node)
 {
     struct vhost *vhost = node->vhost;
     warren__list_append(node->is_queue ? &vhost->queues : &vhost->exchanges, &node->link);
+    if (node->is_queue) {
+        warren__reclaimer_add(&vhost->broker->reclaimer, &warren__as_queue(node)->queue);
+    }
     if (node_is_named(node)) {
         struct stripe *stripe = warren__node_stripe(node);
         warren__write_lock(&stripe->lock);

@@ -41,6 +41,7 @@ void warren__on_ack_timeout(struct timer *timer)
     struct ledger *ledger = CONTAINER_OF(timer, struct ledger, timer);
     warren_consumer *first = ledger_mark_overdue(ledger);
     if (!first) {
+        warren__memory_notify(ledger->account->memory);
         return;
     }
     struct work work;
@@ -53,13 +54,14 @@ void warren__on_ack_timeout(struct timer *timer)
         warren__consumer_detach(consumer, WARREN_ERR_ACK_TIMEOUT, &work.after);
     }
     warren__lock(&ledger->lock);
-    warren__ledger_claim(ledger, UINT64_MAX, true, WARREN_REQUEUE, &claimed);
     for (warren_consumer *consumer = first; consumer; consumer = consumer->next_overdue) {
         warren__consumer_recall_mail(consumer, &claimed);
         warren__consumer_refresh(consumer, &work.after);
     }
-    warren__unlock(&ledger->lock);
-    warren__settle_claimed(&work, claimed);
+    warren__sweep_unlocking(
+        warren__channel_of(ledger),
+        (struct sweep){.last_tag = UINT64_MAX, .outcome = WARREN_REQUEUE, .overdue_only = true},
+        claimed);
     while (first) {
         warren_consumer *consumer = first;
         warren__lock(&ledger->lock);

@@ -7,7 +7,7 @@
 #include <inttypes.h>
 
 #include "broker/access.h"
-#include "broker/channel.h"
+#include "broker/room.h"
 #include "broker/send.h"
 #include "message/properties.h"
 
@@ -277,7 +277,7 @@ warren_status warren__publish_await_storage(warren_channel *channel, struct dest
 static ALWAYS_INLINE warren_status publish_await_turn(warren_channel *channel,
                                                       const warren_message *message,
                                                       const struct outgoing *outgoing,
-                                                      struct destinations to)
+                                                      struct destinations to, size_t *out_reserved)
 {
     const struct message_parts *parts = &outgoing->parts;
     warren_broker *broker = channel->broker;
@@ -292,9 +292,16 @@ static ALWAYS_INLINE warren_status publish_await_turn(warren_channel *channel,
     } else if (UNLIKELY(broker->journal)) {
         status = warren__publish_await_storage(channel, to, parts->persistent);
     }
-    if (UNLIKELY(!warren__account_has_room(channel->carver.account, size, false)) &&
-        status == WARREN_OK && !(message->body_appended && parts->content.body.size)) {
-        status = warren__channel_await_room(channel, size, warren__draft_needs_passage);
+    if (UNLIKELY(!warren__account_is_ample(channel->carver.account, size)) && status == WARREN_OK) {
+        size_t reserved;
+        status = warren__channel_await_room(
+            channel,
+            (struct need){.to = to,
+                          .held = channel->uncommitted_bytes,
+                          .size = size,
+                          .begun = message->body_appended && parts->content.body.size ? size : 0},
+            &reserved);
+        *out_reserved = reserved;
     }
     return status;
 }
@@ -320,7 +327,7 @@ static COLD warren_status publish_explain_refusal(warren_channel *channel, struc
 static ALWAYS_INLINE warren_status publish_send(warren_channel *channel,
                                                 const warren_message *message,
                                                 const struct outgoing *outgoing,
-                                                struct destinations to,
+                                                struct destinations to, size_t reserved,
                                                 struct publish_extras *extras)
 {
     struct arrival arrival = {
@@ -328,8 +335,14 @@ static ALWAYS_INLINE warren_status publish_send(warren_channel *channel,
         .ttl_ms = outgoing->parts.ttl_ms,
         .delay_ms = outgoing->delay_ms,
         .id = outgoing->id};
+    if (UNLIKELY(reserved)) {
+        warren__account_discharge(channel->carver.account, reserved);
+    }
     if (UNLIKELY(!arrival.message)) {
         return FAIL_NO_MEMORY(&channel->error);
+    }
+    if (UNLIKELY(message->body_appended)) {
+        warren__draft_end(channel, true);
     }
     extras->lent_taken = true;
     if (UNLIKELY(channel->transactional)) {
@@ -341,6 +354,7 @@ static ALWAYS_INLINE warren_status publish_send(warren_channel *channel,
     }
     struct work work;
     warren__work_init(&work, channel->vhost);
+    work.is_unhurried = warren__channel_waits(channel);
     warren__work_note(&work, WARREN_EVENT_PUBLISHED, NULL, arrival.message);
     struct sent sent;
     warren__send(&work, to, &arrival, &sent);
@@ -370,8 +384,9 @@ static ALWAYS_INLINE warren_status publish_steps(warren_channel *channel,
     warren_status status = is_bare ? publish_route(channel, message, body, true, &outgoing, &route)
                                    : publish_route_any(channel, message, body, &outgoing, &route);
     bool is_sent = status == WARREN_OK && (route.to.count || channel->transactional);
+    size_t reserved = 0;
     if (LIKELY(is_sent)) {
-        status = publish_await_turn(channel, message, &outgoing, route.to);
+        status = publish_await_turn(channel, message, &outgoing, route.to, &reserved);
     }
     if (LIKELY(status == WARREN_OK)) {
         warren__count_up(&channel->published, 1);
@@ -381,7 +396,7 @@ static ALWAYS_INLINE warren_status publish_steps(warren_channel *channel,
             atomic_store_explicit(&channel->confirming, true, memory_order_relaxed);
         }
         if (LIKELY(is_sent)) {
-            status = publish_send(channel, message, &outgoing, route.to, extras);
+            status = publish_send(channel, message, &outgoing, route.to, reserved, extras);
         } else {
             warren_content content = outgoing.parts.content;
             publish_report(channel, WARREN_EVENT_PUBLISHED, WARREN_REASON_NONE, &content);
@@ -413,8 +428,8 @@ static NO_INLINE warren_status publish_draft(warren_channel *channel, const warr
     }
     struct publish_extras own = {.lent = &lent};
     status = publish_one(channel, message, body, &own);
-    if (status != WARREN_ERR_WOULD_BLOCK) {
-        warren__draft_end(channel, own.lent_taken);
+    if (status != WARREN_ERR_WOULD_BLOCK && !own.lent_taken) {
+        warren__draft_end(channel, false);
     }
     extras->ticket = own.ticket;
     return status;

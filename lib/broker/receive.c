@@ -1,5 +1,5 @@
 /* Calls that return a delivery, and what a delivery shows. */
-#include "broker/channel.h"
+#include "broker/room.h"
 #include "message/properties.h"
 #include "queue/loan.h"
 
@@ -50,7 +50,7 @@ void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *qu
         warren__ledger_watch(ledger, delivery->due_ms);
     }
     if (delivery->auto_ack && delivery->stage == DELIVERY_CLAIMED) {
-        warren__delivery_retire(delivery);
+        warren__delivery_retire(delivery, 1);
     }
     warren__unlock(&ledger->lock);
     if (replaced) {
@@ -78,14 +78,22 @@ warren_status warren__channel_take(warren_channel *channel, warren_consumer *con
     return status;
 }
 
-/* A get cannot wait for room as a consumer does, so it may go well past the bound, and then fails.
- */
-static bool getter_holds_too_much(warren_channel *channel)
+warren_status warren__channel_await_take(warren_channel *channel, warren_consumer *consumer,
+                                         const struct taken *taken)
 {
-    const struct account *account = channel->carver.account;
-    return warren__ledger_has_unsettled(&channel->ledger) &&
-           (atomic_load(&account->used) / 2 > atomic_load(&account->limit) ||
-            atomic_load(&account->memory->used) / 2 > account->memory->limit);
+    size_t reserved;
+    if (taken->cramped) {
+        return warren__channel_await_room(channel, (struct need){.consumer = consumer}, &reserved);
+    }
+    if (!taken->unfinished) {
+        return warren__channel_await_load(channel, consumer->queue);
+    }
+    if (!warren__channel_waits(channel)) {
+        warren__channel_retry_later(channel);
+        return FAIL(&channel->error, WARREN_ERR_WOULD_BLOCK,
+                    "the queue is busy with other messages");
+    }
+    return warren__channel_is_ended(channel) ? warren__channel_refuse(channel) : WARREN_OK;
 }
 
 /* The same, waiting for no new message but, if the channel can, for one that is paged. */
@@ -102,15 +110,10 @@ static warren_status receive_without_waiting(warren_channel *channel, warren_con
         if (!may_load) {
             return status;
         }
-        if (consumer->is_getter && getter_holds_too_much(channel)) {
-            return FAIL(&channel->error, WARREN_ERR_FULL,
-                        "memory is at twice its bound; settle some deliveries before getting more "
-                        "from queue '%s'",
-                        warren__node_name(&warren__hosted_of(consumer->queue)->node));
+        status = warren__channel_await_take(channel, consumer, taken);
+        if (status == WARREN_ERR_FULL && !consumer->is_getter) {
+            return WARREN_ERR_WOULD_BLOCK;
         }
-        struct load_waiter *waiter = warren__channel_load_waiter(channel, consumer->queue);
-        status =
-            warren__channel_await_load(channel, warren__queue_await_front(consumer->queue, waiter));
         if (status != WARREN_OK) {
             return status;
         }
@@ -134,15 +137,22 @@ static NO_INLINE warren_status consumer_await(warren_channel *channel, warren_co
         status = warren__channel_take(channel, consumer, TAKE_LOOK, taken);
     }
     uint64_t deadline_ns = status_is_nothing_yet(status) ? warren__deadline_after(timeout_ms) : 0;
-    while (status_is_nothing_yet(status)) {
+    for (int pause_ms = 1; status_is_nothing_yet(status);
+         pause_ms = MIN_OF(2 * pause_ms, RETRY_MAX_MS)) {
         warren__doorbell_take(&channel->ledger.bell, BELL_CALL);
         status = warren__channel_take(channel, consumer, TAKE_WAIT, taken);
-        if (status_is_nothing_yet(status)) {
-            bool rung = warren__channel_wait(channel, BELL_CALL | BELL_CLOSED, &consumer->spinner,
-                                             deadline_ns);
-            if (!rung || warren__channel_is_ended(channel)) {
-                return warren__channel_take(channel, consumer, TAKE_LEAVE, taken);
-            }
+        if (!status_is_nothing_yet(status)) {
+            break;
+        }
+        /* What a timer would try again is tried from here too, as the host's timers may be waiting.
+         */
+        bool polls = taken->cramped || taken->stalled || taken->unfinished;
+        uint64_t until_ns =
+            polls ? MIN_OF(warren__deadline_after(pause_ms), deadline_ns) : deadline_ns;
+        bool rung =
+            warren__channel_wait(channel, BELL_CALL | BELL_CLOSED, &consumer->spinner, until_ns);
+        if ((!rung && until_ns == deadline_ns) || warren__channel_is_ended(channel)) {
+            return warren__channel_take(channel, consumer, TAKE_LEAVE, taken);
         }
     }
     return status;

@@ -230,6 +230,7 @@ static warren_status recovery_run(warren_broker *broker, const warren_storage *s
                                       .context = &recovery,
                                       .error = error};
     warren_status status = warren__journal_open(&options, &broker->journal);
+    broker->reclaimer.journal = broker->journal;
     /* Nothing may expire into a broker that is only half there. */
     broker->timers.manual = true;
     if (status == WARREN_OK && !warren__store_open(broker)) {

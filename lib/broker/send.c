@@ -20,7 +20,7 @@ static enum admission send_with_care(struct work *work, struct hosted_queue *que
         warren__work_note(work, WARREN_EVENT_ENQUEUED, queue, message);
     }
     if (admission != ADMITTED || !stored) {
-        warren__message_release(message);
+        warren__message_drop(message);
         return admission;
     }
     warren__journal_put(warren__work_journal(work),
@@ -48,7 +48,7 @@ static void send_turned_away(struct work *work, struct hosted_queue *queue, stru
                           (struct happening){WARREN_EVENT_DROPPED, reason, queue, message, 1});
     }
     if (admission != ADMISSION_REFUSED_AND_KEPT) {
-        warren__message_release(message);
+        warren__message_drop(message);
     }
 }
 
@@ -73,4 +73,27 @@ struct sent warren__forward(struct work *work, struct destinations to, struct ar
     struct sent sent;
     warren__send(work, to, arrival, &sent);
     return sent;
+}
+
+struct demand warren__demand_to_send(struct destinations to, size_t size, enum counting counting,
+                                     struct aftermath *after)
+{
+    uint64_t largest = 0;
+    uint64_t total = 0;
+    for (size_t at = 0; at < to.count; at++) {
+        struct queue *queue = &to.queues[at]->queue;
+        uint64_t held = warren__queue_estimate(queue);
+        if (counting != COUNT_ROUGHLY && held) {
+            struct footprint footprint = warren__queue_measure(queue, after);
+            held = footprint.queued + (counting != COUNT_QUEUED ? footprint.unsettled : 0) +
+                   (counting == COUNT_ALL ? footprint.leaving : 0);
+        }
+        largest = MAX_OF(largest, held);
+        total += held;
+    }
+    /* The queues are taken to share their messages, and to have only their entries to themselves.
+     */
+    uint64_t held =
+        largest + (total - largest) / (size + ENTRY_OVERHEAD_BYTES) * sizeof(struct entry);
+    return (struct demand){.held = (size_t)MIN_OF(held, (uint64_t)SIZE_MAX), .size = size};
 }

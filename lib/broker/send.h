@@ -57,4 +57,16 @@ static ALWAYS_INLINE void warren__send(struct work *work, struct destinations to
 /* The same, out of line, for all but the publisher's path. */
 struct sent warren__forward(struct work *work, struct destinations to, struct arrival *arrival);
 
+/* How much of what the queues hold is counted. */
+enum counting {
+    COUNT_ROUGHLY, /* Too much perhaps, but with no lock and no aftermath. */
+    COUNT_ALL,
+    COUNT_STAYING, /* Not what is leaving. */
+    COUNT_QUEUED   /* Nor what is unsettled. */
+};
+
+/* What sending a message with `size` bytes of head and body asks of the memory bound. */
+struct demand warren__demand_to_send(struct destinations to, size_t size, enum counting counting,
+                                     struct aftermath *after);
+
 #endif

@@ -1,11 +1,12 @@
 /* Settling deliveries: by handle from any thread, or by tag. */
 #include "broker/channel.h"
+#include "queue/bundle.h"
 
 static void settle_lose_with_queue(struct work *work, struct queue *queue, struct message *message)
 {
     warren__work_lose(work, (struct happening){WARREN_EVENT_DROPPED, WARREN_REASON_QUEUE_DELETED,
                                                warren__hosted_of(queue), message, 1});
-    warren__message_release(message);
+    warren__message_drop(message);
 }
 
 static bool consumer_lacks_room(const warren_consumer *consumer)
@@ -18,7 +19,7 @@ static bool consumer_lacks_room(const warren_consumer *consumer)
 }
 
 /*
- * What cannot go at once waits in the room that was kept for a requeue, which cannot fail. A dead
+ * What cannot go at once waits among those that are leaving the queue. A dead
  * letter for its own queue waits until its prefetch slot is free, or a limit could drop it; but not
  * in a stored commit, which must be atomic.
  */
@@ -26,11 +27,13 @@ static void settle_dead_letter(struct work *work, warren_consumer *consumer, str
                                warren_reason reason)
 {
     struct queue *queue = consumer->queue;
-    struct loose_entry loose = {entry, (uint16_t)warren__queue_lane_of(queue, entry.message),
-                                (uint8_t)reason};
-    bool may_return = work->needs_sync || !consumer_lacks_room(consumer);
-    if (!warren__dead_letter(work, queue, loose, may_return) &&
-        !warren__consumer_condemn(consumer, loose)) {
+    unsigned liberties = work->needs_sync ? DEPART_MAY_RETURN | DEPART_PAST_BOUND | DEPART_IS_NEXT
+                         : consumer_lacks_room(consumer) ? 0
+                                                         : DEPART_MAY_RETURN;
+    struct departure departure = {queue, entry, warren__queue_lane_of(queue, entry.message), reason,
+                                  liberties};
+    if (warren__depart(work, &departure) != DEPARTED &&
+        !warren__consumer_condemn(consumer, entry, reason)) {
         settle_lose_with_queue(work, queue, entry.message);
     }
 }
@@ -43,27 +46,57 @@ static void settle_requeue(struct work *work, warren_consumer *consumer, struct 
     struct hosted_queue *hosted = warren__hosted_of(queue);
     struct place place =
         warren__queue_place(queue, &entry, warren__queue_lane_of(queue, entry.message));
-    uint32_t deliveries = warren__entry_deliveries(&entry) + 1;
     struct journal *journal = NULL;
     if (outcome != OUTCOME_UNSEEN) {
-        entry.state = warren__entry_state(warren__entry_deadline(&entry), deliveries,
-                                          (entry.state & ENTRY_STORED) | ENTRY_REDELIVERED);
+        warren__entry_count_delivery(&entry);
         journal = entry.state & ENTRY_STORED ? warren__work_journal(work) : NULL;
         warren__work_note(work, WARREN_EVENT_REQUEUED, hosted, entry.message);
     }
-    uint64_t delay_ms = 0;
     enum requeue_verdict verdict =
-        warren__consumer_requeue(consumer, entry, outcome == WARREN_REQUEUE ? &delay_ms : NULL);
-    if (verdict == REQUEUE_LATER && !warren__retry_later(work, queue, &entry, delay_ms)) {
-        verdict = warren__consumer_requeue(consumer, entry, NULL);
+        warren__consumer_requeue(consumer, entry, outcome == WARREN_REQUEUE);
+    if (verdict == REQUEUE_LATER &&
+        warren__depart(work, &(struct departure){queue, entry, place.lane, REASON_RETRY, 0}) !=
+            DEPARTED) {
+        verdict = warren__consumer_requeue(consumer, entry, false);
     }
     if (verdict == REQUEUE_OVER_LIMIT) {
         settle_dead_letter(work, consumer, entry, WARREN_REASON_DELIVERY_LIMIT);
     } else if (verdict == REQUEUE_GONE) {
         settle_lose_with_queue(work, queue, entry.message);
-    } else if (verdict == REQUEUED && journal &&
-               !warren__journal_amend(journal, place, deliveries)) {
-        atomic_store(&work->vhost->broker->lost_track, true);
+    } else if (verdict == REQUEUED && journal) {
+        warren__queue_amend(queue, place, warren__entry_deliveries(&entry));
+    }
+}
+
+static void settle_note_block(struct work *work, warren_event_kind kind, struct queue *queue,
+                              const struct block *block)
+{
+    for (size_t at = 0; warren__wants_events(work->vhost) && at < warren__block_count(block);
+         at++) {
+        warren__work_note(work, kind, warren__hosted_of(queue),
+                          block->capacity ? block->entries[block->first + at].message : NULL);
+    }
+}
+
+static void settle_bundle(struct work *work, const warren_delivery *bundle)
+{
+    struct queue *queue = bundle->consumer->queue;
+    struct block *block = bundle->block;
+    if (bundle->outcome == WARREN_ACK) {
+        settle_note_block(work, WARREN_EVENT_ACKNOWLEDGED, queue, block);
+        warren__work_unstore_block(work, queue, block);
+        warren__block_discard(queue->services->account, block);
+        return;
+    }
+    if (bundle->outcome == WARREN_REQUEUE) {
+        settle_note_block(work, WARREN_EVENT_REQUEUED, queue, block);
+        if (queue->services->journal) {
+            warren__work_journal(work);
+        }
+    }
+    if (!warren__consumer_return_block(bundle->consumer, block, (warren_outcome)bundle->outcome)) {
+        warren__lose_with_queue(work, queue, block);
+        warren__block_free(queue->services->account, block);
     }
 }
 
@@ -71,10 +104,14 @@ static void settle_act(struct work *work, const warren_delivery *delivery)
 {
     struct queue *queue = delivery->consumer->queue;
     struct entry entry = delivery->entry;
-    if (delivery->outcome == WARREN_ACK) {
+    if (UNLIKELY(delivery->tags)) {
+        settle_bundle(work, delivery);
+    } else if (delivery->outcome == WARREN_ACK) {
         warren__work_note(work, WARREN_EVENT_ACKNOWLEDGED, warren__hosted_of(queue), entry.message);
-        warren__work_unstore(work, queue, &entry, warren__queue_lane_of(queue, entry.message));
-        warren__message_release(entry.message);
+        warren__work_unstore(work, queue, &entry, delivery->lane);
+        if (entry.message) {
+            warren__message_drop(entry.message);
+        }
     } else if (delivery->outcome == WARREN_REJECT) {
         settle_dead_letter(work, delivery->consumer, entry, WARREN_REASON_REJECTED);
     } else {
@@ -119,8 +156,11 @@ static void settle_retire_claimed(struct work *work, struct chain claimed)
         warren__lock(&ledger->lock);
         while (claimed.first && claimed.first->consumer == consumer) {
             warren_delivery *delivery = warren__chain_pop(&claimed);
+            size_t count = delivery->tags ? delivery->claimed_count : 1;
             requeued |= delivery->outcome != WARREN_ACK;
-            warren__delivery_retire(delivery);
+            consumer->bundled -= delivery->tags ? count : 0;
+            delivery->tags = 0;
+            warren__delivery_retire(delivery, count);
         }
         consumer->holds++;
         bool visit = consumer_has_regained_room(consumer);
@@ -171,6 +211,7 @@ static NO_INLINE void settle_make_room_unlocking(warren_consumer *consumer)
 static ALWAYS_INLINE void settle_one_unlocking(warren_delivery *delivery, warren_outcome outcome)
 {
     struct ledger *ledger = delivery->ledger;
+    warren_broker *broker = warren__channel_of(ledger)->broker;
     delivery->outcome = (uint8_t)outcome;
     if (UNLIKELY(ledger->transactional)) {
         delivery->stage = DELIVERY_UNCOMMITTED;
@@ -180,7 +221,7 @@ static ALWAYS_INLINE void settle_one_unlocking(warren_delivery *delivery, warren
     }
     warren__delivery_claim(delivery);
     if (UNLIKELY(outcome != WARREN_ACK || (delivery->entry.state & ENTRY_STORED) ||
-                 warren__channel_of(ledger)->broker->options.on_event)) {
+                 broker->options.on_event)) {
         delivery->next = NULL;
         settle_unlocking(ledger, (struct chain){delivery, delivery});
         return;
@@ -188,7 +229,7 @@ static ALWAYS_INLINE void settle_one_unlocking(warren_delivery *delivery, warren
     /* Nothing has to hear of this outcome, so the delivery retires without unlocking first. */
     struct message *message = delivery->entry.message;
     warren_consumer *consumer = delivery->consumer;
-    warren__delivery_retire(delivery);
+    warren__delivery_retire(delivery, 1);
     bool refunded = ledger->backlogged && warren__message_refund(message, &ledger->refund);
     if (UNLIKELY(consumer->starved || !consumer->holds ||
                  !warren__list_is_empty(&ledger->starved))) {
@@ -197,8 +238,9 @@ static ALWAYS_INLINE void settle_one_unlocking(warren_delivery *delivery, warren
         warren__unlock(&ledger->lock);
     }
     if (!refunded) {
-        warren__message_release(message);
+        warren__message_drop(message);
     }
+    warren__memory_notify(&broker->memory);
 }
 
 /* Frees the handle and, unless `outcome` is NULL, settles the delivery. */
@@ -226,7 +268,9 @@ static ALWAYS_INLINE warren_status settle_handle(warren_delivery *delivery,
             warren__delivery_recycle(delivery);
             was_last = ledger_stops_lingering(ledger);
         }
+        struct memory *memory = &warren__channel_of(ledger)->broker->memory;
         warren__unlock(&ledger->lock);
+        warren__memory_notify(memory);
     }
     if (shown) {
         warren__message_release(shown);
@@ -262,6 +306,34 @@ void warren_delivery_release(warren_delivery *delivery)
     (void)settle_handle(delivery, NULL);
 }
 
+static NO_INLINE warren_status settle_range_unlocking(warren_channel *channel, struct sweep sweep)
+{
+    struct ledger *ledger = &channel->ledger;
+    if (ledger->transactional) {
+        warren__ledger_claim(ledger, &sweep, NULL);
+        warren__unlock(&ledger->lock);
+        return sweep.failed ? FAIL_NO_MEMORY(&channel->error) : WARREN_OK;
+    }
+    return warren__sweep_unlocking(channel, sweep, (struct chain){0})
+               ? WARREN_OK
+               : FAIL_NO_MEMORY(&channel->error);
+}
+
+static NO_INLINE warren_status settle_bundled_unlocking(warren_delivery *bundle, uint64_t tag,
+                                                        warren_outcome outcome)
+{
+    struct ledger *ledger = bundle->ledger;
+    struct chain claimed = {0};
+    bundle = warren__bundle_unfold(bundle, tag);
+    warren_status status =
+        bundle && warren__bundle_settle(bundle, UINT64_C(1) << (tag - bundle->tag), outcome,
+                                        ledger->transactional ? NULL : &claimed)
+            ? WARREN_OK
+            : FAIL_NO_MEMORY(&warren__channel_of(ledger)->error);
+    settle_unlocking(ledger, claimed);
+    return status;
+}
+
 static ALWAYS_INLINE warren_status settle_tag(warren_channel *channel, uint64_t tag, bool up_to,
                                               warren_outcome outcome)
 {
@@ -280,13 +352,13 @@ static ALWAYS_INLINE warren_status settle_tag(warren_channel *channel, uint64_t 
                     (unsigned long long)tag);
     }
     if (up_to) {
-        struct chain claimed = {0};
-        warren__ledger_claim(ledger, tag ? tag : UINT64_MAX, false, outcome,
-                             ledger->transactional ? NULL : &claimed);
-        settle_unlocking(ledger, claimed);
-    } else {
-        settle_one_unlocking(delivery, outcome);
+        return settle_range_unlocking(
+            channel, (struct sweep){.last_tag = tag ? tag : UINT64_MAX, .outcome = outcome});
     }
+    if (UNLIKELY(delivery->tags)) {
+        return settle_bundled_unlocking(delivery, tag, outcome);
+    }
+    settle_one_unlocking(delivery, outcome);
     return WARREN_OK;
 }
 
@@ -305,10 +377,10 @@ warren_status warren_channel_recover(warren_channel *channel)
 {
     warren_status status = warren__channel_enter(channel);
     if (status == WARREN_OK) {
-        struct chain claimed = {0};
         warren__lock(&channel->ledger.lock);
-        warren__ledger_claim(&channel->ledger, UINT64_MAX, false, WARREN_REQUEUE, &claimed);
-        settle_unlocking(&channel->ledger, claimed);
+        warren__sweep_unlocking(channel,
+                                (struct sweep){.last_tag = UINT64_MAX, .outcome = WARREN_REQUEUE},
+                                (struct chain){0});
     }
     return status;
 }

@@ -278,18 +278,13 @@ static void consumer_finish_closing(warren_consumer *consumer)
 
 void warren_consumer_close(warren_consumer *consumer)
 {
-    if (!consumer) {
-        return;
-    }
-    warren__prefetch_all(consumer, sizeof *consumer + CACHE_LINE);
-    if (consumer->closed) {
+    if (!consumer || consumer->closed) {
         return;
     }
     struct work work;
     struct chain claimed = {0};
     warren__work_init(&work, warren__channel_of(consumer->ledger)->vhost);
-    PREFETCH(warren__map_candidate(&warren__channel_of(consumer->ledger)->consumers,
-                                   consumer->tag_node.hash));
+
     warren__consumer_detach(consumer, WARREN_ERR_CLOSED, &work.after);
     consumer_withdraw(consumer, &claimed, &work.after);
     warren__settle_claimed(&work, claimed);
@@ -310,13 +305,12 @@ void warren__channel_close_consumers(warren_channel *channel)
     MAP_EACH (node, &channel->consumers) {
         warren__consumer_detach(tagged_consumer(node), WARREN_ERR_CLOSED, &work.after);
     }
-    warren__lock(&ledger->lock);
-    warren__ledger_claim(ledger, UINT64_MAX, false, WARREN_REQUEUE, &claimed);
-    warren__unlock(&ledger->lock);
     MAP_EACH (node, &channel->consumers) {
         consumer_withdraw(tagged_consumer(node), &claimed, &work.after);
     }
-    warren__settle_claimed(&work, claimed);
+    warren__lock(&ledger->lock);
+    warren__sweep_unlocking(
+        channel, (struct sweep){.last_tag = UINT64_MAX, .outcome = WARREN_REQUEUE}, claimed);
     warren__work_finish(&work);
     MAP_EACH (node, &channel->consumers) {
         consumer_finish_closing(tagged_consumer(node));

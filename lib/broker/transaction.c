@@ -1,5 +1,6 @@
 /* Starting, committing and rolling back. Until then, settlements wait in the ledger. */
 #include "broker/uncommitted.h"
+#include "queue/bundle.h"
 
 static warren_status transaction_enter(warren_channel *channel)
 {
@@ -88,15 +89,20 @@ static struct shortfall transaction_send(const warren_channel *channel, struct w
     return (struct shortfall){sent.first_refusal, WARREN_ERR_REFUSED};
 }
 
-static struct chain transaction_claim(struct work *work, struct ledger *ledger)
+static struct chain transaction_claim(struct work *work, struct ledger *ledger, bool *out_complete)
 {
+    struct chain claimed = {0};
     warren__lock(&ledger->lock);
-    struct chain claimed = ledger->uncommitted;
-    ledger->uncommitted = (struct chain){0};
-    ledger->swept_slots = 0;
-    for (warren_delivery *delivery = claimed.first; delivery; delivery = delivery->next) {
-        warren__delivery_claim(delivery);
-        work->needs_sync |= delivery->entry.state & ENTRY_STORED;
+    ledger->swept_tag = 0;
+    for (warren_delivery *delivery; (delivery = warren__chain_pop(&ledger->uncommitted));) {
+        if (delivery->tags) {
+            work->needs_sync |= delivery->consumer->queue->stored;
+            *out_complete &= warren__bundle_commit(delivery, &claimed);
+        } else {
+            work->needs_sync |= delivery->entry.state & ENTRY_STORED;
+            warren__delivery_claim(delivery);
+            warren__chain_append(&claimed, delivery);
+        }
     }
     warren__unlock(&ledger->lock);
     return claimed;
@@ -119,7 +125,8 @@ warren_status warren_transaction_commit(warren_channel *channel)
         struct shortfall shortfall = transaction_send(channel, &work, held);
         first = first.queue ? first : shortfall;
     }
-    warren__settle_claimed(&work, transaction_claim(&work, &channel->ledger));
+    bool is_settled = true;
+    warren__settle_claimed(&work, transaction_claim(&work, &channel->ledger, &is_settled));
     uint64_t ticket = warren__work_finish(&work);
 
     for (struct held_publish *held = NULL; (held = warren__held_after(all, held));) {
@@ -129,13 +136,17 @@ warren_status warren_transaction_commit(warren_channel *channel)
         }
     }
     /* What took effect is synced even so, unless that would be reported after the failure. */
-    if (ticket && (!first.queue || warren__channel_waits(channel))) {
+    if (ticket && ((!first.queue && is_settled) || warren__channel_waits(channel))) {
         status = warren__channel_complete(channel, ticket);
     }
     if (first.queue && status == WARREN_OK) {
         status = FAIL(&channel->error, first.status, "partial tx completion: queue '%s' %s",
                       warren__node_name(&first.queue->node),
                       first.status == WARREN_ERR_REFUSED ? "refused a message" : "was deleted");
+    }
+    if (!is_settled && status == WARREN_OK) {
+        status = FAIL(&channel->error, WARREN_ERR_NO_MEMORY,
+                      "partial tx completion: some deliveries stay unsettled, for want of memory");
     }
     warren__held_release(channel);
     return status;

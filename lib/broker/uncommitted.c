@@ -1,30 +1,21 @@
 #include "broker/uncommitted.h"
 
-/* Sizes wrap, so a negated one takes away. */
-static void transaction_count(warren_channel *channel, size_t size)
-{
-    channel->uncommitted_bytes += size;
-    atomic_fetch_add(&channel->broker->held.transaction_bytes, size);
-    atomic_fetch_add(&channel->vhost->account->held.transaction_bytes, size);
-}
+#include "queue/bundle.h"
 
 warren_status warren__transaction_admit(warren_channel *channel, size_t size)
 {
-    const warren_broker *broker = channel->broker;
-    const struct vhost_account *own = channel->vhost->account;
-    size_t limit = atomic_load(&own->account.limit) / 2;
-    if (atomic_load(&own->held.transaction_bytes) + size > limit ||
-        atomic_load(&broker->held.transaction_bytes) + size > broker->memory.limit / 2) {
-        return FAIL(&channel->error, WARREN_ERR_TOO_LARGE,
-                    "open transactions may hold %zu bytes, half of the memory bound", limit);
-    }
-    return WARREN_OK;
+    size_t limit = atomic_load(&channel->carver.account->limit) / 2;
+    return channel->uncommitted_bytes + size > limit
+               ? FAIL(&channel->error, WARREN_ERR_TOO_LARGE,
+                      "an open transaction may hold %zu bytes, half of the memory bound", limit)
+               : WARREN_OK;
 }
 
 warren_status warren__transaction_hold(warren_channel *channel, struct destinations to,
                                        const struct arrival *arrival, bool mandatory)
 {
     size_t size = warren__held_size(to.count, arrival->id.size);
+    size_t capacity = channel->uncommitted.capacity;
     struct held_publish *held =
         warren__buffer_extend(&channel->broker->host, &channel->uncommitted, size);
     if (!held) {
@@ -44,7 +35,12 @@ warren_status warren__transaction_hold(warren_channel *channel, struct destinati
         warren__retain(&queues[at]->node.counted);
     }
     warren__store_bytes((uint8_t *)(queues + to.count), arrival->id);
-    transaction_count(channel, size + warren__message_weight(arrival->message));
+    /* The entries that the commit will make are charged in advance. */
+    size_t charge = channel->uncommitted.capacity - capacity + to.count * sizeof(struct entry);
+    warren__account_charge(channel->carver.account, charge);
+    channel->uncommitted_charge += charge;
+    channel->uncommitted_bytes +=
+        size + to.count * sizeof(struct entry) + warren__message_weight(arrival->message);
     return to.count
                ? WARREN_OK
                : FAIL(&channel->error, WARREN_ERR_UNROUTABLE, "the message will reach no queue");
@@ -59,10 +55,11 @@ void warren__held_release(warren_channel *channel)
         }
         warren__message_release(held->message);
     }
-    if (channel->uncommitted_bytes) {
-        transaction_count(channel, 0 - channel->uncommitted_bytes);
-    }
     warren__buffer_free(&channel->broker->host, all);
+    if (channel->uncommitted_charge) {
+        warren__account_discharge(channel->carver.account, channel->uncommitted_charge);
+        channel->uncommitted_charge = channel->uncommitted_bytes = 0;
+    }
 }
 
 void warren__transaction_discard(warren_channel *channel)
@@ -71,10 +68,14 @@ void warren__transaction_discard(warren_channel *channel)
     warren__held_release(channel);
     warren__lock(&ledger->lock);
     ledger->transactional &= !channel->closed; /* Nothing would commit a late settlement. */
-    ledger->swept_slots = 0;
+    ledger->swept_tag = 0;
     for (warren_delivery *delivery; (delivery = warren__chain_pop(&ledger->uncommitted));) {
+        if (delivery->tags) {
+            warren__bundle_roll_back(delivery);
+        }
         delivery->stage = DELIVERY_UNSETTLED;
         warren__ledger_watch(ledger, delivery->due_ms);
     }
     warren__unlock(&ledger->lock);
+    warren__memory_notify(&channel->broker->memory);
 }

@@ -126,8 +126,9 @@ static struct vhost *vhost_allocate(warren_broker *broker, const char *name)
         .run_bytes = warren__run_bytes(broker),
         .ack_timeout_ms = broker->options.ack_timeout_ms ? broker->options.ack_timeout_ms : NEVER,
         .stopping = &broker->stopping,
+        .lost_track = &broker->lost_track,
         .finish = warren__services_finish,
-        .make_room = warren__services_make_room};
+        .on_put_off = warren__on_put_off};
     warren__mutex_init(&vhost->topology, &broker->host, LOCK_TOPOLOGY);
     warren__lock_init(&vhost->totals_lock, &broker->host, LOCK_VHOST_TOTALS);
     for (size_t i = 0; i < VHOST_STRIPES; i++) {

@@ -77,9 +77,34 @@ static void work_report(struct work *work)
     work->events = NULL;
 }
 
+static void work_free_space(struct work *work)
+{
+    if (work->space) {
+        const warren_host *host = work->vhost->services.host;
+        warren__carver_close(&work->space->carver);
+        warren__reach_free(host, &work->space->reach);
+        warren__buffer_free(host, &work->space->properties);
+        warren__free(host, work->space);
+        work->space = NULL;
+    }
+}
+
+/* The timer has a reference, and the queue stays marked as being tended. */
+static void work_put_off(warren_broker *broker, struct queue *queue)
+{
+    warren__retain(queue->owner);
+    warren__timer_set(&broker->timers, &queue->put_off,
+                      warren__now_ms(&broker->timers) + (warren__storage_backlog(broker) != 0));
+    warren__timer_mark_pause(&broker->timers, &queue->put_off, 1);
+}
+
+/* Reclaiming brings queues of other vhosts, and those are put off too. */
 uint64_t warren__work_finish_all(struct work *work)
 {
+    warren_broker *broker = work->vhost->broker;
     uint64_t ticket = warren__work_commit(work);
+    size_t steps_left =
+        work->is_unhurried || atomic_load(&broker->shut_down) ? SIZE_MAX : WORK_STEPS;
     for (;;) {
         warren__aftermath_ring(&work->after);
         if (work->events) {
@@ -95,18 +120,35 @@ uint64_t warren__work_finish_all(struct work *work)
         } else {
             work->after.first = queue->next_to_tend;
         }
-        warren__tend(work, queue, is_helper);
+        if (steps_left && queue->services == &work->vhost->services) {
+            size_t steps = warren__tend(work, queue, is_helper);
+            steps_left -= MIN_OF(steps_left, steps);
+        } else if (!is_helper) {
+            work_put_off(broker, queue);
+        }
         warren__release(queue->owner);
     }
-    if (work->space) {
-        const warren_host *host = work->vhost->services.host;
-        warren__carver_close(&work->space->carver);
-        warren__reach_free(host, &work->space->reach);
-        warren__buffer_free(host, &work->space->properties);
-        warren__free(host, work->space);
-        work->space = NULL;
-    }
+    work_free_space(work);
+    warren__memory_notify(&broker->memory);
     return ticket;
+}
+
+void warren__on_put_off(struct timer *timer)
+{
+    struct queue *queue = CONTAINER_OF(timer, struct queue, put_off);
+    struct vhost *vhost = warren__hosted_of(queue)->node.vhost;
+    if (warren__storage_backlog(vhost->broker)) {
+        work_put_off(vhost->broker, queue);
+        warren__release(queue->owner);
+        return;
+    }
+    struct work work;
+    warren__work_init(&work, vhost);
+    work.after.first = work.after.last = queue;
+    queue->next_to_tend = NULL;
+    warren__retain(&vhost->counted);
+    warren__work_finish(&work);
+    warren__release(&vhost->counted);
 }
 
 void warren__services_finish(const struct queue_services *services, struct aftermath *after)
@@ -148,10 +190,23 @@ void warren__work_lose(struct work *work, struct happening loss)
 void warren__work_unstore(struct work *work, struct queue *queue, const struct entry *entry,
                           unsigned lane)
 {
-    if ((entry->state & ENTRY_STORED) &&
-        !warren__journal_remove(warren__work_journal(work),
-                                warren__queue_place(queue, entry, lane))) {
-        atomic_store(&work->vhost->broker->lost_track, true);
+    if (entry->state & ENTRY_STORED) {
+        warren__work_journal(work);
+        warren__queue_unstore(queue, warren__queue_place(queue, entry, lane));
+    }
+}
+
+void warren__work_unstore_block(struct work *work, struct queue *queue, const struct block *block)
+{
+    for (size_t at = block->first; at < block->end; at++) {
+        warren__work_unstore(work, queue, &block->entries[at], block->lane);
+    }
+    if (!block->capacity) {
+        RUN_EACH(sequence, warren__block_run(block))
+        {
+            warren__work_unstore(work, queue, &(struct entry){NULL, sequence, ENTRY_STORED},
+                                 block->lane);
+        }
     }
 }
 

@@ -17,10 +17,16 @@ struct workspace {
     struct buffer properties;
 };
 
+/* About how many messages one call moves or discards before the timer thread takes over. */
+enum {
+    WORK_STEPS = 4096
+};
+
 struct work {
     struct vhost *vhost;
     bool journal_open;
-    bool needs_sync; /* Someone is going to wait for the commit. */
+    bool needs_sync;   /* Someone is going to wait for the commit. */
+    bool is_unhurried; /* It may take as many steps as there are. */
     struct buffer *events;
     struct workspace *space;
     struct aftermath after;
@@ -29,7 +35,7 @@ struct work {
 static inline void warren__work_init(struct work *work, struct vhost *vhost)
 {
     work->vhost = vhost;
-    work->journal_open = work->needs_sync = false;
+    work->journal_open = work->needs_sync = work->is_unhurried = false;
     work->events = NULL;
     work->space = NULL;
     warren__aftermath_init(&work->after);
@@ -51,14 +57,15 @@ static inline uint64_t warren__work_finish(struct work *work)
 {
     if (LIKELY(!work->journal_open && !work->events && !work->space &&
                warren__aftermath_is_empty(&work->after))) {
+        warren__memory_notify(&work->vhost->broker->memory);
         return 0;
     }
     return warren__work_finish_all(work);
 }
 
-/* The `finish` and `make_room` of a vhost's queue services. */
+/* The `finish` and `on_put_off` of a vhost's queue services. */
 void warren__services_finish(const struct queue_services *services, struct aftermath *after);
-void warren__services_make_room(const struct queue_services *services);
+void warren__on_put_off(struct timer *timer);
 
 static inline bool warren__wants_events(const struct vhost *vhost)
 {
@@ -92,21 +99,41 @@ void warren__work_lose(struct work *work, struct happening loss);
 void warren__work_unstore(struct work *work, struct queue *queue, const struct entry *entry,
                           unsigned lane);
 
+void warren__work_unstore_block(struct work *work, struct queue *queue, const struct block *block);
+
 /* ---- Departures ---------------------------------------------------------------------------- */
 
-/* Deals with some of what a queue has left for whoever tends it, or helps to. */
-void warren__tend(struct work *work, struct queue *queue, bool is_helper);
+/* Takes a turn at tending the queue. Returns its steps, or SIZE_MAX if storage has fallen behind.
+ */
+size_t warren__tend(struct work *work, struct queue *queue, bool is_helper);
+
+/* Counts a block's messages as lost with their deleted queue, and leaves it empty. */
+void warren__lose_with_queue(struct work *work, struct queue *queue, struct block *block);
+
+enum {
+    DEPART_MAY_RETURN = 1, /* As a dead letter, to its own queue. */
+    DEPART_PAST_BOUND = 2,
+    DEPART_IS_NEXT = 4 /* It need not wait behind others that are leaving. */
+};
+
+struct departure {
+    struct queue *queue;
+    struct entry entry;
+    unsigned lane;
+    unsigned reason; /* As a leaving block's. */
+    unsigned liberties;
+};
+
+enum departed {
+    DEPARTED,
+    DEPARTURE_NO_ROOM, /* Under the memory bound. */
+    DEPARTURE_NOT_YET  /* There is no memory, or it may not return. */
+};
 
 /*
- * Sends an entry's message to the queue's dead-letter exchange, or drops it. It returns false
- * without memory, or if that leads back to the queue and it may not return yet. The entry is then
- * still the caller's, as for the next function.
+ * Sends an entry to the dead-letter exchange, to wait for its retry, or on from its delay; or drops
+ * it. Unless it has departed, it is still the caller's.
  */
-bool warren__dead_letter(struct work *work, struct queue *queue, struct loose_entry loose,
-                         bool may_return);
-
-/* Moves a delivered entry to the queue's waiting lane. */
-bool warren__retry_later(struct work *work, struct queue *queue, const struct entry *entry,
-                         uint64_t delay_ms);
+enum departed warren__depart(struct work *work, const struct departure *departure);
 
 #endif

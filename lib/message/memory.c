@@ -71,18 +71,26 @@ static size_t bound_share(struct bound bound)
     return room >= most ? room / 4 : (size_t)((double)room * (double)room / (4.0 * (double)most));
 }
 
+/* The room that is kept back goes first to anyone, then on credit, and last to small messages. */
 static bool bound_admits(struct bound bound, struct demand demand)
 {
-    if (bound.used + demand.size <= tight_above(bound.limit)) {
+    size_t others = less(bound.used, demand.begun);
+    bool is_small = demand.size <= bound.limit / 128;
+    if (others + (is_small ? 0 : demand.size) <= tight_above(bound.limit)) {
         return true;
     }
     if (demand.held > bound_share(bound) && !demand.on_credit) {
         return false;
     }
-    /* The last of the room is for small messages. */
-    return (!demand.on_credit && demand.size <= bound_room(bound) / 4) ||
-           bound.used + demand.size + bound.limit / 32 <=
+    if (demand.begun && demand.begun >= demand.size) {
+        return true;
+    }
+    if (demand.on_credit) {
+        return others + demand.size + bound.limit / 32 <=
                bound.ceiling + MAX_OF(bound.largest, demand.size);
+    }
+    return others + demand.size <= bound.limit || others <= bound.limit - bound.limit / 16 * 3 ||
+           (is_small && demand.size <= bound_room(bound) / 4);
 }
 
 size_t warren__account_share(const struct account *account)
@@ -116,7 +124,7 @@ bool warren__account_reserve(struct account *account, struct demand demand)
     warren__lock(&memory->admission);
     bool admitted = warren__account_admits(account, demand, 0);
     if (admitted) {
-        warren__account_charge(account, demand.size);
+        warren__account_charge(account, demand.size - demand.begun);
         note_largest(&account->largest, &account->is_tight, demand.size);
         note_largest(&memory->largest, &memory->is_tight, demand.size);
     }
@@ -358,7 +366,12 @@ static size_t carver_next_capacity(struct carver *carver, size_t size)
         affordable = MIN_OF(affordable, warren__account_share(account) / 8);
     }
     carver->appetite = MIN_OF(MAX_OF(2 * carver->appetite, 512), (size_t)CHUNK_MAX_BYTES);
-    return MAX_OF(MIN_OF(carver->appetite, affordable), sizeof(struct chunk) + size);
+    size_t capacity = MIN_OF(carver->appetite, affordable);
+    /* A smaller one is not pooled, so it can be cut to fit messages of this size. */
+    return capacity == CHUNK_MAX_BYTES
+               ? capacity
+               : sizeof(struct chunk) +
+                     MAX_OF(less(capacity, sizeof(struct chunk)) / size, 1) * size;
 }
 
 bool warren__carver_refill(struct carver *carver, size_t size)

@@ -75,6 +75,7 @@ struct account {
 struct demand {
     size_t held; /* What the asker holds already. */
     size_t size;
+    size_t begun;   /* The part of `size` that is charged already. */
     bool on_credit; /* The asker will free as much in return, so its share does not apply. */
 };
 
@@ -150,7 +151,8 @@ bool warren__account_admits(const struct account *account, struct demand demand,
 /* Whether it is the vhost's own limit that refuses the demand. */
 bool warren__account_is_at_own_limit(const struct account *account, struct demand demand);
 
-/* Charges the demand's size if it is admitted. Discharge that once the real thing is charged. */
+/* Charges the rest of the demand if it is admitted. Discharge that once the real thing is charged.
+ */
 bool warren__account_reserve(struct account *account, struct demand demand);
 
 /* Calls `on_room` once, when enough is freed that it may be worth asking again. */
@@ -169,20 +171,6 @@ static inline void warren__memory_notify(struct memory *memory)
     if (UNLIKELY(atomic_load_explicit(&memory->must_notify, memory_order_relaxed))) {
         warren__memory_notify_now(memory);
     }
-}
-
-static inline bool warren__bound_admits(size_t used, size_t limit, size_t size, bool with_reserve)
-{
-    return used + size <= limit + (with_reserve ? limit / 8 : 0) || used <= limit / 4;
-}
-
-static inline bool warren__account_has_room(const struct account *account, size_t size,
-                                            bool with_reserve)
-{
-    const struct memory *memory = account->memory;
-    return warren__bound_admits(atomic_load(&memory->used), memory->limit, size, with_reserve) &&
-           warren__bound_admits(atomic_load(&account->used), atomic_load(&account->limit), size,
-                                with_reserve);
 }
 
 /* ---- Chunks -------------------------------------------------------------------------------- */

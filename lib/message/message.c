@@ -96,11 +96,18 @@ struct message *warren__message_restore(struct carver *carver, warren_bytes head
     return message;
 }
 
-struct account *warren__message_account(const struct message *message)
+/* NULL if it has an allocation to itself. */
+static const struct chunk *message_chunk(const struct message *message)
 {
     size_t offset = message->placement & ~(size_t)MESSAGE_LENT;
-    return offset ? ((const struct chunk *)(const void *)((const char *)message - offset))->account
-                  : ((const struct message_prefix *)(const void *)message - 1)->account;
+    return offset ? (const void *)((const char *)message - offset) : NULL;
+}
+
+struct account *warren__message_account(const struct message *message)
+{
+    const struct chunk *chunk = message_chunk(message);
+    return chunk ? chunk->account
+                 : ((const struct message_prefix *)(const void *)message - 1)->account;
 }
 
 struct message *warren__message_copy_alone(struct account *account, const struct message *carved)
@@ -116,14 +123,19 @@ struct message *warren__message_copy_alone(struct account *account, const struct
     return copy;
 }
 
+size_t warren__message_pinned_bytes(const struct message *message)
+{
+    const struct chunk *chunk = message_chunk(message);
+    if (!chunk) {
+        return 0;
+    }
+    size_t weight = warren__message_weight(message);
+    size_t live_bytes = atomic_load_explicit(&chunk->live_bytes, memory_order_relaxed);
+    return MAX_OF(weight, weight * chunk->capacity / live_bytes);
+}
+
 bool warren__message_is_straggler(const struct message *message)
 {
-    size_t offset = message->placement & ~(size_t)MESSAGE_LENT;
-    if (!offset) {
-        return false;
-    }
-    const struct chunk *chunk = (const void *)((const char *)message - offset);
-    uint64_t copies = warren__message_references(message);
-    return 2 * copies * atomic_load_explicit(&chunk->live_bytes, memory_order_relaxed) <
-           chunk->capacity;
+    return warren__message_pinned_bytes(message) >
+           2 * (uint64_t)warren__message_references(message) * warren__message_weight(message);
 }

@@ -224,6 +224,10 @@ static inline unsigned warren__message_references(const struct message *message)
 /* A copy outside any chunk, or NULL. It frees nothing, so it may be made under any lock. */
 struct message *warren__message_copy_alone(struct account *account, const struct message *carved);
 
+/* How much of its chunk it keeps in memory, shared among those that live there. 0 if it has none.
+ */
+size_t warren__message_pinned_bytes(const struct message *message);
+
 /* Whether it pins a chunk that is so empty that a copy for each reference would be smaller. */
 bool warren__message_is_straggler(const struct message *message);
 

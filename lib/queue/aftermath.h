@@ -17,7 +17,8 @@ enum {
 struct aftermath {
     struct queue *first; /* Retained, and linked by `next_to_tend`. */
     struct queue *last;
-    struct queue *behind; /* Retained: another thread tends it, and needs help. */
+    struct queue *behind;      /* Retained: another thread tends it, and needs help. */
+    struct ledger *more_bells; /* Retained, and linked by `next_to_ring`. */
     unsigned bell_count;
     struct ledger *bells[AFTERMATH_MAX_BELLS]; /* Retained. */
 };
@@ -25,6 +26,7 @@ struct aftermath {
 static inline void warren__aftermath_init(struct aftermath *after)
 {
     after->first = after->behind = NULL;
+    after->more_bells = NULL;
     after->bell_count = 0;
 }
 
@@ -33,7 +35,7 @@ static inline bool warren__aftermath_is_empty(const struct aftermath *after)
     return !after->first && !after->behind && !after->bell_count;
 }
 
-/* Has the ledger's bell notified later or, if there is no room to remember that, now. */
+/* Has the ledger's bell notified once no lock is held. */
 void warren__aftermath_add_bell(struct aftermath *after, struct ledger *ledger);
 
 void warren__aftermath_ring(struct aftermath *after);

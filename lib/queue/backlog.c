@@ -2,56 +2,12 @@
 
 enum {
     BLOCK_MIN_ENTRIES = 4,
-    BACKLOG_SPARE_BLOCKS = 8
+    BLOCK_TIGHT_ENTRIES = 16,
+    BACKLOG_SPARE_BLOCKS = 8,
+    BACKLOG_VITAL_BLOCKS = 2, /* One to file messages in, and one for them to leave by. */
+    RESERVE_FREED_AT_ONCE = 256,
+    CHECKED_MAX_ENTRIES = 128 /* Checking takes time, so it is for short backlogs. */
 };
-
-static size_t block_size(size_t capacity)
-{
-    return sizeof(struct block) +
-           (capacity ? capacity * sizeof(struct entry) : sizeof(struct paged_run));
-}
-
-static struct block *block_reset(struct block *block, size_t capacity)
-{
-    *block = (struct block){.capacity = (uint16_t)capacity, .expiry.key = NO_DEADLINE};
-    warren__list_init(&block->link);
-    warren__list_init(&block->resident_link);
-    return block;
-}
-
-struct block *warren__block_create(struct account *account, size_t capacity)
-{
-    struct block *block = warren__account_allocate(account, block_size(capacity));
-    return block ? block_reset(block, capacity) : NULL;
-}
-
-void warren__block_free(struct account *account, struct block *block)
-{
-    warren__account_free(account, block, block_size(block->capacity));
-}
-
-void warren__blocks_discard(struct account *account, struct list *blocks)
-{
-    LIST_EACH (link, blocks) {
-        struct block *block = warren__block_at(link);
-        for (size_t at = block->first; at < block->end; at++) {
-            warren__message_release(block->entries[at].message);
-        }
-        warren__block_free(account, block);
-    }
-    warren__list_init(blocks);
-}
-
-void warren__loose_discard(const warren_host *host, struct buffer *entries)
-{
-    const struct loose_entry *loose = (void *)entries->data;
-    for (size_t at = 0; at < warren__loose_count(entries); at++) {
-        if (loose[at].entry.message) {
-            warren__message_release(loose[at].entry.message);
-        }
-    }
-    warren__buffer_free(host, entries);
-}
 
 static void lane_init(struct lane *lane, unsigned number)
 {
@@ -62,10 +18,13 @@ static void lane_init(struct lane *lane, unsigned number)
 
 void warren__backlog_init(struct backlog *backlog, struct account *account)
 {
-    *backlog = (struct backlog){.account = account, .returned_earliest_ms = NO_DEADLINE};
+    *backlog = (struct backlog){.account = account, .compacted = &backlog->resident_blocks};
     warren__list_init(&backlog->lanes);
     warren__list_init(&backlog->spare);
-    warren__list_init(&backlog->resident);
+    warren__list_init(&backlog->resident_blocks);
+    warren__list_init(&backlog->paged_blocks);
+    warren__list_init(&backlog->reserve);
+    warren__list_init(&backlog->leaving);
     lane_init(&backlog->plain, 0);
 }
 
@@ -76,9 +35,9 @@ void warren__backlog_destroy(struct backlog *backlog)
         warren__free(host, backlog->others[at]);
     }
     warren__free(host, backlog->others);
-    warren__buffer_free(host, &backlog->returned);
-    warren__free(host, backlog->returned_deadlines);
     warren__blocks_discard(backlog->account, &backlog->spare);
+    warren__blocks_discard(backlog->account, &backlog->reserve);
+    warren__blocks_discard(backlog->account, &backlog->leaving);
 }
 
 struct lane *warren__backlog_lane(struct backlog *backlog, unsigned number)
@@ -108,16 +67,158 @@ struct lane *warren__backlog_lane(struct backlog *backlog, unsigned number)
     return *slot;
 }
 
-/* Counts wrap, so subtracting is adding the negation. */
-static void backlog_count(struct backlog *backlog, unsigned lane, uint64_t count, uint64_t bytes)
+/* ---- Empty blocks -------------------------------------------------------------------------- */
+
+static struct block *blocks_take_first(struct list *blocks)
 {
-    if (lane == LANE_WAITING) {
-        backlog->waiting += count;
-        backlog->waiting_bytes += bytes;
+    struct block *block = warren__block_at(blocks->next);
+    warren__list_remove(&block->link);
+    return block;
+}
+
+static void reserve_add(struct backlog *backlog, struct block *block)
+{
+    warren__list_insert_after(&backlog->reserve, &block->link);
+    backlog->reserve_room += block->capacity;
+}
+
+static struct block *reserve_take(struct backlog *backlog)
+{
+    struct block *block = blocks_take_first(&backlog->reserve);
+    backlog->reserve_room -= block->capacity;
+    return block;
+}
+
+static struct block *spare_take(struct backlog *backlog)
+{
+    backlog->spare_count--;
+    return blocks_take_first(&backlog->spare);
+}
+
+void warren__backlog_recycle(struct backlog *backlog, struct block *block)
+{
+    unsigned most =
+        warren__account_is_tight(backlog->account) ? BACKLOG_VITAL_BLOCKS : BACKLOG_SPARE_BLOCKS;
+    warren__block_reset(block, 0);
+    if (UNLIKELY(backlog->reserve_room < backlog->reserved) && block->capacity) {
+        reserve_add(backlog, block);
+    } else if (backlog->spare_count < most && block->capacity) {
+        warren__list_insert_after(&backlog->spare, &block->link);
+        backlog->spare_count++;
     } else {
-        backlog->ready += count;
-        backlog->ready_bytes += bytes;
+        warren__block_free(backlog->account, block);
     }
+}
+
+/* An empty block, for about as many entries as are wanted if memory allows. */
+static struct block *backlog_new_block(struct backlog *backlog, unsigned lane, size_t wanted)
+{
+    wanted = MIN_OF(MAX_OF(wanted, (size_t)BLOCK_MIN_ENTRIES), (size_t)BLOCK_MAX_ENTRIES);
+    struct block *spare = backlog->spare_count ? spare_take(backlog) : NULL;
+    struct block *block = spare && spare->capacity >= wanted
+                              ? NULL
+                              : warren__block_create(backlog->account, lane, wanted);
+    if (!block) {
+        return spare ? warren__block_reset(spare, lane) : NULL;
+    }
+    if (spare && backlog->spare_count < BACKLOG_VITAL_BLOCKS) {
+        warren__list_append(&backlog->spare, &spare->link);
+        backlog->spare_count++;
+    } else {
+        warren__block_free(backlog->account, spare);
+    }
+    return block;
+}
+
+/* Blocks double in size, but many queues that grow at once must not overshoot the bound. */
+static size_t capacity_after(const struct backlog *backlog, const struct block *full)
+{
+    size_t doubled = full ? 2 * (size_t)full->capacity : 0;
+    return warren__account_is_tight(backlog->account) ? MIN_OF(doubled, (size_t)BLOCK_TIGHT_ENTRIES)
+                                                      : doubled;
+}
+
+bool warren__backlog_prepare(struct backlog *backlog, unsigned max_priority)
+{
+    for (unsigned lane = max_priority; lane > 0; lane--) {
+        if (!warren__backlog_lane(backlog, lane)) {
+            return false;
+        }
+    }
+    for (; backlog->spare_count < BACKLOG_VITAL_BLOCKS; backlog->spare_count++) {
+        struct block *block = warren__block_create(backlog->account, 0, BLOCK_MIN_ENTRIES);
+        if (!block) {
+            return false;
+        }
+        warren__list_append(&backlog->spare, &block->link);
+    }
+    while (backlog->reserve_room < 2) {
+        struct block *block = warren__block_create(backlog->account, 0, 1);
+        if (!block) {
+            return false;
+        }
+        reserve_add(backlog, block);
+    }
+    return true;
+}
+
+void warren__backlog_free_spare(struct backlog *backlog)
+{
+    while (backlog->spare_count > BACKLOG_VITAL_BLOCKS) {
+        warren__block_free(backlog->account, spare_take(backlog));
+    }
+}
+
+/* It keeps twice what is asked, so that what was requeued without memory can be taken again. */
+bool warren__backlog_reserve(struct backlog *backlog, size_t count, bool singly)
+{
+    size_t needed = backlog->reserved + count;
+    while (backlog->reserve_room < 2 * needed) {
+        size_t capacity = MIN_OF(2 * needed - backlog->reserve_room, (size_t)BLOCK_MAX_ENTRIES);
+        struct block *block = warren__block_create(backlog->account, 0, singly ? 1 : capacity);
+        if (!block) {
+            break;
+        }
+        reserve_add(backlog, block);
+    }
+    if (backlog->reserve_room < needed) {
+        return false;
+    }
+    backlog->reserved = needed;
+    return true;
+}
+
+void warren__backlog_unreserve(struct backlog *backlog, size_t count)
+{
+    backlog->reserved -= count;
+    for (int freed = 0; freed < RESERVE_FREED_AT_ONCE && backlog->reserve_room &&
+                        backlog->reserve_room - warren__block_at(backlog->reserve.next)->capacity >=
+                            2 * backlog->reserved + 2;
+         freed++) {
+        warren__block_free(backlog->account, reserve_take(backlog));
+    }
+}
+
+/* ---- Blocks in their places ---------------------------------------------------------------- */
+
+static struct amount amount_negated(struct amount amount)
+{
+    return (struct amount){0 - amount.count, 0 - amount.body_bytes, 0 - amount.resident_bytes};
+}
+
+/* Counts wrap, so subtracting is adding the negation. */
+static void backlog_count(struct backlog *backlog, const struct block *block, struct amount amount)
+{
+    if (block->place == BLOCK_LEAVING) {
+        backlog->leaving_count += amount.count;
+        backlog->leaving_bytes += amount.resident_bytes;
+        return;
+    }
+    *(block->lane == LANE_WAITING ? &backlog->waiting : &backlog->ready) += amount.count;
+    *(block->lane == LANE_WAITING ? &backlog->waiting_bytes : &backlog->ready_bytes) +=
+        amount.body_bytes;
+    backlog->resident_bytes += amount.resident_bytes;
+    backlog->paged += block->capacity ? 0 : amount.count;
 }
 
 static void block_set_earliest(struct backlog *backlog, struct block *block, uint64_t earliest_ms)
@@ -125,38 +226,64 @@ static void block_set_earliest(struct backlog *backlog, struct block *block, uin
     warren__heap_remove(&backlog->expiring, &block->expiry);
     block->expiry.key = earliest_ms;
     if (earliest_ms != NO_DEADLINE) {
-        block->expiry.tiebreak = block->capacity ? block->entries[block->first].sequence
-                                                 : warren__block_run(block)->first;
+        block->expiry.tiebreak = warren__block_first_sequence(block);
         warren__heap_insert(&backlog->expiring, &block->expiry);
     }
 }
 
-static void block_link(struct backlog *backlog, struct lane *lane, struct list *place,
-                       struct block *block)
+static void requeued_enter(struct backlog *backlog, struct block *block)
 {
-    if (warren__list_is_empty(&lane->blocks) && lane->number != LANE_WAITING) {
-        struct list *above = &backlog->lanes;
-        while (above->next != &backlog->lanes &&
-               CONTAINER_OF(above->next, struct lane, link)->number > lane->number) {
-            above = above->next;
-        }
-        warren__list_insert_after(above, &lane->link);
+    block->order = (struct heap_node){.key = (uint64_t)LANE_WAITING - block->lane,
+                                      .tiebreak = warren__block_first_sequence(block)};
+    warren__heap_insert(&backlog->requeued, &block->order);
+}
+
+static void lane_enter(struct backlog *backlog, struct lane *lane)
+{
+    struct list *above = &backlog->lanes;
+    while (above->next != &backlog->lanes &&
+           CONTAINER_OF(above->next, struct lane, link)->number > lane->number) {
+        above = above->next;
     }
-    block->lane = lane;
-    warren__list_insert_after(place, &block->link);
-    if (block->capacity) {
-        warren__list_append(&backlog->resident, &block->resident_link);
+    warren__list_insert_after(above, &lane->link);
+}
+
+static void block_link(struct backlog *backlog, struct position position, struct block *block)
+{
+    block->place = (uint8_t)position.place;
+    if (position.place == BLOCK_IN_LANE) {
+        struct lane *lane = warren__backlog_lane(backlog, block->lane);
+        if (warren__list_is_empty(&lane->blocks) && lane->number != LANE_WAITING) {
+            lane_enter(backlog, lane);
+        }
+    }
+    if (position.place == BLOCK_REQUEUED) {
+        requeued_enter(backlog, block);
+    } else {
+        warren__list_insert_after(position.after, &block->link);
+    }
+    if (position.place != BLOCK_LEAVING) {
+        warren__list_append(block->capacity ? &backlog->resident_blocks : &backlog->paged_blocks,
+                            &block->kind_link);
     }
 }
 
 static void block_unlink(struct backlog *backlog, struct block *block)
 {
     warren__heap_remove(&backlog->expiring, &block->expiry);
-    warren__list_remove(&block->link);
-    warren__list_remove(&block->resident_link);
-    if (warren__list_is_empty(&block->lane->blocks)) {
-        warren__list_remove(&block->lane->link);
+    if (UNLIKELY(backlog->compacted == &block->kind_link)) {
+        backlog->compacted = block->kind_link.previous;
     }
+    warren__list_remove(&block->kind_link);
+    if (UNLIKELY(block->place == BLOCK_REQUEUED)) {
+        warren__heap_remove(&backlog->requeued, &block->order);
+        warren__list_init(&block->link);
+        backlog->requeueing = backlog->requeueing == block ? NULL : backlog->requeueing;
+    } else if (block->place == BLOCK_IN_LANE && block->link.next == block->link.previous) {
+        warren__list_remove(&CONTAINER_OF(block->link.next, struct lane, blocks)->link);
+    }
+    warren__list_remove(&block->link);
+    block->place = BLOCK_NOWHERE;
 }
 
 /* Another core wrote these messages, and fetching them together costs less than one by one. */
@@ -168,42 +295,16 @@ static void backlog_prefetch_front(const struct backlog *backlog)
     }
 }
 
-void warren__backlog_remove_block(struct backlog *backlog, struct block *block)
+void warren__backlog_shrank(struct backlog *backlog, struct block *block)
 {
-    block_unlink(backlog, block);
-    backlog_prefetch_front(backlog);
-    block->first = block->end = 0;
-    if (backlog->spare_count < BACKLOG_SPARE_BLOCKS) {
-        warren__list_insert_after(&backlog->spare, &block->link);
-        backlog->spare_count++;
-    } else {
-        warren__block_free(backlog->account, block);
+    if (block->first == block->end) {
+        block_unlink(backlog, block);
+        backlog_prefetch_front(backlog);
+        warren__backlog_recycle(backlog, block);
+    } else if (block->place == BLOCK_REQUEUED) {
+        warren__heap_remove(&backlog->requeued, &block->order);
+        requeued_enter(backlog, block);
     }
-}
-
-/* A stable sort, by deadline or by sequence, of entries that are sorted up to `from`. */
-static void block_sort(struct block *block, size_t from, bool by_deadline)
-{
-    for (; from < block->end; from++) {
-        struct entry moving = block->entries[from];
-        struct entry *at = &block->entries[from];
-        for (; at > &block->entries[block->first] &&
-               (by_deadline ? warren__entry_deadline(at - 1) > warren__entry_deadline(&moving)
-                            : at[-1].sequence > moving.sequence);
-             at--) {
-            *at = at[-1];
-        }
-        *at = moving;
-    }
-}
-
-static uint64_t entries_body_bytes(const struct entry *entries, size_t count)
-{
-    uint64_t bytes = 0;
-    for (size_t at = 0; at < count; at++) {
-        bytes += entries[at].message->body_size;
-    }
-    return bytes;
 }
 
 /* Takes in the deadlines of entries that have been written into a linked block. */
@@ -213,45 +314,31 @@ static void block_note_deadlines(struct backlog *backlog, struct block *block, s
     for (size_t at = from; at < block->end; at++) {
         least_state = MIN_OF(least_state, block->entries[at].state);
     }
-    if (block->lane->number == LANE_WAITING) {
-        block_sort(block, from, true);
+    if (block->lane == LANE_WAITING) {
+        warren__block_sort(block, from, true);
     }
     if (least_state >> ENTRY_DEADLINE_SHIFT < block->expiry.key) {
         block_set_earliest(backlog, block, least_state >> ENTRY_DEADLINE_SHIFT);
     }
 }
 
-static struct block *backlog_new_block(struct backlog *backlog, size_t wanted)
-{
-    wanted = MIN_OF(MAX_OF(wanted, (size_t)BLOCK_MIN_ENTRIES), (size_t)BLOCK_MAX_ENTRIES);
-    if (backlog->spare_count) {
-        struct block *spare = warren__block_at(backlog->spare.next);
-        warren__list_remove(&spare->link);
-        backlog->spare_count--;
-        if (spare->capacity >= wanted) {
-            return block_reset(spare, spare->capacity);
-        }
-        warren__block_free(backlog->account, spare);
-    }
-    return warren__block_create(backlog->account, wanted);
-}
-
 size_t warren__backlog_append(struct backlog *backlog, unsigned lane_number,
-                              const struct entry *entries, size_t count, uint64_t body_bytes)
+                              const struct entry *entries, struct amount amount)
 {
     bool was_empty = !backlog->ready;
     struct lane *lane = warren__backlog_lane(backlog, lane_number);
+    size_t count = (size_t)amount.count;
     size_t done = 0;
     while (lane && done < count) {
         struct block *block =
             warren__list_is_empty(&lane->blocks) ? NULL : warren__block_at(lane->blocks.previous);
         if (!block || block->end == block->capacity) {
-            size_t doubled = block ? 2 * (size_t)block->capacity : 0;
-            block = backlog_new_block(backlog, MAX_OF(doubled, count - done));
+            block = backlog_new_block(backlog, lane_number,
+                                      MAX_OF(capacity_after(backlog, block), count - done));
             if (!block) {
                 break;
             }
-            block_link(backlog, lane, lane->blocks.previous, block);
+            block_link(backlog, (struct position){BLOCK_IN_LANE, lane->blocks.previous}, block);
         }
         size_t from = block->end;
         size_t taken = MIN_OF(count - done, block->capacity - from);
@@ -260,55 +347,156 @@ size_t warren__backlog_append(struct backlog *backlog, unsigned lane_number,
         block_note_deadlines(backlog, block, from);
         done += taken;
     }
-    backlog_count(backlog, lane_number, done,
-                  done == count ? body_bytes : entries_body_bytes(entries, done));
+    if (done) {
+        backlog_count(backlog, warren__block_at(lane->blocks.previous),
+                      done == count ? amount : warren__entries_amount(entries, done));
+    }
     if (was_empty && count > 1) {
         backlog_prefetch_front(backlog);
     }
     return done;
 }
 
-void warren__backlog_insert(struct backlog *backlog, struct lane *lane, struct list *place,
-                            struct block *block)
+void warren__backlog_insert(struct backlog *backlog, struct position position, struct block *block)
 {
-    block_link(backlog, lane, place, block);
-    if (block->capacity) {
-        block->expiry.key = NO_DEADLINE;
-        size_t count = (size_t)block->end - block->first;
-        backlog_count(backlog, lane->number, count,
-                      entries_body_bytes(block->entries + block->first, count));
-        block_note_deadlines(backlog, block, block->first);
+    block_link(backlog, position, block);
+    backlog_count(backlog, block, warren__block_whole_amount(block));
+    if (position.place == BLOCK_LEAVING) {
         return;
     }
-    const struct paged_run *run = warren__block_run(block);
-    backlog_count(backlog, lane->number, run->count, run->body_bytes);
-    backlog->paged += run->count;
-    backlog->paged_bytes += run->body_bytes;
-    block_set_earliest(backlog, block, block->expiry.key);
+    if (block->capacity) {
+        block->expiry.key = NO_DEADLINE;
+        block_note_deadlines(backlog, block, block->first);
+    } else {
+        block_set_earliest(backlog, block, block->expiry.key);
+    }
 }
 
 void warren__backlog_extract(struct backlog *backlog, struct block *block)
 {
-    uint64_t count = (uint64_t)block->end - block->first;
-    uint64_t bytes = entries_body_bytes(block->entries + block->first, (size_t)count);
-    if (!block->capacity) {
-        count = warren__block_run(block)->count;
-        bytes = warren__block_run(block)->body_bytes;
-        backlog->paged -= count;
-        backlog->paged_bytes -= bytes;
+    if (block->lane == LANE_WAITING && block->place == BLOCK_IN_LANE) {
+        warren__block_sort(block, block->first, false);
     }
-    if (block->lane->number == LANE_WAITING) {
-        block_sort(block, block->first, false);
-    }
-    backlog_count(backlog, block->lane->number, 0 - count, 0 - bytes);
+    backlog_count(backlog, block, amount_negated(warren__block_whole_amount(block)));
     block_unlink(backlog, block);
+}
+
+void warren__backlog_clear(struct backlog *backlog, struct list *blocks)
+{
+    warren__list_splice(blocks, &backlog->resident_blocks);
+    warren__list_splice(blocks, &backlog->paged_blocks);
+    lane_init(&backlog->plain, 0);
+    for (size_t at = 0; at < backlog->other_count; at++) {
+        if (backlog->others[at]) {
+            lane_init(backlog->others[at], backlog->others[at]->number);
+        }
+    }
+    warren__list_init(&backlog->lanes);
+    backlog->requeued.least = backlog->expiring.least = NULL;
+    backlog->requeueing = NULL;
+    backlog->compacted = &backlog->resident_blocks;
+    backlog->ready = backlog->ready_bytes = backlog->waiting = backlog->waiting_bytes = 0;
+    backlog->paged = backlog->resident_bytes = 0;
+}
+
+bool warren__backlog_compact(struct backlog *backlog, struct carver *carver, size_t *steps)
+{
+    while ((backlog->compacted = backlog->compacted->next) != &backlog->resident_blocks) {
+        struct block *block = CONTAINER_OF(backlog->compacted, struct block, kind_link);
+        warren__block_compact(block, carver);
+        *steps -= MIN_OF(*steps, (size_t)warren__block_count(block));
+        if (!*steps) {
+            return false;
+        }
+    }
+    return true;
+}
+
+#ifdef WARREN_DEBUG
+void warren__backlog_check(const struct backlog *backlog)
+{
+    if (backlog->ready + backlog->waiting > CHECKED_MAX_ENTRIES) {
+        return;
+    }
+    struct backlog sum = {0};
+    const struct list *kinds[] = {&backlog->resident_blocks, &backlog->paged_blocks};
+    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
+        LIST_EACH (link, kinds[kind]) {
+            const struct block *block = CONTAINER_OF(link, struct block, kind_link);
+            ASSERT(warren__block_count(block) > 0 && (block->capacity == 0) == (kind == 1));
+            backlog_count(&sum, block, warren__block_whole_amount(block));
+        }
+    }
+    ASSERT(sum.ready == backlog->ready && sum.ready_bytes == backlog->ready_bytes);
+    ASSERT(sum.waiting == backlog->waiting && sum.waiting_bytes == backlog->waiting_bytes);
+    ASSERT(sum.paged == backlog->paged && sum.resident_bytes == backlog->resident_bytes);
+    ASSERT(!backlog->ready == !warren__backlog_front(backlog).block);
+}
+#endif
+
+/* ---- Coming back, and leaving -------------------------------------------------------------- */
+
+void warren__backlog_requeue(struct backlog *backlog, unsigned lane, struct entry entry)
+{
+    struct block *block = backlog->requeueing;
+    if (block && block->lane == lane && block->end - block->first < block->capacity) {
+        warren__heap_remove(&backlog->requeued, &block->order);
+        if (block->end == block->capacity) {
+            block->end = (uint16_t)(block->end - block->first);
+            memmove(block->entries, block->entries + block->first, block->end * sizeof entry);
+            block->first = 0;
+        }
+        block->entries[block->end++] = entry;
+        warren__block_sort(block, block->end - 1U, false);
+        requeued_enter(backlog, block);
+        backlog_count(backlog, block, warren__entries_amount(&entry, 1));
+        if (warren__entry_deadline(&entry) < block->expiry.key) {
+            block_set_earliest(backlog, block, warren__entry_deadline(&entry));
+        }
+        return;
+    }
+    bool is_full = block && block->lane == lane;
+    block = backlog_new_block(backlog, lane, is_full ? 2 * (size_t)block->capacity : 0);
+    ASSERT(block || backlog->reserve_room);
+    block = block ? block : warren__block_reset(reserve_take(backlog), lane);
+    block->entries[block->end++] = entry;
+    warren__backlog_insert(backlog, (struct position){.place = BLOCK_REQUEUED}, block);
+    backlog->requeueing = block;
+}
+
+bool warren__backlog_add_leaving(struct backlog *backlog, unsigned lane, struct entry entry,
+                                 unsigned reason)
+{
+    struct list *last = backlog->leaving.previous;
+    struct block *block = last == &backlog->leaving ? NULL : warren__block_at(last);
+    bool fits = block && block->lane == lane && block->reason == reason;
+    if (!fits || block->end == block->capacity) {
+        block = backlog_new_block(backlog, lane, fits ? 2 * (size_t)block->capacity : 0);
+        if (!block &&
+            backlog->reserve_room >=
+                backlog->reserved + (backlog->reserve_room
+                                         ? warren__block_at(backlog->reserve.next)->capacity
+                                         : 1U)) {
+            block = warren__block_reset(reserve_take(backlog), lane);
+        }
+        if (!block) {
+            return false;
+        }
+        block->reason = (uint8_t)reason;
+        block_link(backlog, (struct position){BLOCK_LEAVING, last}, block);
+    }
+    block->entries[block->end++] = entry;
+    backlog_count(backlog, block, warren__entries_amount(&entry, 1));
+    backlog->leaving_end = MAX_OF(backlog->leaving_end, entry.sequence + 1);
+    return true;
 }
 
 /* Keeps a few long-lived messages from holding a block each. */
 static void block_merge_into_previous(struct backlog *backlog, struct block *block)
 {
     size_t count = (size_t)block->end - block->first;
-    if (count > BLOCK_MAX_ENTRIES / 4 || block->link.previous == &block->lane->blocks) {
+    if (count > BLOCK_MAX_ENTRIES / 4 || block->place != BLOCK_IN_LANE ||
+        block->link.previous == &warren__backlog_lane(backlog, block->lane)->blocks) {
         return;
     }
     struct block *previous = warren__block_at(block->link.previous);
@@ -320,32 +508,34 @@ static void block_merge_into_previous(struct backlog *backlog, struct block *blo
     memcpy(previous->entries + own, block->entries + block->first, count * sizeof(struct entry));
     previous->first = 0;
     previous->end = (uint16_t)(own + count);
-    if (block->lane->number == LANE_WAITING) {
-        block_sort(previous, own, true);
+    if (block->lane == LANE_WAITING) {
+        warren__block_sort(previous, own, true);
     }
     block_set_earliest(backlog, previous, MIN_OF(previous->expiry.key, block->expiry.key));
-    warren__backlog_remove_block(backlog, block);
+    block->first = block->end;
+    warren__backlog_shrank(backlog, block);
 }
 
-/* Takes only the earliest deadline's entries, so that blocks interleave in order of time. */
-static void block_take_earliest(struct backlog *backlog, struct block *block,
-                                struct buffer *leaving)
+/* It takes only the earliest deadline's entries, so that blocks interleave in order of time. */
+bool warren__backlog_expire(struct backlog *backlog)
 {
-    uint16_t lane = block->lane->number;
-    uint8_t reason = lane == LANE_WAITING ? WARREN_REASON_NONE : WARREN_REASON_EXPIRED;
+    struct block *block = CONTAINER_OF(backlog->expiring.least, struct block, expiry);
+    unsigned reason = block->lane == LANE_WAITING ? WARREN_REASON_NONE : WARREN_REASON_EXPIRED;
     uint64_t next_ms = NO_DEADLINE;
     uint16_t kept = block->first;
+    bool has_memory = true;
     for (uint16_t at = block->first; at < block->end; at++) {
         struct entry entry = block->entries[at];
         uint64_t deadline_ms = warren__entry_deadline(&entry);
-        if (deadline_ms <= block->expiry.key) {
-            *(struct loose_entry *)(void *)(leaving->data + leaving->size) =
-                (struct loose_entry){entry, lane, reason};
-            leaving->size += sizeof(struct loose_entry);
-            continue;
+        if (deadline_ms <= block->expiry.key && has_memory) {
+            has_memory = warren__backlog_add_leaving(backlog, block->lane, entry, reason);
+            if (has_memory) {
+                backlog_count(backlog, block, amount_negated(warren__entries_amount(&entry, 1)));
+                continue;
+            }
         }
         next_ms = MIN_OF(next_ms, deadline_ms);
-        if (lane == LANE_WAITING) {
+        if (block->lane == LANE_WAITING) {
             block->first = at;
             kept = block->end;
             break;
@@ -353,80 +543,11 @@ static void block_take_earliest(struct backlog *backlog, struct block *block,
         block->entries[kept++] = entry;
     }
     block->end = kept;
-    if (block->first < block->end) {
+    bool remains = block->first < block->end;
+    warren__backlog_shrank(backlog, block);
+    if (remains) {
         block_set_earliest(backlog, block, next_ms);
         block_merge_into_previous(backlog, block);
-    } else {
-        warren__backlog_remove_block(backlog, block);
     }
-}
-
-struct block *warren__backlog_take_due(struct backlog *backlog, uint64_t now_ms,
-                                       struct buffer *leaving)
-{
-    if (backlog->returned_earliest_ms <= now_ms) {
-        warren__returned_take_due(backlog, now_ms, leaving);
-    }
-    size_t counted = warren__loose_count(leaving);
-    struct block *paged = NULL;
-    while (backlog->expiring.least && backlog->expiring.least->key <= now_ms) {
-        struct block *block = CONTAINER_OF(backlog->expiring.least, struct block, expiry);
-        if (!block->capacity) {
-            paged = block;
-            break;
-        }
-        if (!warren__buffer_reserve(backlog->account->memory->host, leaving,
-                                    block->end * sizeof(struct loose_entry))) {
-            break;
-        }
-        block_take_earliest(backlog, block, leaving);
-    }
-    /* In a loop of its own, the processor fetches many messages at once. */
-    for (; counted < warren__loose_count(leaving); counted++) {
-        const struct loose_entry *loose = (struct loose_entry *)(void *)leaving->data + counted;
-        backlog_count(backlog, loose->lane, UINT64_MAX,
-                      0 - (uint64_t)loose->entry.message->body_size);
-    }
-    return paged;
-}
-
-uint64_t warren__backlog_resident_bytes(const struct backlog *backlog)
-{
-    return backlog->ready_bytes + backlog->waiting_bytes - backlog->paged_bytes +
-           (backlog->ready + backlog->waiting - backlog->paged) * ENTRY_OVERHEAD_BYTES;
-}
-
-static void entry_compact(struct entry *entry, struct carver *carver)
-{
-    struct message *message = entry->message;
-    if (warren__message_is_straggler(message)) {
-        struct message *copy =
-            warren__message_restore(carver, (warren_bytes){message->head, message->head_size},
-                                    warren__message_body(message));
-        if (copy) {
-            entry->message = copy;
-            warren__message_release(message);
-        }
-    }
-}
-
-void warren__backlog_free_spare(struct backlog *backlog)
-{
-    warren__blocks_discard(backlog->account, &backlog->spare);
-    backlog->spare_count = 0;
-}
-
-void warren__backlog_compact(struct backlog *backlog, struct carver *carver)
-{
-    warren__backlog_free_spare(backlog);
-    LIST_EACH (link, &backlog->resident) {
-        struct block *block = CONTAINER_OF(link, struct block, resident_link);
-        for (size_t at = block->first; at < block->end; at++) {
-            entry_compact(&block->entries[at], carver);
-        }
-    }
-    struct loose_entry *returned = (void *)backlog->returned.data;
-    for (size_t at = 0; at < warren__loose_count(&backlog->returned); at++) {
-        entry_compact(&returned[at].entry, carver);
-    }
+    return has_memory;
 }

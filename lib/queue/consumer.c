@@ -9,6 +9,12 @@ COLD warren_consumer *warren__consumer_create(struct ledger *ledger, struct queu
     warren_bytes arguments = options->arguments.encoded;
     warren_consumer *consumer =
         warren__allocate(ledger->host, sizeof *consumer + tag.size + 1 + arguments.size);
+    if (!consumer && is_getter) {
+        warren__lock(&ledger->lock);
+        consumer = ledger->spare_getter;
+        ledger->spare_getter = NULL;
+        warren__unlock(&ledger->lock);
+    }
     if (!consumer) {
         return NULL;
     }
@@ -29,6 +35,10 @@ COLD warren_consumer *warren__consumer_create(struct ledger *ledger, struct queu
     warren__list_init(&consumer->siblings);
     warren__list_init(&consumer->work_link);
     warren__list_init(&consumer->starved_link);
+    warren__list_init(&consumer->bundles);
+    warren__lock(&ledger->lock);
+    warren__list_append(&ledger->consumers, &consumer->ledger_link);
+    warren__unlock(&ledger->lock);
     warren__retain(queue->owner);
     warren__retain(ledger->owner);
     return consumer;
@@ -145,10 +155,8 @@ static warren_status consumer_check_attach(const warren_consumer *consumer)
                : WARREN_OK;
 }
 
-COLD /* Those who stand by for a single active consumer are kept in order of priority, then of age.
-      */
-    static void
-    consumer_join_holders(warren_consumer *consumer)
+/* Those who stand by for a single active consumer are kept in order of priority, then of age. */
+static COLD void consumer_join_holders(warren_consumer *consumer)
 {
     struct queue *queue = consumer->queue;
     struct list *place = queue->holders.previous;
@@ -226,7 +234,7 @@ void warren__consumer_detach(warren_consumer *consumer, warren_status cause,
 {
     struct queue *queue = consumer->queue;
     warren__queue_lock(queue);
-    warren__list_prefetch_neighbours(&consumer->holder_link);
+
     warren__consumer_detach_locked(consumer, cause, after);
     warren__queue_unlock(queue);
 }
@@ -253,11 +261,21 @@ void warren__consumer_let_go(warren_consumer *consumer)
     }
     warren__queue_lock(queue);
     warren__list_remove(&consumer->holder_link);
-    warren__returned_unreserve(&queue->backlog, consumer->reserved);
+    warren__backlog_unreserve(&queue->backlog, consumer->reserved);
     if (queue->counters) {
         warren__tally_add(queue->counters, &consumer->tally);
     }
     warren__queue_unlock(queue);
+
+    warren__lock(&ledger->lock);
+    ASSERT(!warren__consumer_held_bytes(consumer) && !consumer->bundled);
+    warren__list_remove(&consumer->ledger_link);
+    ledger->freed_bytes += consumer->options.auto_ack ? 0 : consumer->freed_bytes;
+    if (consumer->is_getter && !ledger->spare_getter) {
+        ledger->spare_getter = consumer;
+        consumer = NULL;
+    }
+    warren__unlock(&ledger->lock);
     warren__free(ledger->host, consumer);
     warren__release(queue->owner);
     warren__release(ledger->owner);
@@ -326,50 +344,10 @@ void warren__ledger_revive(struct ledger *ledger, struct aftermath *after)
     warren__unlock(&ledger->lock);
 }
 
-static uint64_t retry_delay(const struct settings *settings, uint32_t deliveries)
+void warren__ledger_retry(struct ledger *ledger, struct aftermath *after)
 {
-    uint64_t delay_ms = settings->retry_delay_ms;
-    for (uint32_t doubled = 1; doubled < deliveries && delay_ms < settings->retry_max_delay_ms;
-         doubled++) {
-        delay_ms *= 2;
-    }
-    return MIN_OF(delay_ms, settings->retry_max_delay_ms);
-}
-
-enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct entry entry,
-                                              uint64_t *out_delay_ms)
-{
-    struct queue *queue = consumer->queue;
-    uint32_t deliveries = warren__entry_deliveries(&entry);
-    enum requeue_verdict verdict = REQUEUED;
-    warren__queue_lock(queue);
-    if (queue->deleted) {
-        verdict = REQUEUE_GONE;
-    } else if (out_delay_ms && deliveries > queue->settings->delivery_limit) {
-        verdict = REQUEUE_OVER_LIMIT;
-    } else if (out_delay_ms && queue->settings->retry_delay_ms != NEVER) {
-        *out_delay_ms = retry_delay(queue->settings, deliveries);
-        verdict = REQUEUE_LATER;
-    } else {
-        consumer->reserved--;
-        uint16_t lane = (uint16_t)warren__queue_lane_of(queue, entry.message);
-        warren__returned_push(&queue->backlog, (struct loose_entry){.entry = entry, .lane = lane});
-    }
-    warren__queue_unlock(queue);
-    return verdict;
-}
-
-/* As overdue, it is given to nobody, and the queue keeps trying to send it on. */
-bool warren__consumer_condemn(warren_consumer *consumer, struct loose_entry loose)
-{
-    struct queue *queue = consumer->queue;
-    loose.entry.state &= ~(NO_DEADLINE << ENTRY_DEADLINE_SHIFT);
-    warren__queue_lock(queue);
-    bool taken = !queue->deleted;
-    if (taken) {
-        consumer->reserved--;
-        warren__returned_push(&queue->backlog, loose);
-    }
-    warren__queue_unlock(queue);
-    return taken;
+    warren__lock(&ledger->lock);
+    ledger->retry_is_set = false;
+    warren__unlock(&ledger->lock);
+    warren__ledger_revive(ledger, after);
 }

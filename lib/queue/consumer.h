@@ -27,6 +27,9 @@ void warren__consumer_visit(warren_consumer *consumer, bool advance, struct afte
 /* Visits for the consumers that the ledger's own limits no longer hold back. */
 void warren__ledger_revive(struct ledger *ledger, struct aftermath *after);
 
+/* The same when its retry timer has fired. */
+void warren__ledger_retry(struct ledger *ledger, struct aftermath *after);
+
 /* What a consumer does if it finds no message. */
 enum take_mode {
     TAKE_LOOK,  /* Nothing: it will look again in a moment. */
@@ -37,34 +40,54 @@ enum take_mode {
 struct taken {
     warren_delivery *delivery;
     uint64_t remaining;
-    bool streaming; /* It is looking at the inbox so often that it slows the publisher. */
-    bool stalled;   /* A paged message is not on its way. */
-    bool may_spin;  /* Nothing is lost by watching the queue before asking. */
+    bool streaming;  /* It is looking at the inbox so often that it slows the publisher. */
+    bool stalled;    /* A paged message is not on its way. */
+    bool cramped;    /* It may not hold more until memory is freed. */
+    bool unfinished; /* The queue needs another turn to find its front. */
+    bool may_spin;   /* Nothing is lost by watching the queue before asking. */
 };
 
 /*
  * Hands over the consumer's next delivery. Otherwise returns WARREN_ERR_EMPTY; _WOULD_BLOCK if the
- * message is being paged in; _NO_MEMORY; or why the consumer ended.
+ * message is being paged in, or has to wait for memory or another turn; _NO_MEMORY; or why the
+ * consumer ended.
  */
 warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mode,
                                     struct taken *taken, struct aftermath *after);
 
 enum requeue_verdict {
     REQUEUED,
-    REQUEUE_LATER, /* It is to wait for `out_delay_ms` first. */
+    REQUEUE_LATER, /* It is to wait for its retry first. */
     REQUEUE_OVER_LIMIT,
     REQUEUE_GONE
 };
 
 /*
- * Puts a claimed delivery's entry back in its place, unless the verdict says otherwise. With
- * `out_delay_ms` NULL, neither retries nor the limit apply. The caller visits the queue afterwards.
+ * Puts a claimed delivery's entry back in its place, unless the verdict says otherwise. Unless it
+ * `heeds_rules`, neither retries nor the limit apply. The caller visits the queue afterwards.
  */
 enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct entry entry,
-                                              uint64_t *out_delay_ms);
+                                              bool heeds_rules);
 
-/* The same for one that is to leave, for its `reason`. False if the queue has been deleted. */
-bool warren__consumer_condemn(warren_consumer *consumer, struct loose_entry loose);
+/* The same for one that is to leave. Without memory it is requeued. False if the queue is deleted.
+ */
+bool warren__consumer_condemn(warren_consumer *consumer, struct entry entry, warren_reason reason);
+
+/*
+ * Gives the queue a claimed bundle's block, which was rejected or requeued. The journal is open if
+ * it has any of the messages. False if the queue is deleted, and the block is then the caller's.
+ */
+bool warren__consumer_return_block(warren_consumer *consumer, struct block *block,
+                                   warren_outcome outcome);
+
+/* Begins or ends a time in which the queue delivers only what has been requeued. */
+void warren__queue_hold_lanes(struct queue *queue, bool hold);
+
+/* The memory that the consumer's next take asks for. */
+struct demand warren__consumer_demand(warren_consumer *consumer);
+
+/* How long a message that has been delivered so often waits for its retry. */
+uint64_t warren__queue_retry_delay(struct queue *queue, uint32_t deliveries);
 
 /* ---- Within the queue layer, with the head lock held -------------------------------------- */
 

@@ -1,4 +1,4 @@
-/* Counting, peeking at and emptying a queue. */
+/* Counting and emptying a queue. */
 #include "queue/consumer.h"
 #include "queue/paging.h"
 #include "queue/seen.h"
@@ -33,6 +33,7 @@ void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue
     if (counts_as_use && queue->settings->expires_ms != NEVER) {
         queue->last_used_ms = warren__start_ms(queue->services->timers);
     }
+    queue->leaving_waits = false;
     warren__queue_advance(queue, after);
     report->ready = queue_ready_count(queue);
     report->ready_bytes = queue->backlog.ready_bytes;
@@ -49,72 +50,58 @@ bool warren__queue_holds_nothing(struct queue *queue)
 {
     warren__queue_lock(queue);
     bool empty = !holders_total(queue, &(warren_counters){0}) && !queue->backlog.ready &&
-                 !queue->backlog.waiting && !queue->intake.count && !queue->leaving.size &&
+                 !queue->backlog.waiting && !queue->intake.count && !queue->backlog.leaving_count &&
                  !atomic_load(&queue->stirred);
     warren__queue_unlock(queue);
     return empty;
 }
 
-static void lane_empty(struct queue *queue, struct lane *lane, struct journal *journal,
-                       struct remains *remains)
+/* Requeued messages lie among delivered ones, and are removed one by one as they are discarded. */
+static void lane_unstore(struct queue *queue, const struct lane *lane)
 {
-    struct run run = {.queue = queue->id, .lane = lane->number, .first = UINT64_MAX};
-    LIST_EACH (link, &lane->blocks) {
-        struct block *block = warren__block_at(link);
-        warren__backlog_extract(&queue->backlog, block);
-        run.first = MIN_OF(run.first, block->capacity ? block->entries[block->first].sequence
-                                                      : warren__block_run(block)->first);
-        run.last = block->capacity ? block->entries[block->end - 1].sequence
-                                   : warren__block_run(block)->last;
-        warren__list_append(&remains->blocks, link);
+    const struct block *last = warren__block_at(lane->blocks.previous);
+    struct run run = {.queue = queue->id,
+                      .lane = lane->number,
+                      .first =
+                          lane->number == LANE_WAITING
+                              ? 0
+                              : warren__block_first_sequence(warren__block_at(lane->blocks.next)),
+                      .last = warren__block_last_sequence(last)};
+    for (size_t at = last->first; at < last->end; at++) {
+        run.last = MAX_OF(run.last, last->entries[at].sequence);
     }
-    if (journal) {
-        warren__journal_remove_run(journal, &run);
-    }
+    warren__journal_remove_run(queue->services->journal, &run);
 }
 
-/* The requeued messages have been put in `remains` already. */
-static void queue_empty(struct queue *queue, struct journal *journal, struct remains *remains)
+static struct emptied queue_empty(struct queue *queue, warren_reason reason)
 {
     struct backlog *backlog = &queue->backlog;
-    remains->ready = queue_ready_count(queue);
+    struct emptied emptied = {queue_ready_count(queue), backlog->ready + backlog->waiting};
     warren__queue_abandon_load(queue);
-    while (!warren__list_is_empty(&backlog->lanes)) {
-        lane_empty(queue, CONTAINER_OF(backlog->lanes.next, struct lane, link), journal, remains);
-    }
-    if (backlog->waiting) {
-        lane_empty(queue, warren__backlog_lane(backlog, LANE_WAITING), journal, remains);
-    }
-    const struct loose_entry *returned = (void *)remains->returned.data;
-    for (size_t at = 0; journal && at < warren__loose_count(&remains->returned); at++) {
-        warren__journal_remove(journal,
-                               warren__queue_place(queue, &returned[at].entry, returned[at].lane));
-    }
-    backlog->returned.size = 0;
-    backlog->returned_earliest_ms = NO_DEADLINE;
-    backlog->ready = backlog->ready_bytes = 0;
+    warren__backlog_clear(backlog, &queue->discarded);
+    queue->discard_reason = reason;
+    return emptied;
 }
 
-static void remains_init(struct remains *remains)
+bool warren__queue_purge(struct queue *queue, struct emptied *emptied, struct aftermath *after)
 {
-    *remains = (struct remains){0};
-    warren__list_init(&remains->blocks);
-}
-
-bool warren__queue_purge(struct queue *queue, struct remains *remains, struct aftermath *after)
-{
-    remains_init(remains);
+    struct backlog *backlog = &queue->backlog;
+    *emptied = (struct emptied){0};
     warren__queue_lock(queue);
     warren__queue_advance(queue, after);
-    const struct buffer *returned = &queue->backlog.returned;
-    struct journal *journal = queue->stored || queue->has_paged ? queue->services->journal : NULL;
-    size_t changes = queue->traits.max_priority + 2U + warren__loose_count(returned);
-    bool possible =
-        (!journal || queue->deleted || warren__journal_reserve(journal, changes, 0)) &&
-        (!returned->size || warren__buffer_append(queue->services->host, &remains->returned,
-                                                  returned->data, returned->size));
-    if (possible) {
-        queue_empty(queue, journal, remains);
+    bool is_stored = (queue->stored || queue->has_paged) && !queue->deleted;
+    bool possible = !is_stored || warren__journal_reserve(queue->services->journal,
+                                                          queue->traits.max_priority + 2U, 0);
+    if (possible && is_stored) {
+        LIST_EACH (link, &backlog->lanes) {
+            lane_unstore(queue, CONTAINER_OF(link, struct lane, link));
+        }
+        if (backlog->waiting) {
+            lane_unstore(queue, warren__backlog_lane(backlog, LANE_WAITING));
+        }
+    }
+    if (possible && !queue->deleted) {
+        *emptied = queue_empty(queue, WARREN_REASON_PURGED);
         warren__queue_advance(queue, after);
     }
     warren__queue_unlock(queue);
@@ -124,7 +111,8 @@ bool warren__queue_purge(struct queue *queue, struct remains *remains, struct af
 static unsigned queue_failed_condition(const struct queue *queue, unsigned conditions)
 {
     if ((conditions & WARREN_IF_EMPTY) &&
-        (queue->backlog.ready || queue->backlog.waiting || queue->stalled)) {
+        (queue->backlog.ready || queue->backlog.waiting || queue->intake.count ||
+         queue->backlog.leaving_count > QUEUE_BEHIND_COUNT || queue->leaving_waits)) {
         return WARREN_IF_EMPTY;
     }
     if ((conditions & WARREN_IF_UNUSED) && queue->consumer_count) {
@@ -135,13 +123,12 @@ static unsigned queue_failed_condition(const struct queue *queue, unsigned condi
                : 0;
 }
 
-unsigned warren__queue_retire(struct queue *queue, unsigned conditions, struct remains *remains,
-                              struct aftermath *after)
+unsigned warren__queue_retire(struct queue *queue, unsigned conditions, warren_reason reason,
+                              struct emptied *emptied, struct aftermath *after)
 {
-    remains_init(remains);
+
     warren__queue_lock(queue);
-    PREFETCH(queue->counters);
-    PREFETCH(queue->backlog.spare.next);
+
     /* With the gate shut, a racing publish is either counted here or finds the queue gone. */
     warren__queue_collect(queue, true);
     warren__queue_dispatch(queue, NEVER, after);
@@ -159,99 +146,18 @@ unsigned warren__queue_retire(struct queue *queue, unsigned conditions, struct r
         warren__consumer_detach_locked(CONTAINER_OF(link, warren_consumer, holder_link),
                                        WARREN_ERR_CANCELLED, after);
     }
-    remains->returned = queue->backlog.returned;
-    queue->backlog.returned = (struct buffer){0};
-    queue_empty(queue, NULL, remains);
+    *emptied = queue_empty(queue, reason);
+    queue->unfinished = queue->leaving_waits = false;
+    queue->page_down_to = NEVER;
+    if (reason != WARREN_REASON_NONE) {
+        warren__queue_tend_if_needed(queue, after);
+    }
     /* An idle channel's routes may keep the queue for ever, where compaction cannot find it. */
     warren__queue_free_inbox(queue);
     warren__backlog_free_spare(&queue->backlog);
     warren__seen_destroy(queue);
-    warren__timer_set(queue->services->timers, &queue->timer, NEVER);
+    warren__timer_set_locked(queue->services->timers, &queue->timer, NEVER);
     warren__queue_stir(queue);
     warren__queue_unlock(queue);
     return 0;
-}
-
-struct peek {
-    const warren_host *host;
-    struct buffer *entries;
-    size_t limit;
-    unsigned lane; /* With `sequence`, the first place that has not been seen. */
-    uint64_t sequence;
-    const struct loose_entry *returned;
-    size_t returned_left;
-};
-
-static bool peek_has_seen(const struct peek *peek, unsigned lane, uint64_t sequence)
-{
-    return lane != peek->lane ? lane > peek->lane : sequence < peek->sequence;
-}
-
-static bool peek_wants_more(const struct peek *peek)
-{
-    return warren__loose_count(peek->entries) < peek->limit && !peek->entries->failed;
-}
-
-static void peek_add(struct peek *peek, const struct entry *entry, unsigned lane)
-{
-    struct loose_entry loose = {.entry = *entry, .lane = (uint16_t)lane};
-    if (peek_wants_more(peek) && !peek_has_seen(peek, lane, entry->sequence) &&
-        warren__buffer_append(peek->host, peek->entries, &loose, sizeof loose)) {
-        warren__message_retain(entry->message);
-    }
-}
-
-static void peek_returned_down_to(struct peek *peek, unsigned lane)
-{
-    for (; peek->returned_left && peek->returned->lane >= lane;
-         peek->returned++, peek->returned_left--) {
-        peek_add(peek, &peek->returned->entry, peek->returned->lane);
-    }
-}
-
-/* Returns the paged block that it stopped at, if any. */
-static struct block *peek_lanes(struct peek *peek, struct backlog *backlog)
-{
-    LIST_EACH (lane_link, &backlog->lanes) {
-        struct lane *lane = CONTAINER_OF(lane_link, struct lane, link);
-        peek_returned_down_to(peek, lane->number);
-        LIST_EACH (link, &lane->blocks) {
-            struct block *block = warren__block_at(link);
-            if (!peek_wants_more(peek)) {
-                return NULL;
-            }
-            if (!block->capacity &&
-                !peek_has_seen(peek, lane->number, warren__block_run(block)->last)) {
-                return block;
-            }
-            for (size_t at = block->first; at < block->end; at++) {
-                peek_add(peek, &block->entries[at], lane->number);
-            }
-        }
-    }
-    peek_returned_down_to(peek, 0);
-    return NULL;
-}
-
-warren_status warren__queue_peek(struct queue *queue, size_t limit, struct buffer *entries,
-                                 struct load_waiter *waiter, struct aftermath *after)
-{
-    struct peek peek = {queue->services->host, entries, limit, LANE_WAITING, 0, NULL, 0};
-    if (entries->size) {
-        const struct loose_entry *last = (void *)(entries->data + entries->size - sizeof *last);
-        peek.lane = last->lane;
-        peek.sequence = last->entry.sequence + 1;
-    }
-    warren__queue_lock(queue);
-    warren__queue_advance(queue, after);
-    warren__returned_sort(&queue->backlog);
-    peek.returned = (void *)queue->backlog.returned.data;
-    peek.returned_left = warren__loose_count(&queue->backlog.returned);
-    struct block *paged = peek_lanes(&peek, &queue->backlog);
-    warren_status status = entries->failed ? WARREN_ERR_NO_MEMORY : WARREN_OK;
-    if (paged) {
-        status = warren__queue_await_block(queue, paged, waiter);
-    }
-    warren__queue_unlock(queue);
-    return status;
 }

@@ -1,6 +1,7 @@
 /*
  * The way out of a queue: it gives messages to consumers that have room, or a consumer takes one.
  */
+#include "queue/bundle.h"
 #include "queue/consumer.h"
 #include "queue/loan.h"
 #include "queue/paging.h"
@@ -10,39 +11,139 @@ enum {
     MAIL_MAX_COUNT = 1024,
     MAIL_MAX_BYTES = 256 * 1024,
     RESERVE_MIN_COUNT = 4,
+    RECORDS_UNCOUNTED = 8, /* A channel may always have this many deliveries. */
+    PACK_STEPS = 512,
     AMPLE_BATCH = 128, /* Enough messages to repay a look at the inbox. */
     READ_AHEAD_INTERVAL = 16
 };
 
+/*
+ * What asking for more is judged by. With no storage a message takes as much in the queue as it
+ * does here, unless it is a handle that keeps it. Both locks are held.
+ */
+static struct demand consumer_demand_locked(const warren_consumer *consumer, struct front front)
+{
+    const struct ledger *ledger = consumer->ledger;
+    const struct queue *queue = consumer->queue;
+    uint64_t held = ledger->can_page ? warren__consumer_held_bytes(consumer) : 0;
+    size_t in_use = ledger->delivery_count - ledger->unused_count;
+    uint64_t weight =
+        front.entry   ? warren__entry_weight(front.entry)
+        : front.block ? warren__block_run(front.block)->weight / warren__block_count(front.block)
+                      : 0;
+    if (consumer->options.auto_ack) {
+        held += (in_use - consumer->mail_count) * weight;
+    }
+    held += in_use > RECORDS_UNCOUNTED ? warren__ledger_record_bytes(ledger) : 0;
+    return (struct demand){.held = (size_t)MIN_OF(held, (uint64_t)SIZE_MAX),
+                           .size = front.block && !front.entry
+                                       ? warren__queue_load_size(queue, front.block)
+                                       : sizeof(warren_delivery)};
+}
+
+struct demand warren__consumer_demand(warren_consumer *consumer)
+{
+    warren__queue_lock(consumer->queue);
+    warren__lock(&consumer->ledger->lock);
+    struct demand demand =
+        consumer_demand_locked(consumer, warren__backlog_front(&consumer->queue->backlog));
+    warren__unlock(&consumer->ledger->lock);
+    warren__queue_unlock(consumer->queue);
+    return demand;
+}
+
 static bool consumer_reserve_more(warren_consumer *consumer)
 {
-    size_t more = MAX_OF(consumer->in_flight, (size_t)RESERVE_MIN_COUNT);
-    if (!warren__returned_reserve(&consumer->queue->backlog, more)) {
-        return false;
+    struct queue *queue = consumer->queue;
+    size_t more =
+        MAX_OF(MIN_OF(consumer->reserved, (size_t)MAIL_MAX_COUNT), (size_t)RESERVE_MIN_COUNT);
+    more = warren__account_is_tight(queue->services->account) ? RESERVE_MIN_COUNT : more;
+    if (!warren__backlog_reserve(&queue->backlog, more, queue->traits.max_priority)) {
+        more = 1;
+        if (!warren__backlog_reserve(&queue->backlog, more, true)) {
+            return false;
+        }
     }
     consumer->reserved += more;
     return true;
 }
 
-/* Turns the front of the queue into a delivery, or returns NULL. Both locks are held. */
+/* Gets a record for one more delivery. WARREN_ERR_WOULD_BLOCK if the memory bound refuses. */
+static NO_INLINE warren_status consumer_prepare(warren_consumer *consumer, struct front front)
+{
+    struct ledger *ledger = consumer->ledger;
+    if (!ledger->unused && warren__account_is_tight(ledger->account) &&
+        ledger->delivery_count >= RECORDS_UNCOUNTED) {
+        size_t steps = PACK_STEPS;
+        if (warren__ledger_pack(ledger, &ledger->packed_tag, &steps, NULL)) {
+            ledger->packed_tag -=
+                MIN_OF(ledger->packed_tag, (uint64_t)RECORDS_UNCOUNTED); /* These may be held. */
+        }
+        bool holds_any = consumer->in_flight ||
+                         (consumer->options.auto_ack && warren__list_is_empty(&ledger->mail));
+        if (!ledger->unused && holds_any &&
+            !warren__account_admits(ledger->account, consumer_demand_locked(consumer, front), 0)) {
+            return WARREN_ERR_WOULD_BLOCK;
+        }
+    }
+    return warren__ledger_prepare(ledger) &&
+                   (warren__consumer_has_reserve(consumer) || consumer_reserve_more(consumer))
+               ? WARREN_OK
+               : WARREN_ERR_NO_MEMORY;
+}
+
+static ALWAYS_INLINE warren_status consumer_ensure_record(warren_consumer *consumer,
+                                                          struct front front)
+{
+    return LIKELY(warren__ledger_is_prepared(consumer->ledger) &&
+                  warren__consumer_has_reserve(consumer))
+               ? WARREN_OK
+               : consumer_prepare(consumer, front);
+}
+
+/* Takes one that memory holds back out of turn, until it settles something or a moment has passed.
+ */
+static void consumer_cramp(warren_consumer *consumer, struct aftermath *after)
+{
+    struct ledger *ledger = consumer->ledger;
+    if (consumer->standing == CONSUMER_DETACHED) {
+        return;
+    }
+    warren__consumer_set_standing(consumer, CONSUMER_ABSENT);
+    if (consumer->mail_count && consumer->options.push) {
+        return; /* It comes back when that runs out. */
+    }
+    consumer->starved = true;
+    consumer->alerted = false;
+    if (warren__list_is_empty(&consumer->starved_link)) {
+        warren__list_append(&ledger->starved, &consumer->starved_link);
+    }
+    warren__consumer_refresh(consumer, after);
+    warren__ledger_retry_later(ledger);
+    warren__queue_want_room(consumer->queue, after);
+}
+
+static bool consumer_load(warren_consumer *consumer, struct front front)
+{
+    struct queue *queue = consumer->queue;
+    size_t held = consumer_demand_locked(consumer, front).held;
+    /* Reading on through expired messages must not outrun their leaving. */
+    return warren__queue_load(
+        queue, front.block,
+        front.block->expiry.key == NO_DEADLINE || !warren__queue_is_behind(queue) ? held
+                                                                                  : SIZE_MAX);
+}
+
+/* Turns the front of the queue into a delivery, for which there is a record. Both locks are held.
+ */
 static ALWAYS_INLINE warren_delivery *consumer_receive(warren_consumer *consumer,
                                                        struct front front)
 {
     struct queue *queue = consumer->queue;
-    if (UNLIKELY(!warren__ledger_prepare(consumer->ledger))) {
-        return NULL;
-    }
-    if (UNLIKELY(consumer->in_flight >= consumer->reserved)) {
-        if (!consumer_reserve_more(consumer)) {
-            return NULL;
-        }
-        if (!front.block) {
-            front.entry = (void *)queue->backlog.returned.data; /* The heap may have moved. */
-        }
-    }
+    uint8_t lane = (uint8_t)front.block->lane;
     warren_delivery *delivery =
         warren__delivery_make(consumer, warren__backlog_pop(&queue->backlog, front));
-    delivery->lane = (uint8_t)front.lane;
+    delivery->lane = lane;
     if (UNLIKELY(queue->backlog.paged) && delivery->entry.sequence % READ_AHEAD_INTERVAL == 0) {
         warren__queue_read_ahead(queue);
     }
@@ -112,20 +213,15 @@ static void consumer_pass_over(warren_consumer *consumer)
     warren__consumer_set_standing(consumer, CONSUMER_ABSENT);
 }
 
-static bool consumer_mail(warren_consumer *consumer, struct front front)
+static void consumer_mail(warren_consumer *consumer, struct front front)
 {
     warren_delivery *delivery = consumer_receive(consumer, front);
-    if (!delivery) {
-        warren__queue_stall(consumer->queue);
-        return false;
-    }
     warren__chain_append(&consumer->mail, delivery);
     if (consumer->options.on_delivery) {
         warren__list_append(&consumer->ledger->mail, &delivery->mail_link);
     }
     consumer->mail_count++;
-    consumer->mail_bytes += delivery->entry.message->body_size;
-    return true;
+    consumer->mail_bytes += (size_t)warren__entry_weight(&delivery->entry);
 }
 
 /* Gives a consumer that has room its turn, and more while nobody else is waiting for one. */
@@ -140,11 +236,10 @@ static struct front consumer_serve(warren_consumer *consumer, struct front front
                     CONTAINER_OF(rival, warren_consumer, turn_link)->options.priority <
                         consumer->options.priority;
     do {
-        if (!consumer_mail(consumer, front)) {
-            return (struct front){0};
-        }
+        consumer_mail(consumer, front);
         front = warren__queue_front(queue, fresh, after);
-    } while (is_alone && front.entry && consumer_has_room(consumer));
+    } while (is_alone && front.entry && consumer_has_room(consumer) &&
+             consumer_ensure_record(consumer, front) == WARREN_OK);
 
     if (consumer->options.push) {
         warren__consumer_set_returning(consumer, true);
@@ -166,16 +261,19 @@ void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct aftermat
         return;
     }
     struct front front = warren__queue_front(queue, fresh, after);
-    while ((front.entry || front.block) && !warren__list_is_empty(&queue->available)) {
+    while (front.block && !warren__list_is_empty(&queue->available)) {
         warren_consumer *consumer = CONTAINER_OF(queue->available.next, warren_consumer, turn_link);
         warren__lock(&consumer->ledger->lock);
-        if (!consumer_has_room(consumer)) {
+        /* One that takes for itself is not alerted to what is still to be loaded. */
+        bool awaits_load =
+            !front.entry && !consumer->options.push && warren__consumer_is_within_limits(consumer);
+        if (!awaits_load && !consumer_has_room(consumer)) {
             consumer_pass_over(consumer);
-        } else if (front.entry) {
-            front = consumer_serve(consumer, front, fresh, after);
+        } else if (front.entry ? consumer_ensure_record(consumer, front) != WARREN_OK
+                               : !consumer_load(consumer, front)) {
+            consumer_cramp(consumer, after);
         } else {
-            warren__queue_load_for(consumer, front.block);
-            front.block = NULL;
+            front = front.entry ? consumer_serve(consumer, front, fresh, after) : (struct front){0};
         }
         warren__consumer_refresh(consumer, after);
         warren__unlock(&consumer->ledger->lock);
@@ -193,7 +291,7 @@ static ALWAYS_INLINE bool take_must_advance(const struct queue *queue,
     return consumer->is_getter || queue->returning_count > consumer->returning ||
            (queue->traits.max_priority &&
             atomic_load_explicit(&queue->inbox_priority, memory_order_relaxed) >
-                warren__backlog_front(&queue->backlog).lane);
+                warren__backlog_front(&queue->backlog).block->lane);
 }
 
 static NO_INLINE void take_advance(warren_consumer *consumer, struct aftermath *after)
@@ -225,16 +323,23 @@ static ALWAYS_INLINE warren_status take_locked(warren_consumer *consumer, struct
                         (queue->active && queue->active != consumer && !consumer->is_getter))) {
         return WARREN_ERR_EMPTY;
     } else if (UNLIKELY(!front.entry)) {
-        if (front.block) {
-            warren__queue_load_for(consumer, front.block);
+        taken->cramped = front.block && !consumer_load(consumer, front);
+        taken->unfinished =
+            !front.block && (queue->unfinished || (queue->requeue_holds && consumer->is_getter));
+        if (front.block || taken->unfinished) {
             return WARREN_ERR_WOULD_BLOCK;
         }
-        return queue->intake.count ? WARREN_ERR_NO_MEMORY : WARREN_ERR_EMPTY;
+        return queue->intake.count || (queue->stalled && queue->backlog.ready)
+                   ? WARREN_ERR_NO_MEMORY
+                   : WARREN_ERR_EMPTY;
     } else {
-        taken->delivery = consumer_receive(consumer, front);
-        if (LIKELY(taken->delivery)) {
-            warren__delivery_hand_over(taken->delivery);
+        warren_status status = consumer_ensure_record(consumer, front);
+        if (UNLIKELY(status != WARREN_OK)) {
+            taken->cramped = status == WARREN_ERR_WOULD_BLOCK;
+            return status;
         }
+        taken->delivery = consumer_receive(consumer, front);
+        warren__delivery_hand_over(taken->delivery);
         if (UNLIKELY(!warren__list_is_empty(&consumer->siblings)) &&
             consumer->standing == CONSUMER_ALERTED) {
             warren_consumer *next = warren__consumer_pass_baton(consumer);
@@ -283,6 +388,7 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
     warren__lock(&ledger->lock);
     consumer->waiting = false;
     taken->delivery = NULL;
+    taken->cramped = taken->unfinished = false;
     warren_status status = take_locked(consumer, front, taken, after);
     ledger->backlogged = status == WARREN_OK && queue->backlog.ready && !consumer->is_getter &&
                          !consumer->options.push;
@@ -290,7 +396,10 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
         warren__refund_pay(&ledger->refund);
     }
     bool advance = take_must_rejoin(consumer, mode, status);
-    if (UNLIKELY(advance)) {
+    if (UNLIKELY(taken->cramped)) {
+        consumer_cramp(consumer, after);
+        advance = true;
+    } else if (UNLIKELY(advance)) {
         warren__consumer_rejoin(consumer, after);
         advance = consumer->standing == CONSUMER_AVAILABLE;
     }

@@ -46,14 +46,17 @@ static inline uint32_t warren__entry_deliveries(const struct entry *entry)
     return (uint32_t)(entry->state >> ENTRY_DELIVERIES_SHIFT) & ENTRY_DELIVERIES_MAX;
 }
 
-/*
- * An entry outside the lanes: requeued, or on its way out. One with no message stands for those
- * that storage has lost, and its sequence is their number.
- */
-struct loose_entry {
-    struct entry entry;
-    uint16_t lane;
-    uint8_t reason; /* A warren_reason, if it is leaving; none if its delay is over. */
+/* Beside the warren_reason values: it is leaving to wait for its retry. */
+enum {
+    REASON_RETRY = WARREN_REASON_COUNT
 };
+
+/* Marks an entry as having been delivered once more. */
+static inline void warren__entry_count_delivery(struct entry *entry)
+{
+    entry->state =
+        warren__entry_state(warren__entry_deadline(entry), warren__entry_deliveries(entry) + 1,
+                            (entry->state & ENTRY_STORED) | ENTRY_REDELIVERED);
+}
 
 #endif

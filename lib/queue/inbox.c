@@ -5,6 +5,7 @@
 enum {
     INBOX_MIN_ENTRIES = 4,
     INBOX_MAX_ENTRIES = 512,
+    INBOX_SHARE_OF_BOUND = 16, /* All inboxes together take no more than this fraction. */
     /* A publisher that empties the inbox itself holds up a consumer, so then it is let grow. */
     INBOX_MAX_CONSUMED_ENTRIES = 32768
 };
@@ -46,27 +47,35 @@ static void inbox_resize(struct account *account, struct inbox *inbox, uint32_t 
         }
     }
     warren__account_free(account, inbox->entries, inbox->capacity * sizeof *entries);
+    atomic_fetch_add(&account->memory->inbox_bytes,
+                     ((size_t)capacity - inbox->capacity) * sizeof *entries);
     *inbox = (struct inbox){.entries = entries, .capacity = capacity};
 }
 
-/* `body_bytes` is the intake's total, or NEVER if that is not known. */
-static bool intake_file(struct queue *queue, uint64_t body_bytes)
+static bool inbox_may_grow(const struct account *account, uint32_t capacity)
+{
+    size_t total = atomic_load(&account->memory->inbox_bytes) + capacity * sizeof(struct entry);
+    return capacity <= INBOX_MIN_ENTRIES ||
+           (total <= account->memory->limit / INBOX_SHARE_OF_BOUND &&
+            warren__account_is_ample(account, capacity * sizeof(struct entry)));
+}
+
+/* `amount` is the intake's, or all zero if that is not known. */
+static bool intake_file(struct queue *queue, struct amount amount)
 {
     struct inbox *intake = &queue->intake;
-    bool singly = queue->traits.max_priority || body_bytes == NEVER;
+    bool singly = queue->traits.max_priority || !amount.count;
     uint32_t done = 0;
     while (done < intake->count) {
         unsigned lane = 0;
-        uint32_t run = intake->count - done;
         if (singly) {
             lane = warren__queue_lane_of(queue, intake->entries[done].message);
-            body_bytes = intake->entries[done].message->body_size;
-            run = 1;
+            amount = warren__entries_amount(intake->entries + done, 1);
         }
         size_t filed =
-            warren__backlog_append(&queue->backlog, lane, intake->entries + done, run, body_bytes);
+            warren__backlog_append(&queue->backlog, lane, intake->entries + done, amount);
         done += (uint32_t)filed;
-        if (filed < run) {
+        if (filed < amount.count) {
             memmove(intake->entries, intake->entries + done,
                     (intake->count - done) * sizeof(struct entry));
             warren__queue_stall(queue);
@@ -102,7 +111,7 @@ static void inbox_swap_locked(struct queue *queue, bool open)
 
 bool warren__queue_collect(struct queue *queue, bool shut)
 {
-    if (UNLIKELY(queue->intake.count) && !intake_file(queue, NEVER)) {
+    if (UNLIKELY(queue->intake.count) && !intake_file(queue, (struct amount){0})) {
         warren__lock(&queue->tail);
         queue->gate_room = 0;
         warren__unlock(&queue->tail);
@@ -111,10 +120,17 @@ bool warren__queue_collect(struct queue *queue, bool shut)
     }
     queue->gate_open = !shut && gate_may_open(queue);
     if (queue->gate_open && queue->intake.capacity < queue->inbox_wanted) {
-        inbox_resize(queue->services->account, &queue->intake, queue->inbox_wanted);
+        if (inbox_may_grow(queue->services->account, queue->inbox_wanted)) {
+            inbox_resize(queue->services->account, &queue->intake, queue->inbox_wanted);
+        } else {
+            queue->inbox_wanted /= 2;
+        }
     }
     warren__lock(&queue->tail);
-    uint64_t body_bytes = queue->granted_bytes - queue->gate_bytes;
+    struct amount amount = {queue->inbox.count, queue->granted_bytes - queue->gate_bytes,
+                            atomic_load_explicit(&queue->arrived_bytes, memory_order_relaxed) -
+                                queue->collected_bytes};
+    queue->collected_bytes += amount.resident_bytes;
     inbox_swap_locked(queue, queue->gate_open);
     warren__unlock(&queue->tail);
     if (!queue->intake.count) {
@@ -122,13 +138,13 @@ bool warren__queue_collect(struct queue *queue, bool shut)
     }
     queue->last_collected = queue->intake.count;
     queue->counters->published += queue->intake.count;
-    return intake_file(queue, body_bytes);
+    return intake_file(queue, amount);
 }
 
 static void inbox_free(struct account *account, struct inbox *inbox)
 {
     for (uint32_t at = 0; at < inbox->count; at++) {
-        warren__message_release(inbox->entries[at].message);
+        warren__message_drop(inbox->entries[at].message);
     }
     inbox_resize(account, inbox, 0);
 }
@@ -140,9 +156,9 @@ void warren__queue_free_inbox(struct queue *queue)
     queue->inbox_wanted = 0;
 }
 
-bool warren__queue_ensure_counters(struct queue *queue)
+bool warren__queue_prepare(struct queue *queue)
 {
-    if (!queue->counters) {
+    if (!queue->counters && warren__backlog_prepare(&queue->backlog, queue->traits.max_priority)) {
         queue->counters = warren__allocate_zeroed(queue->services->host, sizeof *queue->counters);
     }
     return queue->counters;
@@ -156,25 +172,27 @@ static bool arrival_overflows(const struct queue *queue, const struct arrival *a
             queue->backlog.ready_bytes + arrival->message->body_size > settings->max_bytes);
 }
 
-static enum admission arrival_refuse(struct queue *queue, const struct arrival *arrival,
-                                     struct aftermath *after)
+static enum admission arrival_refuse(struct queue *queue, const struct arrival *arrival)
 {
     if (arrival->keeps_refusal) {
         return ADMISSION_GONE;
     }
-    struct loose_entry refused = {.entry.message = arrival->message,
-                                  .reason = WARREN_REASON_OVERFLOW};
-    bool kept = queue->settings->overflow == WARREN_OVERFLOW_REJECT_PUBLISH_DLX &&
-                warren__queue_depart(queue, refused, after);
+    bool kept =
+        queue->settings->overflow == WARREN_OVERFLOW_REJECT_PUBLISH_DLX &&
+        warren__backlog_add_leaving(&queue->backlog, 0, (struct entry){.message = arrival->message},
+                                    WARREN_REASON_OVERFLOW);
     return kept ? ADMISSION_REFUSED_AND_KEPT : ADMISSION_REFUSED;
 }
 
 static enum admission arrival_place(struct queue *queue, struct arrival *arrival,
                                     struct aftermath *after)
 {
+    struct entry counted = {.message = arrival->message};
+    warren__queue_count_arrival(queue, &counted);
+    queue->collected_bytes += warren__entry_weight(&counted);
     bool overflows = arrival_overflows(queue, arrival);
     if (overflows && (queue->backlog.ready || arrival->delay_ms)) {
-        return arrival_refuse(queue, arrival, after);
+        return arrival_refuse(queue, arrival);
     }
     uint64_t span_ms = arrival->delay_ms ? arrival->delay_ms
                                          : MIN_OF(arrival->ttl_ms, queue->settings->message_ttl_ms);
@@ -184,8 +202,8 @@ static enum admission arrival_place(struct queue *queue, struct arrival *arrival
         (struct entry){arrival->message, queue->next_sequence++,
                        warren__entry_state(warren__arrival_deadline(queue, arrival, span_ms),
                                            arrival->deliveries, arrival->flags)};
-    if (!warren__backlog_append(&queue->backlog, arrival->lane, &arrival->entry, 1,
-                                arrival->message->body_size)) {
+    if (!warren__backlog_append(&queue->backlog, arrival->lane, &arrival->entry,
+                                warren__entries_amount(&arrival->entry, 1))) {
         return ADMISSION_NO_MEMORY;
     }
     if (overflows) {
@@ -194,7 +212,7 @@ static enum admission arrival_place(struct queue *queue, struct arrival *arrival
         struct front unwanted = warren__backlog_front(&queue->backlog);
         if (unwanted.entry) {
             warren__backlog_pop(&queue->backlog, unwanted);
-            return arrival_refuse(queue, arrival, after);
+            return arrival_refuse(queue, arrival);
         }
     }
     queue->counters->published += !arrival->again;
@@ -241,7 +259,7 @@ static bool admit_earlier(struct queue *queue, struct aftermath *after)
         warren__queue_dispatch(queue, NEVER, after);
         warren__queue_expire(queue, after);
     }
-    return warren__queue_ensure_counters(queue);
+    return warren__queue_prepare(queue);
 }
 
 enum admission warren__queue_admit(struct queue *queue, struct arrival *arrival,

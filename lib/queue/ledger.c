@@ -1,16 +1,28 @@
 #include "queue/ledger.h"
 
+#include "queue/bundle.h"
+
+enum {
+    SWEEP_TURN_DELIVERIES = 2048,
+    LEDGER_UNUSED_TIGHT = 4,
+    AUDIT_INTERVAL = 64,
+    AUDIT_MAX_RECORDS = 1024,
+    PINNED_FAIR_BYTES = 4096 /* For each held delivery. */
+};
+
 void warren__aftermath_add_bell(struct aftermath *after, struct ledger *ledger)
 {
     if (after->bell_count && after->bells[after->bell_count - 1] == ledger) {
         return;
     }
-    if (after->bell_count == AFTERMATH_MAX_BELLS) {
-        warren__doorbell_notify(&ledger->bell);
-        return;
+    if (after->bell_count < AFTERMATH_MAX_BELLS) {
+        warren__retain(ledger->owner);
+        after->bells[after->bell_count++] = ledger;
+    } else if (!atomic_exchange(&ledger->awaits_ringing, true)) {
+        warren__retain(ledger->owner);
+        ledger->next_to_ring = after->more_bells;
+        after->more_bells = ledger;
     }
-    warren__retain(ledger->owner);
-    after->bells[after->bell_count++] = ledger;
 }
 
 void warren__aftermath_ring(struct aftermath *after)
@@ -20,9 +32,16 @@ void warren__aftermath_ring(struct aftermath *after)
         warren__release(after->bells[at]->owner);
     }
     after->bell_count = 0;
+    while (after->more_bells) {
+        struct ledger *ledger = after->more_bells;
+        after->more_bells = ledger->next_to_ring;
+        atomic_store(&ledger->awaits_ringing, false);
+        warren__doorbell_notify(&ledger->bell);
+        warren__release(ledger->owner);
+    }
 }
 
-void warren__ledger_init(struct ledger *ledger)
+bool warren__ledger_init(struct ledger *ledger)
 {
     warren__lock_init(&ledger->lock, ledger->host, LOCK_LEDGER);
     warren__list_init(&ledger->mail);
@@ -31,8 +50,25 @@ void warren__ledger_init(struct ledger *ledger)
     warren__list_init(&ledger->starved);
     warren__list_init(&ledger->suspended);
     warren__list_init(&ledger->deliveries);
+    warren__list_init(&ledger->consumers);
     ledger->timer_due_ms = NEVER;
-    ledger->timer.owner = ledger->owner;
+    ledger->timer.owner = ledger->retry_timer.owner = ledger->owner;
+    ledger->sweep_timer.must_fire = true;
+    if (!ledger->account) {
+        return true;
+    }
+    ledger->spare_getter = warren__allocate(ledger->host, sizeof(warren_consumer) + 1);
+    return ledger->spare_getter && warren__ledger_prepare(ledger) &&
+           warren__ledger_add_delivery(ledger);
+}
+
+void warren__ledger_close(struct ledger *ledger)
+{
+    warren__lock(&ledger->lock);
+    ledger->closed = true;
+    warren__unlock(&ledger->lock);
+    warren__timer_set(ledger->timers, &ledger->timer, NEVER);
+    warren__timer_set(ledger->timers, &ledger->retry_timer, NEVER);
 }
 
 void warren__ledger_destroy(struct ledger *ledger)
@@ -40,22 +76,91 @@ void warren__ledger_destroy(struct ledger *ledger)
     LIST_EACH (link, &ledger->deliveries) {
         warren_delivery *delivery = CONTAINER_OF(link, warren_delivery, link);
         if (delivery->held && delivery->owns_shown) {
-            warren__message_release(delivery->shown);
+            warren__message_drop(delivery->shown);
         }
-        warren__free(ledger->host, delivery);
+        warren__delivery_free(delivery);
     }
     warren__refund_pay(&ledger->refund);
-    warren__free(ledger->host, ledger->slots);
+    warren__account_free(ledger->account, ledger->slots,
+                         ledger->slot_capacity * sizeof *ledger->slots);
+    warren__free(ledger->host, ledger->spare_getter);
     warren__doorbell_destroy(&ledger->bell);
     warren__lock_destroy(&ledger->lock);
 }
 
-bool warren__ledger_has_unsettled(struct ledger *ledger)
+void warren__ledger_add_turnover(struct ledger *ledger, struct turnover *turnover)
 {
     warren__lock(&ledger->lock);
-    bool any = ledger->unsettled > 0;
+    turnover->gained_bytes += ledger->freed_bytes;
+    turnover->freed_bytes += ledger->freed_bytes;
+    LIST_EACH (link, &ledger->consumers) {
+        const warren_consumer *consumer = CONTAINER_OF(link, warren_consumer, ledger_link);
+        if (!consumer->options.auto_ack) {
+            /* Its mail is no more the client's than what is still in the queue. */
+            turnover->gained_bytes += consumer->gained_bytes - consumer->mail_bytes;
+            turnover->freed_bytes += consumer->freed_bytes;
+            turnover->in_flight += consumer->in_flight - consumer->mail_count;
+        }
+    }
     warren__unlock(&ledger->lock);
-    return any;
+}
+
+size_t warren__ledger_record_bytes(const struct ledger *ledger)
+{
+    return ledger->delivery_count * (sizeof(warren_delivery) + 2 * sizeof(struct entry)) +
+           ledger->slot_capacity * sizeof *ledger->slots;
+}
+
+/* Whether the held deliveries keep far more in memory than themselves. */
+static bool ledger_pins_chunks(const struct ledger *ledger)
+{
+    size_t pinned = 0;
+    size_t fair = 2 * (size_t)CHUNK_MAX_BYTES; /* A batch may begin and end in the middle of one. */
+    size_t seen = 0;
+    for (const struct list *link = ledger->deliveries.previous;
+         link != &ledger->deliveries && seen < AUDIT_MAX_RECORDS; link = link->previous, seen++) {
+        const warren_delivery *delivery = CONTAINER_OF(link, warren_delivery, link);
+        if (delivery->held) {
+            pinned += warren__message_pinned_bytes(delivery->shown);
+            fair += PINNED_FAIR_BYTES;
+        }
+    }
+    return pinned > MIN_OF(fair, fair - 2 * (size_t)CHUNK_MAX_BYTES +
+                                     atomic_load(&ledger->account->limit) / 64);
+}
+
+/*
+ * A message that the application can read cannot be moved out of its chunk. So once a channel is
+ * seen to keep stragglers, it is handed copies, until it has let go of most of what it held.
+ */
+void warren__ledger_audit(warren_delivery *delivery)
+{
+    struct ledger *ledger = delivery->ledger;
+    warren__lock(&ledger->lock);
+    size_t in_use = ledger->delivery_count - ledger->unused_count;
+    if (in_use < ledger->audited_in_use / 2 || in_use <= 2) {
+        ledger->audited_in_use = in_use;
+        ledger->pins_chunks = false;
+    } else if (!ledger->pins_chunks &&
+               (in_use >= 2 * ledger->audited_in_use ||
+                delivery->tag - ledger->audited_tag > 16 * ledger->delivery_count)) {
+        ledger->audited_in_use = in_use;
+        ledger->audited_tag = delivery->tag;
+        ledger->pins_chunks = ledger_pins_chunks(ledger);
+    }
+    struct message *carved = delivery->shown;
+    bool is_whole = delivery->stage == DELIVERY_UNSETTLED && !delivery->owns_shown;
+    bool may_copy = is_whole || (delivery->stage == DELIVERY_RETIRED && delivery->owns_shown);
+    struct message *copy = ledger->pins_chunks && may_copy && warren__message_pinned_bytes(carved)
+                               ? warren__message_copy_alone(ledger->account, carved)
+                               : NULL;
+    if (copy) {
+        delivery->shown = delivery->entry.message = copy;
+        warren__message_drop(carved);
+    }
+    ledger->audit_tag = ledger->pins_chunks ? 0 : delivery->tag + AUDIT_INTERVAL;
+    warren__unlock(&ledger->lock);
+    warren__memory_notify(ledger->account->memory);
 }
 
 static void ledger_show(struct ledger *ledger, unsigned bit, bool on, struct aftermath *after)
@@ -108,7 +213,7 @@ void warren__ledger_resume(struct ledger *ledger)
 
 bool warren__ledger_add_delivery(struct ledger *ledger)
 {
-    warren_delivery *delivery = warren__allocate(ledger->host, sizeof *delivery);
+    warren_delivery *delivery = warren__account_allocate(ledger->account, sizeof *delivery);
     if (!delivery) {
         return false;
     }
@@ -121,55 +226,63 @@ bool warren__ledger_add_delivery(struct ledger *ledger)
     return true;
 }
 
-void warren__ledger_trim(struct ledger *ledger)
+void warren__delivery_free(warren_delivery *delivery)
 {
-    ledger->unused = NULL;
-    ledger->unused_count = 0;
-    LIST_EACH (link, &ledger->deliveries) {
-        warren_delivery *delivery = CONTAINER_OF(link, warren_delivery, link);
-        if (delivery->stage != DELIVERY_RETIRED || delivery->held) {
-            continue;
-        }
-        if (ledger->unused_count < LEDGER_UNUSED_KEPT) {
-            delivery->next = ledger->unused;
-            ledger->unused = delivery;
-            ledger->unused_count++;
-        } else {
-            warren__list_remove(link);
-            ledger->delivery_count--;
-            warren__free(ledger->host, delivery);
-        }
-    }
+    struct ledger *ledger = delivery->ledger;
+    warren__list_remove(&delivery->link);
+    ledger->delivery_count--;
+    warren__account_free(ledger->account, delivery, sizeof *delivery);
 }
 
-/* Closes the gaps if they are half of the slots, so that one old delivery costs one slot. */
-bool warren__ledger_add_slots(struct ledger *ledger)
+/* Closes the gaps, and moves the slots to an array of this size unless that is 0. */
+static bool ledger_move_slots(struct ledger *ledger, size_t capacity)
 {
-    size_t count = ledger->slot_count;
-    if (2 * ledger->unsettled >= count) {
-        size_t capacity = MAX_OF(2 * count, 4);
-        struct ledger_slot *grown =
-            warren__reallocate(ledger->host, ledger->slots, capacity * sizeof *grown);
-        if (grown) {
-            ledger->slots = grown;
-            ledger->slot_capacity = capacity;
-        }
-        return grown;
+    struct ledger_slot *from = ledger->slots;
+    struct ledger_slot *to =
+        capacity ? warren__account_allocate(ledger->account, capacity * sizeof *to) : from;
+    if (!to) {
+        return false;
     }
-    struct ledger_slot *slots = ledger->slots;
     uint32_t kept = 0;
-    for (size_t at = ledger->first_slot; at < count; at++) {
-        if (slots[at].delivery) {
-            slots[at].delivery->slot = kept;
-            slots[kept++] = slots[at];
+    for (size_t at = ledger->first_slot; at < ledger->slot_count; at++) {
+        if (from[at].delivery) {
+            if (kept != at) {
+                from[at].delivery->slot = kept;
+            }
+            to[kept++] = from[at];
         }
     }
-    ledger->first_slot = ledger->swept_slots = 0;
+    ledger->first_slot = 0;
     ledger->slot_count = kept;
+    if (capacity) {
+        warren__account_free(ledger->account, from, ledger->slot_capacity * sizeof *from);
+        ledger->slots = to;
+        ledger->slot_capacity = capacity;
+    }
     return true;
 }
 
-warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag)
+/* It grows only if the gaps are few, so that one old delivery costs one slot. */
+bool warren__ledger_add_slots(struct ledger *ledger)
+{
+    size_t count = ledger->slot_count;
+    return (3 * ledger->unsettled >= 2 * count &&
+            ledger_move_slots(ledger, MAX_OF(count + count / 2, 4))) ||
+           (ledger->unsettled < count && ledger_move_slots(ledger, 0));
+}
+
+void warren__ledger_shrink(struct ledger *ledger)
+{
+    while (ledger->unused_count > LEDGER_UNUSED_TIGHT) {
+        warren__delivery_free(warren__ledger_take_unused(ledger));
+    }
+    size_t enough = 2 * (ledger->delivery_count + LEDGER_UNUSED_TIGHT);
+    if (ledger->slot_capacity > 2 * enough) {
+        ledger_move_slots(ledger, enough);
+    }
+}
+
+size_t warren__ledger_seek(const struct ledger *ledger, uint64_t tag)
 {
     const struct ledger_slot *slots = ledger->slots;
     size_t low = ledger->first_slot;
@@ -177,16 +290,82 @@ warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag)
     /* Tags are mostly consecutive, so the first probe counts from the oldest. */
     size_t probe = low < high && tag - slots[low].tag < high - low
                        ? low + (size_t)(tag - slots[low].tag)
-                       : low + (high - low) / 2;
+                       : low;
     for (; low < high; probe = low + (high - low) / 2) {
         if (slots[probe].tag == tag) {
-            warren_delivery *delivery = slots[probe].delivery;
-            return delivery && delivery->stage == DELIVERY_UNSETTLED ? delivery : NULL;
+            return probe;
         }
         if (slots[probe].tag < tag) {
             low = probe + 1;
         } else {
             high = probe;
+        }
+    }
+    return low;
+}
+
+warren_delivery *warren__ledger_before(const struct ledger *ledger, size_t slot)
+{
+    while (slot > ledger->first_slot) {
+        if (ledger->slots[--slot].delivery) {
+            return ledger->slots[slot].delivery;
+        }
+    }
+    return NULL;
+}
+
+static void ledger_place(struct ledger *ledger, size_t at, warren_delivery *delivery)
+{
+    ledger->slots[at] = (struct ledger_slot){delivery->tag, delivery};
+    delivery->slot = (uint32_t)at;
+}
+
+/* Settling in order has just left a gap in front. Failing that, it takes the next one behind. */
+void warren__ledger_insert_after(warren_delivery *earlier, warren_delivery *later)
+{
+    struct ledger *ledger = earlier->ledger;
+    struct ledger_slot *slots = ledger->slots;
+    size_t at = warren__ledger_seek(ledger, later->tag);
+    ledger->unsettled++;
+    if (at - 1 > earlier->slot && (at == ledger->slot_count || slots[at].tag != later->tag)) {
+        ledger_place(ledger, at - 1, later);
+    } else if (at - 1 == earlier->slot && at > 1 && !slots[at - 2].delivery &&
+               (at == ledger->slot_count || slots[at].delivery)) {
+        ledger->first_slot = MIN_OF(ledger->first_slot, at - 2);
+        ledger_place(ledger, at - 2, earlier);
+        ledger_place(ledger, at - 1, later);
+    } else {
+        size_t gap = at;
+        while (gap < ledger->slot_count && slots[gap].delivery) {
+            gap++;
+        }
+        ledger->slot_count += gap == ledger->slot_count;
+        for (; gap > at; gap--) {
+            ledger_place(ledger, gap, slots[gap - 1].delivery);
+        }
+        ledger_place(ledger, at, later);
+    }
+}
+
+warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag)
+{
+    const struct ledger_slot *slots = ledger->slots;
+    size_t at = warren__ledger_seek(ledger, tag);
+    warren_delivery *own =
+        at < ledger->slot_count && slots[at].tag == tag ? slots[at].delivery : NULL;
+    if (LIKELY(own && !own->tags)) {
+        return own->stage == DELIVERY_UNSETTLED ? own : NULL;
+    }
+    /* A bundle is in the slot of the first tag that it had. */
+    for (at += own != NULL; (own = warren__ledger_before(ledger, at)); at = own->slot) {
+        if (tag - own->tag >= BLOCK_MAX_ENTRIES) {
+            return own->tags && warren__bundle_is_folded(own) &&
+                           tag - own->tag < warren__block_count(own->block)
+                       ? own
+                       : NULL;
+        }
+        if (own->tags && warren__bundle_unsettled(own) >> (tag - own->tag) & 1) {
+            return own;
         }
     }
     return NULL;
@@ -199,7 +378,7 @@ static inline warren_delivery *consumer_pop_mail(warren_consumer *consumer)
         warren__list_remove(&delivery->mail_link);
     }
     consumer->mail_count--;
-    consumer->mail_bytes -= delivery->entry.message->body_size;
+    consumer->mail_bytes -= (size_t)warren__entry_weight(&delivery->entry);
     return delivery;
 }
 
@@ -224,20 +403,41 @@ void warren__consumer_recall_mail(warren_consumer *consumer, struct chain *claim
         warren_delivery *delivery = consumer_pop_mail(consumer);
         delivery->stage = DELIVERY_CLAIMED;
         delivery->outcome = OUTCOME_UNSEEN;
+        consumer->freed_bytes += warren__entry_weight(&delivery->entry);
         warren__chain_append(claimed, delivery);
     }
 }
 
-void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue_only,
-                          warren_outcome outcome, struct chain *claimed)
+bool warren__ledger_claim(struct ledger *ledger, struct sweep *sweep, struct chain *claimed)
 {
-    const struct ledger_slot *slots = ledger->slots;
-    size_t at = MAX_OF(ledger->first_slot, ledger->swept_slots);
-    for (; at < ledger->slot_count && slots[at].tag <= last_tag; at++) {
-        warren_delivery *delivery = slots[at].delivery;
-        if (delivery && delivery->stage == DELIVERY_UNSETTLED &&
-            (!overdue_only || delivery->consumer->overdue)) {
-            delivery->outcome = (uint8_t)outcome;
+    /* Not far back, a bundle may have tags on either side of what the transaction has swept. */
+    uint64_t swept_tag = ledger->swept_tag - MIN_OF(ledger->swept_tag, (uint64_t)BLOCK_MAX_ENTRIES);
+    size_t at = warren__ledger_seek(ledger, MAX_OF(sweep->next_tag, swept_tag));
+    for (size_t steps = 0; at < ledger->slot_count && ledger->slots[at].tag <= sweep->last_tag;
+         at++) {
+        warren_delivery *delivery = ledger->slots[at].delivery;
+        if (claimed && steps >= SWEEP_TURN_DELIVERIES) {
+            sweep->next_tag = ledger->slots[at].tag;
+            return true;
+        }
+        steps += delivery && delivery->tags ? warren__bit_count(delivery->tags) : 1;
+        if (!delivery || (sweep->overdue_only && !delivery->consumer->overdue)) {
+            continue;
+        }
+        if (UNLIKELY(delivery->tags)) {
+            /* Without memory to unfold it, it can still be claimed whole. */
+            bool is_whole = claimed && delivery->tag + warren__block_count(delivery->block) - 1 <=
+                                           sweep->last_tag;
+            bool may_settle = warren__bundle_unfold(delivery, delivery->tag) || is_whole;
+            at = delivery->slot;
+            uint64_t span =
+                MIN_OF(sweep->last_tag - delivery->tag, (uint64_t)BLOCK_MAX_ENTRIES) + 1;
+            uint64_t tags = warren__bundle_unsettled(delivery) & warren__bits_below(span);
+            sweep->failed |=
+                tags &&
+                !(may_settle && warren__bundle_settle(delivery, tags, sweep->outcome, claimed));
+        } else if (delivery->stage == DELIVERY_UNSETTLED) {
+            delivery->outcome = (uint8_t)sweep->outcome;
             if (claimed) {
                 warren__delivery_claim(delivery);
             } else {
@@ -247,14 +447,29 @@ void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue
         }
     }
     if (!claimed) {
-        ledger->swept_slots = at;
+        ledger->swept_tag = MAX_OF(ledger->swept_tag, MIN_OF(sweep->last_tag, ledger->last_tag));
     }
+    return false;
 }
 
 void warren__ledger_watch(struct ledger *ledger, uint64_t due_ms)
 {
-    if (due_ms < ledger->timer_due_ms) {
+    if (due_ms < ledger->timer_due_ms && !ledger->closed) {
         ledger->timer_due_ms = due_ms;
-        warren__timer_set(ledger->timers, &ledger->timer, due_ms);
+        warren__timer_set_locked(ledger->timers, &ledger->timer, due_ms);
     }
+}
+
+void warren__ledger_retry_later(struct ledger *ledger)
+{
+    if (ledger->retry_is_set || ledger->closed) {
+        return;
+    }
+    int pause_ms = ledger->retried_tag == ledger->last_tag ? 2 * ledger->retry_ms : 0;
+    ledger->retry_ms = (uint8_t)MIN_OF(MAX_OF(pause_ms, 1), RETRY_MAX_MS);
+    ledger->retried_tag = ledger->last_tag;
+    ledger->retry_is_set = true;
+    warren__timer_set_locked(ledger->timers, &ledger->retry_timer,
+                             warren__now_ms(ledger->timers) + ledger->retry_ms);
+    warren__timer_mark_pause(ledger->timers, &ledger->retry_timer, ledger->retry_ms);
 }

@@ -4,19 +4,23 @@
  * A delivery starts in a mailbox, if a queue set it aside, and gets its tag when it is handed
  * over. Settling takes two steps: claiming it here, and retiring it once the broker has acted on
  * the outcome. Until then it counts as in flight, against its consumer's prefetch.
+ *
+ * When memory is tight, unsettled deliveries whose handles are released are packed in *bundles*:
+ * one record and one block for up to 64 of them, which can then be paged. See bundle.h.
  */
 #ifndef WARREN_QUEUE_LEDGER_H
 #define WARREN_QUEUE_LEDGER_H
 
 #include <warren/warren.h>
 
+#include "base/bits.h"
 #include "base/buffer.h"
 #include "base/map.h"
 #include "base/spin.h"
 #include "base/timers.h"
 #include "queue/aftermath.h"
+#include "queue/block.h"
 #include "queue/doorbell.h"
-#include "queue/entry.h"
 
 enum delivery_stage {
     DELIVERY_MAILED,
@@ -39,8 +43,22 @@ enum {
 struct warren_delivery {
     /* Constant while the application holds it. */
     struct ledger *ledger;
-    struct message *shown; /* The entry's message, or a copy with its delivery count. */
-    struct entry entry;
+    union {
+        struct {
+            struct message *shown; /* The entry's message, or a copy with its delivery count. */
+            struct entry entry;
+        };
+        struct {
+            /* Of a bundle, whose i-th tag is its block's i-th message. */
+            struct block *block;
+            union {
+                uint64_t uncommitted[WARREN_REQUEUE +
+                                     1]; /* The tags that a transaction has settled so. */
+                size_t claimed_count;    /* Its block may be gone by the time it retires. */
+            };
+        };
+    };
+    uint64_t tags; /* Bit i stands for `tag + i`. 0 unless it is a bundle. */
     uint8_t lane;
     bool auto_ack;
 
@@ -84,7 +102,17 @@ struct tally {
 struct loan {
     const struct entry *next;
     const struct entry *end;
-    uint64_t taken_bytes;
+    uint64_t body_bytes; /* Of those that were taken. */
+    uint64_t gained_before;
+};
+
+/* Settling every unsettled delivery in a range of tags, which is done in turns. */
+struct sweep {
+    uint64_t next_tag;
+    uint64_t last_tag;
+    warren_outcome outcome;
+    bool overdue_only;
+    bool failed; /* There was no memory to split a bundle, so some stay unsettled. */
 };
 
 /* It outlives its handle for as long as it has deliveries in flight. */
@@ -100,7 +128,7 @@ struct warren_consumer {
     /* Guarded by the queue's head lock. */
     uint8_t standing; /* A consumer_standing. */
     bool returning;   /* It has mail, and will visit the queue when that runs out. */
-    size_t reserved;  /* Places in the queue's heap of requeued messages. */
+    size_t reserved;  /* Requeues that the queue has room for. */
     struct list holder_link;
     struct list turn_link;
     struct list siblings; /* A ring, of which all but one are parked. */
@@ -109,13 +137,21 @@ struct warren_consumer {
     struct loan loan;
     size_t holds;
     size_t in_flight;
+    size_t bundled;        /* Of those. They need no room reserved. */
+    uint64_t gained_bytes; /* The weight of all that it was given, */
+    uint64_t freed_bytes;  /* and of what it has settled or has had paged. */
     size_t mail_count;
     size_t mail_bytes;
     struct chain mail;
     struct tally tally;
     struct list work_link;
     struct list starved_link;
+    struct list ledger_link;
+    struct list bundles;          /* Those of its bundles' blocks that are resident. */
+    warren_delivery *open_bundle; /* The one that is being filled, or NULL. */
     struct warren_consumer *next_overdue;
+    struct warren_consumer *next_requeueing;
+    bool is_requeueing;  /* Its queue delivers nothing until the ledger's sweep is over. */
     warren_status ended; /* Why the queue will give it no more, or WARREN_OK. */
     bool end_told;
     bool overdue;     /* It is being ended for holding a delivery too long. */
@@ -143,9 +179,18 @@ struct ledger_slot {
 struct ledger {
     /* Constant. */
     const warren_host *host;
+    struct account *account; /* NULL if the channel has no vhost. */
     struct timers *timers;
     struct counted *owner;
     size_t max_properties_bytes;
+    bool can_page;
+
+    /* While a publish holds up this ledger's settlements: when that last had grounds for hope. */
+    _Atomic uint64_t *stalled_since_ns;
+
+    /* For one aftermath at a time. */
+    atomic_bool awaits_ringing;
+    struct ledger *next_to_ring;
 
     /* Guarded by lock. */
     struct lock lock;
@@ -156,16 +201,20 @@ struct ledger {
     bool transactional;
     bool ranked;      /* One of its consumers has had a priority. */
     bool lingering;   /* Its channel is closed, and is kept only for the deliveries in use. */
+    bool closed;      /* No timer may be set. */
     size_t in_flight; /* Of what `prefetch` limits. */
-    size_t unsettled;
-    bool backlogged; /* Its last take left more behind, so another will come to pay `refund`. */
+    size_t unsettled; /* A bundle counts once. */
+    bool backlogged;  /* Its last take left more behind, so another will come to pay `refund`. */
     struct refund refund;
     uint64_t last_tag;
     struct ledger_slot *slots; /* In tag order, with gaps. */
     size_t slot_count;
     size_t slot_capacity;
     size_t first_slot;
-    size_t swept_slots; /* The transaction has settled all of these. */
+    uint64_t swept_tag;    /* The transaction has settled all up to this one. */
+    uint64_t packed_tag;   /* How far packing has got as deliveries are made, */
+    uint64_t repacked_tag; /* and as memory is reclaimed; */
+    uint64_t repacked_lap; /* and the lap in which that was last through. */
     warren_delivery *unused;
     size_t unused_count;
     size_t delivery_count; /* With the unused. */
@@ -177,8 +226,33 @@ struct ledger {
     struct list starved;      /* Consumers that only `prefetch` holds back. */
     struct list suspended;    /* Those that `paused` does, also by their `starved_link`. */
     struct list deliveries;
+    struct list consumers;
+    uint64_t freed_bytes;          /* By consumers that are gone. */
+    warren_consumer *spare_getter; /* So that a get needs no allocation. */
+
+    /* Looking out for held deliveries that pin their chunks. Only the channel's thread writes
+     * these. */
+    uint64_t audit_tag;
+    size_t audited_in_use;
+    uint64_t audited_tag;
+    bool pins_chunks;
+
+    struct sweep sweep;
+    bool is_sweeping;  /* Some of `sweep` is not claimed yet. */
+    unsigned sweepers; /* Threads that are in the middle of a turn of it. */
+    warren_consumer *requeueing;
+    bool sweep_is_put_off;
+    struct timer sweep_timer; /* While that is so, it has a reference to the owner. */
+
     uint64_t timer_due_ms;
     struct timer timer; /* For acknowledgement timeouts. */
+
+    /* For a consumer or a call that waits for memory. The pause grows while nothing is delivered.
+     */
+    bool retry_is_set;
+    uint8_t retry_ms;
+    uint64_t retried_tag;
+    struct timer retry_timer;
 
     struct doorbell bell;
 };
@@ -199,13 +273,32 @@ static inline warren_delivery *warren__chain_pop(struct chain *chain)
     return delivery;
 }
 
-/* The caller fills in the constant fields, the timer's callback and the bell. */
-void warren__ledger_init(struct ledger *ledger);
+/*
+ * The caller fills in the constant fields, the timers' callbacks and the bell. False without memory
+ * for the records that let it take a message when the allocator has nothing left.
+ */
+bool warren__ledger_init(struct ledger *ledger);
+
+/* Unsets its timers for good, but for a sweep's. */
+void warren__ledger_close(struct ledger *ledger);
 
 /* Frees every delivery, held or not. All must be retired. */
 void warren__ledger_destroy(struct ledger *ledger);
 
-bool warren__ledger_has_unsettled(struct ledger *ledger);
+/* What the ledger's consumers have been given and have let go of, in all. */
+struct turnover {
+    uint64_t gained_bytes;
+    uint64_t freed_bytes;
+    size_t in_flight;
+};
+
+void warren__ledger_add_turnover(struct ledger *ledger, struct turnover *turnover);
+
+/* What the records of its deliveries take. Hold the lock. */
+size_t warren__ledger_record_bytes(const struct ledger *ledger);
+
+/* Follows the handing over of a delivery whose tag has reached `audit_tag`. Hold no lock. */
+void warren__ledger_audit(warren_delivery *delivery);
 
 /* ---- With the ledger's lock held ----------------------------------------------------------- */
 
@@ -242,6 +335,9 @@ static inline bool warren__ledger_is_in_use(const struct ledger *ledger)
 bool warren__ledger_add_delivery(struct ledger *ledger);
 bool warren__ledger_add_slots(struct ledger *ledger);
 
+/* Frees the records and slots that it is not using. */
+void warren__ledger_shrink(struct ledger *ledger);
+
 static inline bool warren__ledger_is_prepared(const struct ledger *ledger)
 {
     return ledger->unused && ledger->slot_count < ledger->slot_capacity;
@@ -252,6 +348,25 @@ static inline bool warren__ledger_prepare(struct ledger *ledger)
 {
     return (ledger->unused || warren__ledger_add_delivery(ledger)) &&
            (ledger->slot_count < ledger->slot_capacity || warren__ledger_add_slots(ledger));
+}
+
+static inline uint64_t warren__consumer_held_bytes(const warren_consumer *consumer)
+{
+    return consumer->gained_bytes - consumer->freed_bytes;
+}
+
+/* Whether its queue has room to take one more delivery back. */
+static inline bool warren__consumer_has_reserve(const warren_consumer *consumer)
+{
+    return consumer->in_flight - consumer->bundled < consumer->reserved;
+}
+
+static inline warren_delivery *warren__ledger_take_unused(struct ledger *ledger)
+{
+    warren_delivery *delivery = ledger->unused;
+    ledger->unused = delivery->next;
+    ledger->unused_count--;
+    return delivery;
 }
 
 static inline bool warren__ledger_can_pass_on(const struct ledger *ledger, struct entry entry)
@@ -266,11 +381,10 @@ static ALWAYS_INLINE warren_delivery *warren__delivery_make(warren_consumer *con
                                                             struct entry entry)
 {
     struct ledger *ledger = consumer->ledger;
-    warren_delivery *delivery = ledger->unused;
-    ledger->unused = delivery->next;
-    ledger->unused_count--;
+    warren_delivery *delivery = warren__ledger_take_unused(ledger);
     ledger->in_flight += consumer->is_limited;
     consumer->in_flight++;
+    consumer->gained_bytes += warren__entry_weight(&entry);
     delivery->shown = entry.message;
     delivery->entry = entry;
     delivery->auto_ack = consumer->options.auto_ack && warren__ledger_can_pass_on(ledger, entry);
@@ -299,6 +413,7 @@ static ALWAYS_INLINE void warren__delivery_hand_over(warren_delivery *delivery)
     if (delivery->auto_ack) {
         delivery->stage = DELIVERY_CLAIMED;
         delivery->owns_shown = true; /* The entry's reference passes to the handle. */
+        consumer->freed_bytes += warren__entry_weight(&delivery->entry);
         if (!(delivery->entry.state & ENTRY_STORED)) {
             consumer->in_flight--;
             delivery->stage = DELIVERY_RETIRED;
@@ -317,16 +432,23 @@ warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct af
 /* Claims its mail, as unseen. */
 void warren__consumer_recall_mail(warren_consumer *consumer, struct chain *claimed);
 
-/* The unsettled delivery with this tag, or NULL. */
+/* The first slot whose tag is no less than this one, or `slot_count`. */
+size_t warren__ledger_seek(const struct ledger *ledger, uint64_t tag);
+
+/* The unsettled delivery with this tag, or the bundle that has it, or NULL. */
 warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag);
 
-/* The caller now has to act on the outcome, and then retire it. */
-static inline void warren__delivery_claim(warren_delivery *delivery)
+/* The unsettled delivery in the last slot before this one that has any, or NULL. */
+warren_delivery *warren__ledger_before(const struct ledger *ledger, size_t slot);
+
+/* Gives a record the slot after another's. The ledger must be prepared. */
+void warren__ledger_insert_after(warren_delivery *earlier, warren_delivery *later);
+
+static inline void warren__delivery_leave_slot(warren_delivery *delivery)
 {
     struct ledger *ledger = delivery->ledger;
     struct ledger_slot *slots = ledger->slots;
     slots[delivery->slot].delivery = NULL;
-    delivery->stage = DELIVERY_CLAIMED;
     if (--ledger->unsettled == 0) {
         ledger->slot_count = ledger->first_slot = 0;
     } else {
@@ -334,10 +456,23 @@ static inline void warren__delivery_claim(warren_delivery *delivery)
             ledger->first_slot++;
         }
     }
-    if (delivery->outcome == WARREN_ACK) {
-        delivery->consumer->tally.acknowledged++;
-        ledger->tally.acknowledged++;
+}
+
+static inline void warren__consumer_tally(warren_consumer *consumer, unsigned outcome, size_t count)
+{
+    if (outcome == WARREN_ACK) {
+        consumer->tally.acknowledged += count;
+        consumer->ledger->tally.acknowledged += count;
     }
+}
+
+/* The caller now has to act on the outcome, and then retire it. */
+static inline void warren__delivery_claim(warren_delivery *delivery)
+{
+    warren__delivery_leave_slot(delivery);
+    delivery->stage = DELIVERY_CLAIMED;
+    delivery->consumer->freed_bytes += warren__entry_weight(&delivery->entry);
+    warren__consumer_tally(delivery->consumer, delivery->outcome, 1);
     if (delivery->held && !delivery->owns_shown) {
         warren__message_retain(delivery->shown);
         delivery->owns_shown = true;
@@ -345,38 +480,46 @@ static inline void warren__delivery_claim(warren_delivery *delivery)
 }
 
 /*
- * Claims unsettled deliveries, oldest first, up to a tag and of overdue consumers or all. With
- * `claimed` NULL they wait for the commit instead. Hold the lock.
+ * Claims one turn's worth of a sweep's deliveries, oldest first, and returns whether any may be
+ * left. With `claimed` NULL they all wait for the commit instead.
  */
-void warren__ledger_claim(struct ledger *ledger, uint64_t last_tag, bool overdue_only,
-                          warren_outcome outcome, struct chain *claimed);
+bool warren__ledger_claim(struct ledger *ledger, struct sweep *sweep, struct chain *claimed);
 
 /* Has the ledger's timer fire by this time. Hold the lock. */
 void warren__ledger_watch(struct ledger *ledger, uint64_t due_ms);
 
-/* Frees unused deliveries in the order of their allocation, which is the cheapest. */
-void warren__ledger_trim(struct ledger *ledger);
+/* The longest pause before trying again what lacked memory or storage. */
+enum {
+    RETRY_MAX_MS = 50
+};
+
+/* Has the retry timer fire after a pause. Hold the lock. */
+void warren__ledger_retry_later(struct ledger *ledger);
+
+void warren__delivery_free(warren_delivery *delivery);
 
 enum {
-    LEDGER_UNUSED_KEPT = 2048
+    LEDGER_UNUSED_KEPT = 4096
 };
 
 /* For one that is retired and not held. */
 static inline void warren__delivery_recycle(warren_delivery *delivery)
 {
     struct ledger *ledger = delivery->ledger;
+    if (UNLIKELY(ledger->unused_count >= LEDGER_UNUSED_KEPT)) {
+        warren__delivery_free(delivery);
+        return;
+    }
     delivery->next = ledger->unused;
     ledger->unused = delivery;
-    if (UNLIKELY(++ledger->unused_count > 2 * LEDGER_UNUSED_KEPT) &&
-        ledger->delivery_count - ledger->unused_count < ledger->unused_count / 8) {
-        warren__ledger_trim(ledger);
-    }
+    ledger->unused_count++;
 }
 
-static inline void warren__delivery_retire(warren_delivery *delivery)
+/* It stands for `count` messages, which is 1 unless it is a bundle. */
+static inline void warren__delivery_retire(warren_delivery *delivery, size_t count)
 {
-    delivery->consumer->in_flight--;
-    delivery->ledger->in_flight -= delivery->consumer->is_limited;
+    delivery->consumer->in_flight -= count;
+    delivery->ledger->in_flight -= delivery->consumer->is_limited ? count : 0;
     delivery->stage = DELIVERY_RETIRED;
     if (!delivery->held) {
         warren__delivery_recycle(delivery);

@@ -1,4 +1,4 @@
-/* Loading paged messages back, one run of one queue at a time, on the journal's thread. */
+/* Loading paged messages back, part of one run of one queue at a time, on the journal's threads. */
 #include "queue/paging.h"
 
 enum {
@@ -10,15 +10,19 @@ struct load {
     struct journal_load request;
     struct queue *queue;
     struct block *block; /* Guarded by the head lock. NULL once nobody wants the result. */
+    size_t reserved_bytes;
+    size_t wanted_bytes;
 
     /* The journal's thread only. */
     struct carver carver;
     struct list blocks;
-    uint64_t count;
+    struct amount amount;
+    uint64_t latest_ms;
+    uint64_t next_sequence; /* If it has stopped short, where the rest begins; or else 0. */
     bool failed;
 };
 
-static struct block *load_block_with_room(struct load *load)
+static struct block *load_block_with_room(struct load *load, uint64_t weight)
 {
     if (!warren__list_is_empty(&load->blocks)) {
         struct block *last = warren__block_at(load->blocks.previous);
@@ -26,10 +30,11 @@ static struct block *load_block_with_room(struct load *load)
             return last;
         }
     }
-    uint64_t left =
-        load->request.run.count > load->count ? load->request.run.count - load->count : 1;
-    struct block *block = warren__block_create(load->carver.account,
-                                               (size_t)MIN_OF(left, (uint64_t)BLOCK_MAX_ENTRIES));
+    uint64_t left = load->request.run.count - MIN_OF(load->request.run.count, load->amount.count);
+    left = MIN_OF(left, (load->wanted_bytes - load->amount.resident_bytes) / weight + 1);
+    struct block *block =
+        warren__block_create(load->carver.account, load->request.run.lane,
+                             (size_t)MIN_OF(MAX_OF(left, 1), (uint64_t)BLOCK_MAX_ENTRIES));
     if (block) {
         warren__list_append(&load->blocks, &block->link);
     }
@@ -43,44 +48,81 @@ static bool load_on_message(struct journal_load *request, uint64_t sequence,
     if (!warren__message_head_is_valid(payload.head)) {
         return true;
     }
-    struct block *block = load_block_with_room(load);
-    struct message *message =
-        block ? warren__message_restore(&load->carver, payload.head, payload.body) : NULL;
+    uint64_t weight = (uint64_t)payload.head.size + payload.body.size + ENTRY_OVERHEAD_BYTES;
+    struct block *block = load_block_with_room(load, weight);
+    struct message *message = block ? payload.message : NULL;
+    if (message) {
+        warren__message_retain(message);
+    } else if (block) {
+        message = warren__message_restore(&load->carver, payload.head, payload.body);
+    }
     if (!message) {
         load->failed = true;
         return false;
     }
     unsigned flags = ENTRY_STORED | (standing.redelivered ? ENTRY_REDELIVERED : 0);
-    block->entries[block->end++] =
+    struct entry *entry = &block->entries[block->end++];
+    *entry =
         (struct entry){message, sequence,
                        warren__entry_state(standing.deadline_wall_ms, standing.deliveries, flags)};
-    load->count++;
-    return true;
+    load->amount.count++;
+    load->amount.body_bytes += payload.body.size;
+    load->amount.resident_bytes += weight;
+    load->latest_ms = MAX_OF(load->latest_ms, warren__entry_deadline(entry));
+    if (load->amount.resident_bytes < load->wanted_bytes) {
+        return true;
+    }
+    bool has_more = sequence < request->run.last && load->amount.count < request->run.count;
+    load->next_sequence = has_more ? sequence + 1 : 0;
+    return false;
+}
+
+/* Makes a paged block stand for what a load did not reach. */
+static void load_keep_rest(const struct load *load, struct block *block)
+{
+    struct paged_run *run = warren__block_run(block);
+    run->count -= load->amount.count;
+    run->body_bytes -= MIN_OF(run->body_bytes, load->amount.body_bytes);
+    run->weight -= MIN_OF(run->weight, load->amount.resident_bytes);
+    run->weight = MAX_OF(run->weight, run->body_bytes + run->count * ENTRY_OVERHEAD_BYTES);
+    if (run->only) {
+        warren__run_narrow(run, run->only & ~warren__bits_below(load->next_sequence - run->first));
+    } else {
+        run->first = load->next_sequence;
+    }
+    block->expiry.key =
+        MAX_OF(block->expiry.key, load->latest_ms - MIN_OF(load->latest_ms, run->disorder_ms));
 }
 
 /* Puts what was read in the place of the paged block. */
-static void load_install(struct load *load, struct aftermath *after)
+static void load_install(struct load *load)
 {
     struct queue *queue = load->queue;
     struct backlog *backlog = &queue->backlog;
-    struct lane *lane = load->block->lane;
-    struct list *place = load->block->link.previous;
+    struct position position = warren__block_position(load->block);
+    uint8_t reason = load->block->reason;
     warren__backlog_extract(backlog, load->block);
-    warren__block_free(backlog->account, load->block);
+    if (load->next_sequence) {
+        load_keep_rest(load, load->block);
+        warren__backlog_insert(backlog, position, load->block);
+    } else {
+        warren__block_free(backlog->account, load->block);
+        queue->corrupt_count +=
+            load->request.run.count - MIN_OF(load->request.run.count, load->amount.count);
+    }
     while (!warren__list_is_empty(&load->blocks)) {
         struct block *block = warren__block_at(load->blocks.previous);
         warren__list_remove(&block->link);
-        warren__backlog_insert(backlog, lane, place, block);
-        warren__list_remove(&block->resident_link);
-        warren__list_insert_after(&backlog->resident, &block->resident_link);
+        block->reason = reason;
         queue->kept_sequence = block->entries[0].sequence;
+        warren__backlog_insert(backlog, position, block);
+        if (position.place != BLOCK_LEAVING) {
+            warren__list_remove(&block->kind_link);
+            warren__list_insert_after(&backlog->resident_blocks, &block->kind_link);
+        }
     }
     queue->kept_until_ms = warren__now_ms(queue->services->timers) + LOAD_KEPT_MS;
-    if (load->count < load->request.run.count) {
-        struct loose_entry lost = {.entry.sequence = load->request.run.count - load->count,
-                                   .reason = WARREN_REASON_CORRUPT};
-        warren__queue_depart(queue, lost, after);
-    }
+    atomic_fetch_sub(&queue->gone_bytes, load->amount.resident_bytes);
 }
 
 static void load_on_done(struct journal_load *request, warren_status status)
@@ -91,22 +133,24 @@ static void load_on_done(struct journal_load *request, warren_status status)
     struct aftermath after;
     warren__aftermath_init(&after);
     warren__carver_close(&load->carver);
+    warren__account_discharge(services->account, load->reserved_bytes);
     if (load->failed) {
         status = WARREN_ERR_NO_MEMORY;
     }
 
     warren__queue_lock(queue);
+    queue->load = NULL;
     if (status == WARREN_OK || !load->block) {
         if (load->block) {
-            load_install(load, &after);
+            load_install(load);
         }
-        queue->load = NULL;
+        queue->retry_ms = 1;
+        queue->wants_room |= warren__account_is_tight(services->account);
         warren__queue_expire(queue, &after);
         warren__queue_trim(queue, &after); /* These were over the limit before anyone asked. */
         warren__queue_advance(queue, &after);
         warren__queue_stir(queue);
     } else {
-        queue->load = NULL;
         warren__queue_stall(queue);
     }
     LIST_EACH (link, &queue->load_waiters) {
@@ -122,56 +166,74 @@ static void load_on_done(struct journal_load *request, warren_status status)
     warren__blocks_discard(services->account, &load->blocks);
     warren__free(services->host, load);
     services->finish(services, &after);
-    services->make_room(services);
     warren__release(queue->owner);
 }
 
-void warren__queue_load(struct queue *queue, struct block *block)
+/* When memory is tight, less is read at a time. */
+static size_t load_wanted_bytes(const struct queue *queue)
 {
     const struct queue_services *services = queue->services;
-    if (queue->load || atomic_load(services->stopping)) {
-        return;
+    size_t most = warren__account_is_tight(services->account)
+                      ? warren__account_share(services->account) / 4 + 1
+                      : SIZE_MAX;
+    return MIN_OF(services->run_bytes, most);
+}
+
+size_t warren__queue_load_size(const struct queue *queue, const struct block *block)
+{
+    const struct paged_run *run = warren__block_run(block);
+    uint64_t usual =
+        run->heaviest > queue->services->run_bytes ? run->heaviest : run->weight / run->count;
+    return (size_t)MIN_OF(run->weight, load_wanted_bytes(queue) + usual);
+}
+
+bool warren__queue_load(struct queue *queue, struct block *block, size_t held)
+{
+    const struct queue_services *services = queue->services;
+    if (queue->load || queue->deleted || atomic_load(services->stopping)) {
+        return true;
+    }
+    struct demand demand = {.held = held, .size = warren__queue_load_size(queue, block)};
+    size_t wanted_bytes = load_wanted_bytes(queue);
+    if (!warren__account_reserve(services->account, demand)) {
+        return false;
     }
     struct load *load = warren__allocate(services->host, sizeof *load);
     if (!load) {
+        warren__account_discharge(services->account, demand.size);
         warren__queue_stall(queue);
-        return;
+        return true;
     }
     const struct paged_run *run = warren__block_run(block);
     *load = (struct load){.request = {.run = {.queue = queue->id,
-                                              .lane = block->lane->number,
+                                              .lane = block->lane,
                                               .first = run->first,
                                               .last = run->last,
                                               .count = run->count},
+                                      .only = run->only,
+                                      .carver = &load->carver,
                                       .on_message = load_on_message,
                                       .on_done = load_on_done},
                           .queue = queue,
                           .block = block,
+                          .reserved_bytes = demand.size,
+                          .wanted_bytes = wanted_bytes,
                           .carver.account = services->account};
     warren__list_init(&load->blocks);
     warren__retain(queue->owner);
     queue->load = load;
     queue->was_read = true;
     warren__journal_load(services->journal, &load->request);
+    return true;
 }
 
-void warren__queue_load_for(warren_consumer *consumer, struct block *block)
+/* Paged messages that are leaving have only their records in memory, which must not stop them. */
+void warren__queue_load_to_drop(struct queue *queue, struct block *block, struct aftermath *after)
 {
-    struct queue *queue = consumer->queue;
-    if (!consumer->in_flight || warren__account_has_room(queue->services->account, 0, true)) {
-        warren__queue_load(queue, block);
-    } else {
+    size_t held = block->place == BLOCK_LEAVING ? 0 : (size_t)queue->backlog.leaving_bytes;
+    if (!queue->stalled && !warren__queue_load(queue, block, held)) {
         warren__queue_stall(queue);
-    }
-}
-
-void warren__queue_load_to_drop(struct queue *queue, struct block *block)
-{
-    if (warren__journal_health(queue->services->journal) == WARREN_OK ||
-        warren__account_has_room(queue->services->account, 0, true)) {
-        warren__queue_load(queue, block);
-    } else {
-        warren__queue_stall(queue);
+        warren__queue_want_room(queue, after);
     }
 }
 
@@ -182,16 +244,16 @@ bool warren__queue_is_loading(const struct queue *queue, const struct block *blo
 
 void warren__queue_abandon_load(struct queue *queue)
 {
-    if (queue->load) {
-        queue->load->block = NULL;
+    struct load *load = queue->load;
+    if (load && load->block && (queue->deleted || load->block->place != BLOCK_LEAVING)) {
+        load->block = NULL;
     }
 }
 
 void warren__queue_read_ahead(struct queue *queue)
 {
     const struct backlog *backlog = &queue->backlog;
-    if (queue->load || warren__list_is_empty(&backlog->lanes) ||
-        !warren__account_has_room(backlog->account, queue->services->run_bytes, false)) {
+    if (queue->load || warren__list_is_empty(&backlog->lanes) || backlog->requeued.least) {
         return;
     }
     struct list *blocks = &CONTAINER_OF(backlog->lanes.next, struct lane, link)->blocks;
@@ -202,33 +264,25 @@ void warren__queue_read_ahead(struct queue *queue)
          seen++, link = link->next) {
         struct block *block = warren__block_at(link);
         if (!block->capacity) {
-            warren__queue_load(queue, block);
+            /* It can do without, so it asks as one that holds more than any share. */
+            warren__queue_load(queue, block, SIZE_MAX);
             return;
         }
         /* One message stands for its block. */
-        ahead_bytes += warren__message_weight(block->entries[block->first].message) *
-                       (size_t)(block->end - block->first);
+        ahead_bytes +=
+            warren__entry_weight(&block->entries[block->first]) * warren__block_count(block);
     }
 }
 
-warren_status warren__queue_await_block(struct queue *queue, struct block *block,
-                                        struct load_waiter *waiter)
-{
-    warren__queue_load(queue, block);
-    if (!queue->load) {
-        return WARREN_ERR_NO_MEMORY;
-    }
-    warren__list_append(&queue->load_waiters, &waiter->link);
-    return WARREN_ERR_WOULD_BLOCK;
-}
-
-warren_status warren__queue_await_front(struct queue *queue, struct load_waiter *waiter)
+warren_status warren__queue_await_load(struct queue *queue, struct load_waiter *waiter)
 {
     warren__queue_lock(queue);
-    struct front front = warren__backlog_front(&queue->backlog);
-    warren_status status = front.block && !front.entry
-                               ? warren__queue_await_block(queue, front.block, waiter)
-                               : WARREN_OK;
+    warren_status status = queue->load      ? WARREN_ERR_WOULD_BLOCK
+                           : queue->stalled ? WARREN_ERR_NO_MEMORY
+                                            : WARREN_OK;
+    if (queue->load) {
+        warren__list_append(&queue->load_waiters, &waiter->link);
+    }
     warren__queue_unlock(queue);
     return status;
 }

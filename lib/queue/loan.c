@@ -12,17 +12,17 @@ enum loan_kind warren__loan_offer(warren_consumer *consumer)
     queue->streak = queue->taker == consumer ? (uint8_t)MIN_OF(queue->streak + 1, UINT8_MAX) : 0;
     queue->taker = consumer;
     if (queue->streak < LOAN_MIN_STREAK || queue->traits.max_priority || queue->backlog.paged ||
-        queue->returning_count || consumer->mail_count || consumer->ended ||
+        queue->returning_count || queue->requeue_holds || consumer->mail_count || consumer->ended ||
         !warren__loan_is_within_limits(consumer)) {
         return LOAN_NONE;
     }
     struct block *block = warren__backlog_front(&queue->backlog).block;
-    if (!block || block->end - block->first <= LOAN_MIN_ENTRIES) {
+    if (!block || block->place != BLOCK_IN_LANE || block->end - block->first <= LOAN_MIN_ENTRIES) {
         return LOAN_NONE;
     }
     /* Its last entry is kept back, since taking that removes the block. */
-    consumer->loan =
-        (struct loan){block->entries + block->first, block->entries + block->end - 1, 0};
+    consumer->loan = (struct loan){block->entries + block->first, block->entries + block->end - 1,
+                                   0, consumer->gained_bytes};
     queue->lent = true;
     return block->expiry.key == NO_DEADLINE ? LOAN_TIMELESS : LOAN_TIMED;
 }
@@ -33,13 +33,14 @@ static void loan_end(struct queue *queue)
     warren__lock(&consumer->ledger->lock);
     struct loan loan = consumer->loan;
     consumer->loan.end = loan.next;
+    queue->backlog.resident_bytes -= consumer->gained_bytes - loan.gained_before;
     warren__unlock(&consumer->ledger->lock);
 
     struct block *block = warren__block_at(queue->backlog.plain.blocks.next);
     uint16_t taken = (uint16_t)(loan.next - (block->entries + block->first));
     block->first = (uint16_t)(block->first + taken);
     queue->backlog.ready -= taken;
-    queue->backlog.ready_bytes -= loan.taken_bytes;
+    queue->backlog.ready_bytes -= loan.body_bytes;
     queue->streak = taken < LOAN_MIN_ENTRIES ? 0 : queue->streak;
     queue->lent = false;
 }

@@ -39,10 +39,10 @@ static ALWAYS_INLINE warren_delivery *warren__loan_take(warren_consumer *consume
     }
     warren_delivery *delivery = NULL;
     if (LIKELY(loan->next != loan->end && warren__loan_is_within_limits(consumer) &&
-               consumer->in_flight < consumer->reserved && warren__ledger_is_prepared(ledger) &&
+               warren__consumer_has_reserve(consumer) && warren__ledger_is_prepared(ledger) &&
                (kind == LOAN_TIMELESS || !warren__queue_may_be_due(consumer->queue, loan->next)))) {
         struct entry entry = *loan->next++;
-        loan->taken_bytes += entry.message->body_size;
+        loan->body_bytes += entry.message->body_size;
         delivery = warren__delivery_make(consumer, entry);
         delivery->lane = 0;
         warren__delivery_hand_over(delivery);

@@ -1,13 +1,12 @@
 /* Paging out. Loading back is in loading.c. */
 #include "queue/paging.h"
 
-enum {
-    PAGING_BLOCKS_AT_ONCE = 32, /* How long the journal's lock and the queue's are held. */
-    LAZY_KEPT_RUNS = 3,         /* The one being read, the next, and some slack. */
+#include "queue/bundle.h"
 
-    /* On its way to storage a small message takes several times its size, outside the bound. So a
-     * queue that turns lazy with a backlog pages a slice at a time, as storage keeps up. */
-    LAZY_SLICE_BYTES = 2 << 20
+enum {
+    PAGING_STEPS_AT_ONCE = 2048, /* How long the journal's lock and the queue's are held. */
+    PAGING_MAX_PASSED = 64,      /* Blocks that cannot be paged, before it gives up. */
+    LAZY_KEPT_RUNS = 3           /* The one being read, the next, and some slack. */
 };
 
 struct standing warren__entry_standing(const struct entry *entry, bool transient)
@@ -19,71 +18,33 @@ struct standing warren__entry_standing(const struct entry *entry, bool transient
                              .transient = transient};
 }
 
-bool warren__queue_restore_run(struct queue *queue, const struct run *run)
+void warren__queue_unstore(const struct queue *queue, struct place place)
 {
-    struct lane *lane = warren__backlog_lane(&queue->backlog, run->lane);
-    struct block *block = lane && warren__queue_ensure_counters(queue)
-                              ? warren__block_create(queue->services->account, 0)
-                              : NULL;
-    if (!block) {
-        return false;
+    if (!warren__journal_remove(queue->services->journal, place)) {
+        atomic_store(queue->services->lost_track, true);
     }
-    *warren__block_run(block) = (struct paged_run){.first = run->first,
-                                                   .last = run->last,
-                                                   .count = run->count,
-                                                   .body_bytes = run->body_bytes,
-                                                   .weight = queue->services->run_bytes};
-    block->expiry.key = MIN_OF(run->earliest_wall_ms, NO_DEADLINE);
-    warren__backlog_insert(&queue->backlog, lane, lane->blocks.previous, block);
-    return true;
 }
 
-static void paging_request(struct queue *queue, uint64_t resident_bytes, struct aftermath *after)
+void warren__queue_amend(const struct queue *queue, struct place place, uint32_t deliveries)
 {
-    queue->page_down_to = MIN_OF(queue->page_down_to, resident_bytes);
-    warren__queue_needs_tending(queue, after);
+    if (!warren__journal_amend(queue->services->journal, place, deliveries)) {
+        atomic_store(queue->services->lost_track, true);
+    }
 }
 
-uint64_t warren__queue_page_down(struct queue *queue, uint64_t resident_bytes,
-                                 struct aftermath *after)
-{
-    warren__queue_lock(queue);
-    warren__queue_advance(queue, after);
-    uint64_t resident = warren__backlog_resident_bytes(&queue->backlog);
-    if (resident > resident_bytes) {
-        paging_request(queue, resident_bytes, after);
-    }
-    warren__queue_unlock(queue);
-    return resident;
-}
+/* ---- Runs ---------------------------------------------------------------------------------- */
 
-bool warren__queue_check_lazy(struct queue *queue, struct aftermath *after)
+static uint64_t ms_after(uint64_t later_ms, uint64_t earlier_ms)
 {
-    uint64_t run_bytes = queue->services->run_bytes;
-    bool is_read = queue->was_read || !warren__list_is_empty(&queue->holders);
-    uint64_t kept = is_read ? LAZY_KEPT_RUNS * run_bytes : 0;
-    uint64_t most = 2 * kept + run_bytes / 4;
-    uint64_t resident = warren__backlog_resident_bytes(&queue->backlog);
-    if (resident <= most + LAZY_SLICE_BYTES) {
-        if (resident > most) {
-            paging_request(queue, kept, after);
-        }
-        return false;
-    }
-    struct journal *journal = queue->services->journal;
-    if (!warren__journal_congestion(journal)) {
-        paging_request(queue, resident - LAZY_SLICE_BYTES, after);
-    }
-    bool only_unfit_remain =
-        queue->next_rejoin_ns && warren__list_is_empty(&queue->backlog.resident);
-    return !only_unfit_remain && warren__journal_health(journal) == WARREN_OK;
+    return later_ms > earlier_ms ? later_ms - earlier_ms : 0;
 }
 
 /*
- * Joins a paged block to the paged one before it, and returns the link of whichever remains. Runs
- * whose deadlines overlap stay small, because each deadline will load a whole run.
+ * Joins a block of a lane to the one before it if both are paged, so that a backlog of any length
+ * takes little memory. Returns the link of whichever remains.
  */
-static struct list *paging_merge(struct queue *queue, struct lane *lane, struct list *link)
+static struct list *paging_merge(struct queue *queue, struct lane *lane, struct list *link,
+                                 bool at_any_cost)
 {
     if (link == &lane->blocks || link->previous == &lane->blocks) {
         return link;
@@ -94,158 +55,217 @@ static struct list *paging_merge(struct queue *queue, struct lane *lane, struct 
         warren__queue_is_loading(queue, later)) {
         return link;
     }
-    struct paged_run *run = warren__block_run(earlier);
-    const struct paged_run *rest = warren__block_run(later);
-    if (run->weight + rest->weight > queue->services->run_bytes ||
-        run->latest_ms > later->expiry.key) {
+    if ((!at_any_cost && !warren__blocks_may_join(earlier, later, queue->services->run_bytes)) ||
+        warren__block_run(earlier)->last < queue->backlog.leaving_end) {
         return link;
     }
-    struct list *place = earlier->link.previous;
+    struct position position = warren__block_position(earlier);
     warren__backlog_extract(&queue->backlog, earlier);
     warren__backlog_extract(&queue->backlog, later);
-    run->last = rest->last;
-    run->count += rest->count;
-    run->body_bytes += rest->body_bytes;
-    run->weight += rest->weight;
-    run->latest_ms = MAX_OF(run->latest_ms, rest->latest_ms);
-    earlier->expiry.key = MIN_OF(earlier->expiry.key, later->expiry.key);
-    warren__backlog_insert(&queue->backlog, lane, place, earlier);
+    warren__blocks_join(earlier, later);
+    warren__backlog_insert(&queue->backlog, position, earlier);
     warren__block_free(queue->services->account, later);
     return &earlier->link;
 }
 
-/* Moves entries off the end of `block` into the run of `paged`, and their messages to storage. */
-static void paging_fill_run(struct queue *queue, struct block *block, size_t stop,
-                            struct block *paged, struct buffer *spent)
+bool warren__queue_restore_run(struct queue *queue, const struct run *run)
+{
+    struct account *account = queue->services->account;
+    struct lane *lane = warren__backlog_lane(&queue->backlog, run->lane);
+    struct block *block =
+        lane && warren__queue_prepare(queue) ? warren__block_create(account, run->lane, 0) : NULL;
+    if (!block) {
+        return false;
+    }
+    /* Neither the heads' sizes nor the order of the deadlines is known. */
+    uint64_t weight = run->body_bytes + 2 * (uint64_t)ENTRY_OVERHEAD_BYTES * run->count;
+    block->expiry.key = MIN_OF(run->earliest_wall_ms, NO_DEADLINE);
+    *warren__block_run(block) = (struct paged_run){
+        .first = run->first,
+        .last = run->last,
+        .count = run->count,
+        .body_bytes = run->body_bytes,
+        .weight = weight,
+        .heaviest = run->count > 1 ? MIN_OF(weight, queue->services->run_bytes) : weight,
+        .latest_ms = NO_DEADLINE,
+        .disorder_ms = NO_DEADLINE - block->expiry.key};
+    warren__backlog_insert(&queue->backlog, (struct position){BLOCK_IN_LANE, lane->blocks.previous},
+                           block);
+    paging_merge(queue, lane, &block->link, warren__account_is_tight(account));
+    return true;
+}
+
+/* Moves a block's entries from `from` on into the run of `paged`, and their messages to storage. */
+static void paging_fill_run(struct queue *queue, struct block *block, size_t from,
+                            struct block *paged, struct paging *paging)
 {
     struct paged_run *run = warren__block_run(paged);
-    size_t end = block->end;
-    *run = (struct paged_run){.last = block->entries[end - 1].sequence};
-    for (; block->end > stop; block->end--) {
-        const struct entry *entry = &block->entries[block->end - 1];
-        uint64_t weight = warren__message_weight(entry->message) + ENTRY_OVERHEAD_BYTES;
+    *run = (struct paged_run){.first = block->entries[from].sequence,
+                              .last = block->entries[block->end - 1].sequence,
+                              .deliveries = warren__entry_deliveries(&block->entries[from])};
+    for (size_t at = from; at < block->end; at++) {
+        const struct entry *entry = &block->entries[at];
+        uint64_t weight = warren__entry_weight(entry);
         uint64_t deadline_ms = warren__entry_deadline(entry);
-        if (run->count && run->weight + weight > queue->services->run_bytes) {
-            break;
-        }
-        run->first = entry->sequence;
+        run->only |= UINT64_C(1) << ((entry->sequence - run->first) & 63);
         run->count++;
         run->body_bytes += entry->message->body_size;
         run->weight += weight;
-        if (deadline_ms != NO_DEADLINE) {
-            run->latest_ms = MAX_OF(run->latest_ms, deadline_ms);
-            paged->expiry.key = MIN_OF(paged->expiry.key, deadline_ms);
-        }
-    }
-    for (size_t at = block->end; at < end; at++) {
-        const struct entry *entry = &block->entries[at];
+        run->heaviest = MAX_OF(run->heaviest, weight);
+        run->disorder_ms = MAX_OF(run->disorder_ms, ms_after(run->latest_ms, deadline_ms));
+        run->latest_ms = MAX_OF(run->latest_ms, deadline_ms);
+        paged->expiry.key = MIN_OF(paged->expiry.key, deadline_ms);
+        paging->freed_bytes += sizeof *entry + warren__message_weight(entry->message) /
+                                                   warren__message_references(entry->message);
         if (entry->state & ENTRY_STORED) {
-            struct loose_entry loose = {.entry = *entry};
-            warren__buffer_append(queue->services->host, spent, &loose, sizeof loose);
+            warren__message_drop(entry->message);
         } else {
             warren__journal_put(queue->services->journal,
-                                warren__queue_place(queue, entry, block->lane->number),
+                                warren__queue_place(queue, entry, block->lane),
                                 warren__entry_standing(entry, true), entry->message);
         }
     }
+    block->end = (uint16_t)from;
+    paging->steps -= MIN_OF(paging->steps, (size_t)run->count);
+    paging->quota_bytes -= MIN_OF(paging->quota_bytes, run->weight);
+    queue->has_paged = true;
+}
+
+/* An empty paged block, and room in the journal for all of `block`; or NULL. */
+static struct block *paging_prepare(struct queue *queue, const struct block *block)
+{
+    return warren__journal_reserve(queue->services->journal, block->end, 0)
+               ? warren__block_create(queue->services->account, block->lane, 0)
+               : NULL;
+}
+
+static bool paging_may_go_on(const struct queue *queue, const struct paging *paging)
+{
+    return paging->steps && paging->quota_bytes && !queue->deleted &&
+           warren__journal_health(queue->services->journal) == WARREN_OK;
+}
+
+/* ---- What is ready or waiting -------------------------------------------------------------- */
+
+/* Where the run that ends the block begins, at `stop` at the earliest. */
+static size_t paging_run_start(const struct queue *queue, const struct block *block, size_t stop,
+                               bool names_each)
+{
+    size_t from = block->end - 1U;
+    uint64_t last = block->entries[from].sequence;
+    for (uint64_t weight = warren__entry_weight(&block->entries[from]); from > stop; from--) {
+        const struct entry *entry = &block->entries[from - 1];
+        weight += warren__entry_weight(entry);
+        if (weight > queue->services->run_bytes ||
+            (names_each && last - entry->sequence >= BLOCK_MAX_ENTRIES)) {
+            break;
+        }
+    }
+    return from;
 }
 
 /* Pages a block from its end, down to the entry `stop`. False if memory ran out. */
 static bool paging_page_block(struct queue *queue, struct block *block, size_t stop,
-                              struct buffer *spent)
+                              struct paging *paging)
 {
-    const struct queue_services *services = queue->services;
-    if (!warren__journal_reserve(services->journal, block->end, 0) ||
-        !warren__buffer_reserve(services->host, spent, block->end * sizeof(struct loose_entry))) {
-        return false;
-    }
-    struct lane *lane = block->lane;
-    struct list *place = block->link.previous;
-    warren__backlog_extract(&queue->backlog, block);
-    queue->has_paged = true;
-    while (block->end > stop) {
-        struct block *paged = warren__block_create(services->account, 0);
-        if (!paged) {
-            break;
+    struct backlog *backlog = &queue->backlog;
+    struct position position = warren__block_position(block);
+    struct lane *lane =
+        block->place == BLOCK_IN_LANE ? warren__backlog_lane(backlog, block->lane) : NULL;
+    warren__backlog_extract(backlog, block);
+    struct block *paged = NULL;
+    while (block->end > stop && paging->quota_bytes && (paged = paging_prepare(queue, block))) {
+        paging_fill_run(queue, block, paging_run_start(queue, block, stop, !lane), paged, paging);
+        warren__block_run(paged)->only &= lane ? 0 : UINT64_MAX;
+        warren__backlog_insert(backlog, position, paged);
+        if (lane) {
+            paging_merge(queue, lane, paged->link.next, false);
         }
-        paging_fill_run(queue, block, stop, paged, spent);
-        warren__backlog_insert(&queue->backlog, lane, place, paged);
-        paging_merge(queue, lane, paged->link.next);
     }
-    bool complete = block->end == stop;
     if (block->end > block->first) {
-        warren__backlog_insert(&queue->backlog, lane, place, block);
+        warren__backlog_insert(backlog, position, block);
     } else {
-        warren__block_free(services->account, block);
-        paging_merge(queue, lane, place->next);
-    }
-    return complete;
-}
-
-static void paging_raise_floors(const warren_consumer *consumer, uint64_t *floors)
-{
-    LIST_EACH (link, &consumer->ledger->deliveries) {
-        const warren_delivery *delivery = CONTAINER_OF(link, warren_delivery, link);
-        if (delivery->stage != DELIVERY_RETIRED && delivery->consumer == consumer) {
-            floors[delivery->lane] = MAX_OF(floors[delivery->lane], delivery->entry.sequence + 1);
+        warren__block_free(backlog->account, block);
+        if (lane) {
+            paging_merge(queue, lane, position.after->next, false);
         }
     }
-}
-
-/* Makes requeued messages fit to page, but for any that an outstanding delivery comes after. */
-static bool paging_rejoin(struct queue *queue)
-{
-    size_t size = queue->backlog.returned.size;
-    if (!size || warren__real_ns() < queue->next_rejoin_ns) {
-        return false;
-    }
-    uint64_t floors[LANE_WAITING] = {0};
-    LIST_EACH (link, &queue->holders) {
-        const warren_consumer *consumer = CONTAINER_OF(link, warren_consumer, holder_link);
-        warren__lock(&consumer->ledger->lock);
-        if (consumer->in_flight) {
-            paging_raise_floors(consumer, floors);
-        }
-        warren__unlock(&consumer->ledger->lock);
-    }
-    warren__returned_rejoin(&queue->backlog, floors);
-    queue->next_rejoin_ns =
-        queue->backlog.returned.size ? warren__deadline_after(QUEUE_RETRY_MS) : 0;
-    return queue->backlog.returned.size < size;
+    return paged;
 }
 
 /* Pages one block, from among those needed last. False if there is none, or no memory. */
-static bool paging_step(struct queue *queue, struct buffer *spent)
+static bool paging_step(struct queue *queue, struct paging *paging)
 {
-    struct list *resident = &queue->backlog.resident;
-    for (struct list *link = resident->previous; link != resident; link = link->previous) {
-        struct block *block = CONTAINER_OF(link, struct block, resident_link);
+    struct list *resident = &queue->backlog.resident_blocks;
+    struct list *link = resident->previous;
+    for (int passed = 0; link != resident && passed < PAGING_MAX_PASSED;
+         passed++, link = link->previous) {
+        struct block *block = CONTAINER_OF(link, struct block, kind_link);
         size_t stop = block->first;
-        stop += block->entries[stop].sequence == queue->kept_sequence;
-        if (stop < block->end) {
-            return paging_page_block(queue, block, stop, spent);
+        stop +=
+            block->entries[stop].sequence == queue->kept_sequence && block->lane != LANE_WAITING;
+        bool may_have_gaps = false;
+        for (size_t at = stop; at < block->end && block->place == BLOCK_IN_LANE; at++) {
+            may_have_gaps |= block->entries[at].sequence < queue->backlog.leaving_end;
+        }
+        if (stop < block->end && !may_have_gaps) {
+            return paging_page_block(queue, block, stop, paging);
         }
     }
-    return paging_rejoin(queue);
+    return false;
 }
 
-void warren__queue_page_out(struct queue *queue)
+void warren__queue_page_out(struct queue *queue, uint64_t resident_bytes, struct paging *paging)
 {
-    struct journal *journal = queue->services->journal;
-    struct buffer spent = {0};
-    warren__journal_begin(journal);
-    warren__queue_lock(queue);
     if (queue->kept_until_ms <= warren__now_ms(queue->services->timers)) {
         queue->kept_sequence = NEVER;
     }
-    for (int step = 0; step < PAGING_BLOCKS_AT_ONCE && !queue->leaving.size; step++) {
-        if (warren__backlog_resident_bytes(&queue->backlog) <= queue->page_down_to ||
-            warren__journal_health(journal) != WARREN_OK || !paging_step(queue, &spent)) {
-            queue->page_down_to = NEVER;
-            break;
-        }
+    while (queue->backlog.resident_bytes > resident_bytes && paging_may_go_on(queue, paging) &&
+           paging_step(queue, paging)) {
+    }
+}
+
+void warren__queue_check_lazy(struct queue *queue)
+{
+    const struct queue_services *services = queue->services;
+    bool is_read = queue->was_read || !warren__list_is_empty(&queue->holders);
+    uint64_t kept = is_read ? LAZY_KEPT_RUNS * (uint64_t)services->run_bytes : 0;
+    if (queue->backlog.resident_bytes > queue->unpaged_bytes + 2 * kept + services->run_bytes / 4) {
+        queue->page_down_to = kept;
+    }
+    queue->unpaged_bytes = MIN_OF(queue->unpaged_bytes, queue->backlog.resident_bytes);
+}
+
+size_t warren__queue_page_lazily(struct queue *queue)
+{
+    struct paging paging = {.steps = PAGING_STEPS_AT_ONCE, .quota_bytes = NEVER};
+    warren__queue_lock(queue);
+    uint64_t kept = queue->page_down_to;
+    warren__queue_page_out(queue, kept, &paging);
+    if (paging.steps && kept != NEVER) {
+        queue->page_down_to = NEVER;
+        queue->unpaged_bytes =
+            queue->backlog.resident_bytes - MIN_OF(queue->backlog.resident_bytes, kept);
     }
     warren__queue_unlock(queue);
-    warren__journal_commit(journal, true); /* The sync is what frees the memory. */
-    warren__loose_discard(queue->services->host, &spent);
+    return PAGING_STEPS_AT_ONCE - paging.steps;
+}
+
+/* ---- What is unsettled --------------------------------------------------------------------- */
+
+void warren__consumer_page_out(warren_consumer *consumer, struct paging *paging)
+{
+    struct queue *queue = consumer->queue;
+    while (!warren__list_is_empty(&consumer->bundles) && paging_may_go_on(queue, paging)) {
+        struct block *block = warren__block_at(consumer->bundles.next);
+        struct block *paged = paging_prepare(queue, block);
+        if (!paged) {
+            return;
+        }
+        paging_fill_run(queue, block, block->first, paged, paging);
+        consumer->freed_bytes += warren__block_run(paged)->weight;
+        warren_delivery *bundle = block->delivery;
+        warren__bundle_replace_block(bundle, paged);
+        warren__bundle_fold(bundle, queue->services->run_bytes);
+    }
 }

@@ -1,9 +1,10 @@
 /*
  * Moving a queue's messages out to the journal and back.
  *
- * A run is known only by its first and last sequence, so nothing else that the journal has in
- * that lane may lie between them. Delivered messages left from the front, and paging waits until
- * the removal of those that expired from the middle is recorded.
+ * A lane's run is known only by its first and last sequence, so nothing else that the journal has
+ * in that lane may lie between them. Delivered messages left from the front, and paging passes over
+ * the part of a lane from whose middle messages are still leaving. Any other run names each
+ * message.
  */
 #ifndef WARREN_QUEUE_PAGING_H
 #define WARREN_QUEUE_PAGING_H
@@ -27,46 +28,62 @@ static inline struct place warren__queue_place(const struct queue *queue, const 
 
 struct standing warren__entry_standing(const struct entry *entry, bool transient);
 
+/* Tell the open journal that a message is gone, or has been delivered so often. */
+void warren__queue_unstore(const struct queue *queue, struct place place);
+void warren__queue_amend(const struct queue *queue, struct place place, uint32_t deliveries);
+
 /* Adds a run that recovery found, before the queue is in use. */
 bool warren__queue_restore_run(struct queue *queue, const struct run *run);
 
-/* Asks for paging until about `resident_bytes` are left. Returns how many there are. */
-uint64_t warren__queue_page_down(struct queue *queue, uint64_t resident_bytes,
-                                 struct aftermath *after);
-
-/* Does some of the paging that was asked for. Only for the thread that is tending the queue. */
-void warren__queue_page_out(struct queue *queue);
+/* Does some of the paging that a lazy queue has asked for, and returns how many messages. The
+ * journal must be open. */
+size_t warren__queue_page_lazily(struct queue *queue);
 
 /*
- * If the front of the queue is paged, starts loading it, whatever the memory, and returns
- * WARREN_ERR_WOULD_BLOCK. The waiter must not be waiting already.
+ * If the front of the queue is being loaded, returns WARREN_ERR_WOULD_BLOCK, and the waiter will be
+ * told. It must not be waiting already.
  */
-warren_status warren__queue_await_front(struct queue *queue, struct load_waiter *waiter);
+warren_status warren__queue_await_load(struct queue *queue, struct load_waiter *waiter);
 void warren__queue_forget_waiter(struct queue *queue, struct load_waiter *waiter);
+
+/* ---- With the journal open and the head lock held ------------------------------------------ */
+
+/* The limits of some paging, which it uses up, and its result. */
+struct paging {
+    size_t steps;
+    uint64_t quota_bytes;
+    uint64_t freed_bytes; /* Once it is synced. A shared message counts for its part. */
+};
+
+/* Pages what is needed last, until about `resident_bytes` are left. */
+void warren__queue_page_out(struct queue *queue, uint64_t resident_bytes, struct paging *paging);
+
+/* Pages its bundles. Hold its ledger's lock too. */
+void warren__consumer_page_out(warren_consumer *consumer, struct paging *paging);
 
 /* ---- With the head lock held -------------------------------------------------------------- */
 
-/* Starts loading a paged block, unless a load is under way. */
-void warren__queue_load(struct queue *queue, struct block *block);
+/* About the most that one load of this paged block brings. */
+size_t warren__queue_load_size(const struct queue *queue, const struct block *block);
 
-/* The same for a consumer, which has to wait if memory is short and it could free some.
- * Hold its ledger's lock too. */
-void warren__queue_load_for(warren_consumer *consumer, struct block *block);
+/*
+ * Starts loading the first part of a paged block, for someone who holds `held` bytes, unless a load
+ * is under way. False if the memory bound refuses.
+ */
+bool warren__queue_load(struct queue *queue, struct block *block, size_t held);
 
-/* The same for expiry or a length limit, which wait while nothing could be paged out in return. */
-void warren__queue_load_to_drop(struct queue *queue, struct block *block);
+/* The same for messages that are to leave. If it is refused, it is tried again. */
+void warren__queue_load_to_drop(struct queue *queue, struct block *block, struct aftermath *after);
 
-warren_status warren__queue_await_block(struct queue *queue, struct block *block,
-                                        struct load_waiter *waiter);
 bool warren__queue_is_loading(const struct queue *queue, const struct block *block);
 
 /* Starts loading what consumers will soon reach. */
 void warren__queue_read_ahead(struct queue *queue);
 
-/* Has a lazy queue paged if enough has gathered. True if it should be asked again shortly. */
-bool warren__queue_check_lazy(struct queue *queue, struct aftermath *after);
+/* Asks for a lazy queue to be paged if enough has gathered. */
+void warren__queue_check_lazy(struct queue *queue);
 
-/* The block that is being loaded is about to go. */
+/* Forgets the load, as the ready and waiting blocks are about to go; or all, if it is deleted. */
 void warren__queue_abandon_load(struct queue *queue);
 
 #endif

@@ -51,6 +51,10 @@ static void queue_on_timer(struct timer *timer)
     warren__aftermath_init(&after);
     warren__queue_lock(queue);
     queue->timer_due_ms = NEVER;
+    queue->retry_ms =
+        (uint8_t)(queue->stalled || queue->leaving_waits ? MIN_OF(2 * queue->retry_ms, RETRY_MAX_MS)
+                                                         : 1);
+    queue->leaving_waits = false;
     warren__queue_advance(queue, &after);
     warren__queue_unlock(queue);
     queue->services->finish(queue->services, &after);
@@ -65,6 +69,10 @@ void warren__queue_init(struct queue *queue, uint64_t first_sequence)
     warren__list_init(&queue->available);
     warren__list_init(&queue->alerted);
     warren__list_init(&queue->load_waiters);
+    warren__list_init(&queue->discarded);
+    warren__list_init(&queue->reclaim_link);
+    queue->retry_ms = 1;
+    queue->put_off = (struct timer){.fire = queue->services->on_put_off, .must_fire = true};
     queue->settings = &queue_plain_settings;
     queue->next_sequence = first_sequence;
     queue->gate_ttl_ms = NEVER;
@@ -77,7 +85,10 @@ void warren__queue_init(struct queue *queue, uint64_t first_sequence)
 void warren__queue_destroy(struct queue *queue)
 {
     const warren_host *host = queue->services->host;
-    warren__loose_discard(host, &queue->leaving);
+    LIST_EACH (link, &queue->discarded) {
+        warren__block_discard(queue->services->account,
+                              CONTAINER_OF(link, struct block, kind_link));
+    }
     warren__queue_free_inbox(queue);
     warren__backlog_destroy(&queue->backlog);
     warren__seen_destroy(queue);
@@ -110,91 +121,83 @@ void warren__queue_configure(struct queue *queue, const struct settings *kept,
     warren__queue_free_settings(services->host, previous);
 }
 
-void warren__queue_needs_tending(struct queue *queue, struct aftermath *after)
-{
-    if (!queue->tending) {
-        queue->tending = true;
-        warren__retain(queue->owner);
-        queue->next_to_tend = NULL;
-        *(after->first ? &after->last->next_to_tend : &after->first) = queue;
-        after->last = queue;
-    } else if (!after->behind && warren__queue_is_behind(queue)) {
-        warren__retain(queue->owner);
-        after->behind = queue;
-    }
-}
-
-bool warren__queue_depart(struct queue *queue, struct loose_entry loose, struct aftermath *after)
-{
-    if (!warren__buffer_append(queue->services->host, &queue->leaving, &loose, sizeof loose)) {
-        queue->leaving.failed = false;
-        warren__queue_stall(queue);
-        return false;
-    }
-    warren__queue_needs_tending(queue, after);
-    return true;
-}
-
+/* False, having arranged another try, if that cannot be done in this turn. */
 static bool queue_drop_front(struct queue *queue, struct front front, warren_reason reason,
-                             struct aftermath *after)
+                             size_t dropped, struct aftermath *after)
 {
-    uint8_t earlier =
-        front.block ? 0 : CONTAINER_OF(front.entry, struct loose_entry, entry)->reason;
-    struct loose_entry loose = {*front.entry, (uint16_t)front.lane,
-                                earlier ? earlier : (uint8_t)reason};
-    if (!warren__queue_depart(queue, loose, after)) {
-        return false;
+    if (dropped >= QUEUE_DROPS_AT_ONCE) {
+        queue->unfinished = true;
+    } else if (warren__backlog_add_leaving(&queue->backlog, front.block->lane, *front.entry,
+                                           reason)) {
+        warren__backlog_pop(&queue->backlog, front);
+        return true;
+    } else {
+        warren__queue_stall(queue);
     }
-    warren__backlog_pop(&queue->backlog, front);
-    return true;
+    warren__queue_tend_if_needed(queue, after);
+    return false;
 }
 
 struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struct aftermath *after)
 {
     uint64_t now_ms = warren__now_ms(queue->services->timers);
-    for (;;) {
+    for (size_t dropped = 0;; dropped++) {
         struct front front = warren__backlog_front(&queue->backlog);
         if (!front.entry || warren__entry_deadline(front.entry) > now_ms ||
             front.entry->sequence == fresh) {
-            return front;
+            if (dropped) {
+                warren__queue_tend_if_needed(queue, after);
+            }
+            bool is_held =
+                queue->requeue_holds && front.block && front.block->place != BLOCK_REQUEUED;
+            return is_held ? (struct front){0} : front;
         }
-        if (!queue_drop_front(queue, front, WARREN_REASON_EXPIRED, after)) {
+        if (!queue_drop_front(queue, front, WARREN_REASON_EXPIRED, dropped, after)) {
             return (struct front){0};
         }
     }
 }
 
+/* It stops once the queue is behind: a message can still be paged until it is leaving. */
 void warren__queue_expire(struct queue *queue, struct aftermath *after)
 {
-    if (warren__backlog_earliest(&queue->backlog) == NO_DEADLINE) {
+    struct backlog *backlog = &queue->backlog;
+    if (warren__backlog_earliest(backlog) == NO_DEADLINE) {
         return;
     }
-    struct block *paged = warren__backlog_take_due(
-        &queue->backlog, warren__now_ms(queue->services->timers), &queue->leaving);
-    if (paged) {
-        warren__queue_load_to_drop(queue, paged);
+    uint64_t now_ms = warren__now_ms(queue->services->timers);
+    for (size_t steps = 0;
+         warren__backlog_earliest(backlog) <= now_ms && !warren__queue_is_behind(queue); steps++) {
+        struct block *block = CONTAINER_OF(backlog->expiring.least, struct block, expiry);
+        if (!block->capacity) {
+            warren__queue_load_to_drop(queue, block, after);
+            break;
+        }
+        if (steps >= QUEUE_DROPS_AT_ONCE) {
+            queue->unfinished = true;
+            break;
+        }
+        if (!warren__backlog_expire(backlog)) {
+            warren__queue_stall(queue);
+            break;
+        }
     }
-    if (queue->leaving.failed) {
-        queue->leaving.failed = false;
-        warren__queue_stall(queue);
-    }
-    if (queue->leaving.size) {
-        warren__queue_needs_tending(queue, after);
-    }
+    warren__queue_tend_if_needed(queue, after);
 }
 
 void warren__queue_trim(struct queue *queue, struct aftermath *after)
 {
     const struct backlog *backlog = &queue->backlog;
-    while (queue->settings->overflow < WARREN_OVERFLOW_REJECT_PUBLISH &&
-           (backlog->ready > queue->settings->max_length ||
-            backlog->ready_bytes > queue->settings->max_bytes)) {
+    for (size_t dropped = 0; queue->settings->overflow < WARREN_OVERFLOW_REJECT_PUBLISH &&
+                             (backlog->ready > queue->settings->max_length ||
+                              backlog->ready_bytes > queue->settings->max_bytes);
+         dropped++) {
         struct front front = warren__backlog_front(backlog);
         if (!front.entry) {
-            warren__queue_load_to_drop(queue, front.block);
+            warren__queue_load_to_drop(queue, front.block, after);
             return;
         }
-        if (!queue_drop_front(queue, front, WARREN_REASON_OVERFLOW, after)) {
+        if (!queue_drop_front(queue, front, WARREN_REASON_OVERFLOW, dropped, after)) {
             return;
         }
     }
@@ -214,32 +217,37 @@ bool warren__queue_is_abandoned(const struct queue *queue)
 }
 
 /* The timer only ever moves earlier: firing for nothing is cheaper than moving it each time. */
-static void queue_wake_by(struct queue *queue, uint64_t due_ms)
+void warren__queue_wake_by(struct queue *queue, uint64_t due_ms)
 {
     if (due_ms < queue->timer_due_ms && !queue->deleted) {
         queue->timer_due_ms = due_ms;
-        warren__timer_set(queue->services->timers, &queue->timer, due_ms);
+        warren__timer_set_locked(queue->services->timers, &queue->timer, due_ms);
     }
+}
+
+void warren__queue_retry_later(struct queue *queue)
+{
+    warren__queue_wake_by(queue, warren__now_ms(queue->services->timers) + queue->retry_ms);
+    warren__timer_mark_pause(queue->services->timers, &queue->timer, queue->retry_ms);
 }
 
 void warren__queue_stall(struct queue *queue)
 {
     queue->stalled = true;
-    queue_wake_by(queue, warren__now_ms(queue->services->timers) + QUEUE_RETRY_MS);
+    warren__queue_retry_later(queue);
 }
 
-static void queue_set_timer(struct queue *queue, struct aftermath *after)
+static void queue_set_timer(struct queue *queue)
 {
     uint64_t earliest_ms = warren__backlog_earliest(&queue->backlog);
-    /* A load ends with an advance, and a stall has set the timer. */
-    if (earliest_ms != NO_DEADLINE && !queue->load && !queue->stalled) {
-        queue_wake_by(queue, earliest_ms);
+    /* A load or a turn ends with an advance, and a stall has set the timer. */
+    if (earliest_ms != NO_DEADLINE && !queue->load && !queue->stalled && !queue->unfinished &&
+        !warren__queue_is_behind(queue)) {
+        warren__queue_wake_by(queue, earliest_ms);
     }
     uint64_t chore_ms = MIN_OF(queue_abandoned_at(queue), warren__seen_due_ms(queue));
-    if (chore_ms != NEVER && chore_ms <= warren__now_ms(queue->services->timers)) {
-        warren__queue_needs_tending(queue, after);
-    } else {
-        queue_wake_by(queue, chore_ms);
+    if (chore_ms != NEVER && chore_ms > warren__now_ms(queue->services->timers)) {
+        warren__queue_wake_by(queue, chore_ms);
     }
 }
 
@@ -251,13 +259,12 @@ static void queue_apply_rules(struct queue *queue, uint64_t fresh, struct afterm
     if (queue->alerted_descriptor && !queue->backlog.ready) {
         warren__queue_withdraw_alerts(queue, after);
     }
-    if (queue->settings->lazy && warren__queue_check_lazy(queue, after)) {
-        queue_wake_by(queue, warren__now_ms(queue->services->timers) + 1);
+    if (queue->settings->lazy) {
+        warren__queue_check_lazy(queue);
     }
-    if (queue->leaving.size) {
-        warren__queue_needs_tending(queue, after);
-    }
-    queue_set_timer(queue, after);
+    queue_set_timer(queue);
+    warren__queue_tend_if_needed(queue, after);
+    warren__backlog_check(&queue->backlog);
 }
 
 void warren__queue_advance_fresh(struct queue *queue, uint64_t fresh, struct aftermath *after)
@@ -265,6 +272,8 @@ void warren__queue_advance_fresh(struct queue *queue, uint64_t fresh, struct aft
     if (queue->deleted) {
         return;
     }
+    ASSERT_HELD(&queue->head);
+    queue->unfinished = false;
     if (queue->gate_open || queue->stalled) {
         queue->stalled = false;
         warren__queue_collect(queue, false);
@@ -282,17 +291,4 @@ void warren__queue_advance_fresh(struct queue *queue, uint64_t fresh, struct aft
 void warren__queue_advance(struct queue *queue, struct aftermath *after)
 {
     warren__queue_advance_fresh(queue, NEVER, after);
-}
-
-void warren__queue_compact(struct queue *queue, struct carver *carver, struct aftermath *after)
-{
-    warren__queue_lock(queue);
-    if (!queue->deleted) {
-        if (warren__queue_collect(queue, true)) {
-            warren__queue_free_inbox(queue);
-        }
-        warren__queue_advance(queue, after);
-        warren__backlog_compact(&queue->backlog, carver);
-    }
-    warren__queue_unlock(queue);
 }

@@ -34,11 +34,13 @@ struct queue_services {
     uint64_t ack_timeout_ms;     /* The default, or NEVER. */
     const atomic_bool *stopping; /* Once set, no load starts. */
 
+    atomic_bool *lost_track; /* Set if the journal misses a change. */
+
     /* Deals with the aftermath of a timer or a load. */
     void (*finish)(const struct queue_services *services, struct aftermath *after);
 
-    /* Follows a load, which may have passed the memory bound with no publisher to notice. */
-    void (*make_room)(const struct queue_services *services);
+    /* Goes on tending a queue that was put off. */
+    void (*on_put_off)(struct timer *timer);
 };
 
 enum {
@@ -74,16 +76,24 @@ struct queue {
 
     /* What is seldom touched keeps the busy parts on cache lines of their own. */
     struct timer timer;
+    struct timer put_off; /* While it is set, it stands for an aftermath that has the queue. */
 
+    /* `arrived_bytes` less this is no less than what the queue holds. Changed under head. */
+    _Atomic uint64_t gone_bytes;
     atomic_uint inbox_priority; /* The highest in the inbox. */
 
     /* Seldom touched too, and guarded by head. */
     uint64_t page_down_to;  /* Resident bytes that paging is to leave, or NEVER. */
     uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again for a while. */
     uint64_t kept_until_ms;
-    uint64_t next_rejoin_ns; /* Requeued messages that could not be paged are left until then. */
+    uint64_t unpaged_bytes; /* What a lazy queue could not page when it last tried. */
+
     uint64_t last_used_ms;
     struct list load_waiters;
+    struct list reclaim_link; /* This one is guarded by the lock of its list. */
+    uint64_t corrupt_count;   /* Messages that a load did not find, still to be counted. */
+    struct list discarded;    /* Blocks that were purged or deleted, by their `kind_link`. */
+    warren_reason discard_reason;
 
     /* Guarded by tail. While the gate is shut, head guards the inbox and sequence. */
     struct lock tail;
@@ -91,7 +101,8 @@ struct queue {
     struct inbox inbox;
     uint64_t next_sequence;
     uint64_t gate_bytes;
-    uint64_t gate_deadline_ms; /* The timer will advance the queue by then. */
+    _Atomic uint64_t arrived_bytes; /* The weight of all that ever came. Anyone may read it. */
+    uint64_t gate_deadline_ms;      /* The timer will advance the queue by then. */
     uint64_t gate_ttl_ms;
     uint8_t gate_priority; /* As inbox_priority. */
     atomic_bool stirred;   /* Something has arrived since the inbox was last collected. */
@@ -101,8 +112,12 @@ struct queue {
     struct lock head;
     bool gate_open;
     bool deleted;
-    bool tending; /* Some thread has it in an aftermath. */
-    bool stalled; /* Something failed for want of memory or storage, and is to be retried. */
+    bool tending;       /* Some thread has it in an aftermath. */
+    bool stalled;       /* Something failed for want of memory or storage, and is to be retried. */
+    bool unfinished;    /* Expiring or trimming has been left for another turn. */
+    bool leaving_waits; /* What is leaving has nowhere to go until the timer fires. */
+    bool wants_room;
+    uint8_t retry_ms;
     bool has_paged;
     bool was_read; /* Something has been paged in. */
     bool has_exclusive_consumer;
@@ -111,7 +126,9 @@ struct queue {
     warren_consumer *taker;  /* Unless it has a loan, it may be gone. */
     uint32_t last_collected; /* How many the inbox last gave. */
     uint32_t inbox_wanted;
-    uint64_t granted_bytes; /* What gate_bytes was last set to. */
+    uint32_t requeue_holds;   /* Sweeps that are bringing back what comes before the lanes. */
+    uint64_t collected_bytes; /* Of `arrived_bytes`. */
+    uint64_t granted_bytes;   /* What gate_bytes was last set to. */
     uint64_t granted_deadline_ms;
     struct backlog backlog;
     struct inbox intake; /* Collected, and empty unless there was no memory to file it. */
@@ -126,10 +143,9 @@ struct queue {
     warren_consumer *active;  /* The single active consumer. */
 
     const struct settings *settings; /* One allocation with its strings, unless all are defaults. */
-    struct buffer leaving;           /* `struct loose_entry`, for whoever tends the queue. */
-    size_t left_count;               /* Of those, how many have been dealt with. */
+
     struct queue *next_to_tend;
-    bool turn_is_taken; /* A thread is dealing with a batch of them. */
+    bool turn_is_taken; /* A thread is tending it just now. */
     struct turn_waiter *turn_waiters;
     struct load *load;
     struct seen_ids *seen;
@@ -137,9 +153,9 @@ struct queue {
     warren_counters *counters; /* From its first message on. */
 };
 
-/* How long to wait before trying again what failed for want of memory or storage. */
+/* How many messages one advance expires or trims. */
 enum {
-    QUEUE_RETRY_MS = 50
+    QUEUE_DROPS_AT_ONCE = 1024
 };
 
 /* Takes the head lock, and ends any loan. */
@@ -223,6 +239,15 @@ static ALWAYS_INLINE uint64_t warren__arrival_deadline(const struct queue *queue
     return span_ms ? arrival->start_ms + span_ms : arrival->start_ms - 1;
 }
 
+/* For whoever guards the inbox. */
+static ALWAYS_INLINE void warren__queue_count_arrival(struct queue *queue,
+                                                      const struct entry *entry)
+{
+    uint64_t before = atomic_load_explicit(&queue->arrived_bytes, memory_order_relaxed);
+    atomic_store_explicit(&queue->arrived_bytes, before + warren__entry_weight(entry),
+                          memory_order_relaxed);
+}
+
 /* Leaves the message in the inbox if the gate allows. If not, it has to be admitted. */
 static ALWAYS_INLINE bool warren__queue_pass_gate(struct queue *queue, struct arrival *arrival,
                                                   struct entry *out_entry)
@@ -241,6 +266,7 @@ static ALWAYS_INLINE bool warren__queue_pass_gate(struct queue *queue, struct ar
     queue->gate_bytes -= size;
     struct entry entry = {message, queue->next_sequence++,
                           warren__entry_state(deadline_ms, 0, arrival->flags)};
+    warren__queue_count_arrival(queue, &entry);
     struct entry *place = &queue->inbox.entries[queue->inbox.count++];
     *place = entry;
     /* The other side has just read these lines, and the next lock would wait for each in turn. */
@@ -288,8 +314,12 @@ static inline void warren__queue_stir(struct queue *queue)
 /* Has the queue advanced again shortly, because something failed. */
 void warren__queue_stall(struct queue *queue);
 
-/* Adds an entry to `leaving`. False if there is no memory. */
-bool warren__queue_depart(struct queue *queue, struct loose_entry loose, struct aftermath *after);
+/* Has the timer fire by then, or after the pause between retries. */
+void warren__queue_wake_by(struct queue *queue, uint64_t due_ms);
+void warren__queue_retry_later(struct queue *queue);
+
+/* Has whoever tends the queue reclaim some memory. */
+void warren__queue_want_room(struct queue *queue, struct aftermath *after);
 
 /* Takes out what has expired, or come to the end of its delay. */
 void warren__queue_expire(struct queue *queue, struct aftermath *after);
@@ -299,7 +329,7 @@ void warren__queue_trim(struct queue *queue, struct aftermath *after);
 
 /*
  * The next message that can be delivered. On the way it drops expired ones, except the sequence
- * `fresh`.
+ * `fresh`. It finds none, though some are ready, if that takes another turn or a sweep holds them.
  */
 struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struct aftermath *after);
 
@@ -314,7 +344,8 @@ static ALWAYS_INLINE struct front warren__queue_front(struct queue *queue, uint6
                                                       struct aftermath *after)
 {
     struct front front = warren__backlog_front(&queue->backlog);
-    if (!front.entry || !warren__queue_may_be_due(queue, front.entry)) {
+    if (LIKELY(!queue->requeue_holds) &&
+        (!front.entry || !warren__queue_may_be_due(queue, front.entry))) {
         return front;
     }
     return warren__queue_find_front(queue, fresh, after);
@@ -330,13 +361,17 @@ enum {
 /* Whether so many messages are waiting to leave that whoever comes to the queue has to help. */
 static inline bool warren__queue_is_behind(const struct queue *queue)
 {
-    return warren__loose_count(&queue->leaving) - queue->left_count > QUEUE_BEHIND_COUNT;
+    return queue->backlog.leaving_count > QUEUE_BEHIND_COUNT;
 }
 
 /* Has the aftermath's owner tend the queue or, if it is behind, help the thread that does. */
 void warren__queue_needs_tending(struct queue *queue, struct aftermath *after);
 
-bool warren__queue_ensure_counters(struct queue *queue);
+/* The same, if there is anything to do. */
+void warren__queue_tend_if_needed(struct queue *queue, struct aftermath *after);
+
+/* Allocates what a queue needs from its first message on. */
+bool warren__queue_prepare(struct queue *queue);
 
 /* Whether x-expires has run out. */
 bool warren__queue_is_abandoned(const struct queue *queue);
@@ -353,37 +388,25 @@ void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue
 /* Unlike a report, this also sees messages that are on their way in, out or round again. */
 bool warren__queue_holds_nothing(struct queue *queue);
 
-/* What a purge or a deletion took out, to be discarded once the lock is released. */
-struct remains {
-    struct list blocks;
-    struct buffer returned; /* `struct loose_entry` */
+/*
+ * Takes out what is ready or delayed, for whoever tends the queue to discard. In a broker with
+ * storage, the journal must be open. False without memory.
+ */
+struct emptied {
     uint64_t ready;
+    uint64_t count;
 };
-
-/* Takes out what is ready or delayed. In a broker with storage, the journal must be open. */
-bool warren__queue_purge(struct queue *queue, struct remains *remains, struct aftermath *after);
+bool warren__queue_purge(struct queue *queue, struct emptied *emptied, struct aftermath *after);
 
 /*
- * Unless a condition fails, ends the queue: it takes no more messages, and its consumers are
- * cancelled. Returns the condition that failed, or 0. QUEUE_IF_ABANDONED is one more.
+ * Unless a condition fails, ends the queue: it is emptied, takes no more messages, and its
+ * consumers are cancelled. Returns the condition that failed, or 0.
  */
-unsigned warren__queue_retire(struct queue *queue, unsigned conditions, struct remains *remains,
-                              struct aftermath *after);
+unsigned warren__queue_retire(struct queue *queue, unsigned conditions, warren_reason reason,
+                              struct emptied *emptied, struct aftermath *after);
 
 enum {
-    QUEUE_IF_ABANDONED = 256
+    QUEUE_IF_ABANDONED = 256 /* One more condition. */
 };
-
-/*
- * Appends up to `limit` ready messages to `entries`, as `struct loose_entry` with a reference
- * each, continuing after those that it has. WARREN_ERR_WOULD_BLOCK means that it stopped at a paged
- * one, and the waiter will be told.
- */
-struct load_waiter;
-warren_status warren__queue_peek(struct queue *queue, size_t limit, struct buffer *entries,
-                                 struct load_waiter *waiter, struct aftermath *after);
-
-/* Frees the memory that the queue can do without. */
-void warren__queue_compact(struct queue *queue, struct carver *carver, struct aftermath *after);
 
 #endif

@@ -53,13 +53,14 @@ static void the_default_bounds_are_as_stated(void **state)
     assert_done(offer(channel, "q", report.max_message_bytes));
 }
 
-static void a_publish_at_the_bound_times_out_and_names_the_largest_queue(void **state)
+static void a_publish_at_the_bound_times_out_and_names_the_queue(void **state)
 {
     (void)state;
     bounded();
     size_t count = fill(channel, "q", WARREN_ERR_FULL);
     assert_in_range(count, BOUND / PART / 2, BOUND / PART);
-    assert_fails(offer(channel, "dead", PART), WARREN_ERR_FULL, "'q'");
+    assert_fails(offer(channel, "q", PART), WARREN_ERR_FULL, "'q'");
+    assert_done(offer(channel, "dead", PART));
     assert_int_equal(queue_report("q").ready, count);
     purge("q");
     assert_in_range(fill(channel, "q", WARREN_ERR_FULL), BOUND / PART / 2, BOUND / PART);
@@ -449,7 +450,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         broker_test(the_default_bounds_are_as_stated),
-        broker_test(a_publish_at_the_bound_times_out_and_names_the_largest_queue),
+        broker_test(a_publish_at_the_bound_times_out_and_names_the_queue),
         broker_test(empty_messages_are_bounded_too),
         broker_test(large_messages_reuse_a_bounded_amount_of_memory),
         broker_test(a_message_in_many_queues_counts_once),

@@ -245,7 +245,7 @@ WRAPPER(void, warren__alarm_wait, struct alarm *alarm, struct mutex *mutex, uint
     (alarm, mutex, span_ms == NEVER ? NEVER : MIN_OF(span_ms, WAIT_SLICE_MS));
 }
 
-WRAPPER(uint64_t, warren__deadline_after, int timeout_ms)
+WRAPPER(uint64_t, warren__deadline_after, int64_t timeout_ms)
 {
     return with_skips(REAL(warren__deadline_after)(timeout_ms));
 }

@@ -305,22 +305,38 @@ static void a_redrive_does_not_load_more_than_fits(void **state)
     site_expect(site, "jobs", 1, BACKLOG);
 }
 
-static void gets_that_are_never_settled_stop_at_twice_the_bound(void **state)
+static void gets_stop_at_the_bound_only_if_their_handles_are_kept(void **state)
 {
     struct site *site = *state;
     site->memory_limit_bytes = MEMORY_BYTES;
     site_restart(site);
     fill(site, (warren_queue_options){0});
-    warren_delivery *delivery;
+    warren_delivery *kept[BACKLOG];
+    size_t count = 0;
     warren_status status;
-    while ((status = warren_queue_get(site->channel, "jobs", false, &delivery, NULL)) ==
+    while ((status = warren_queue_get(site->channel, "jobs", false, &kept[count], NULL)) ==
            WARREN_OK) {
-        warren_delivery_release(delivery);
+        count++;
     }
     assert_status(status, WARREN_ERR_FULL);
-    assert_in_range(site_inspect(site).memory_bytes, MEMORY_BYTES, 3 * MEMORY_BYTES);
-    assert_ok(warren_channel_settle_up_to(site->channel, 0, WARREN_ACK));
-    assert_ok(warren_delivery_ack(site_take(site, "jobs")));
+    assert_in_range(site_inspect(site).memory_bytes, MEMORY_BYTES / 2, MEMORY_BYTES);
+    for (size_t at = 0; at < BACKLOG; at++) {
+        if (at >= count) {
+            assert_ok(warren_queue_get(site->channel, "jobs", false, &kept[at], NULL));
+        }
+        warren_delivery_release(kept[at]);
+    }
+    assert_int_equal(site_report(site, "jobs").unacknowledged, BACKLOG);
+
+    /* Paged deliveries can be settled one by one, anywhere, and come back in their places. */
+    assert_ok(warren_channel_settle(site->channel, 1000, WARREN_ACK));
+    assert_status(warren_channel_settle(site->channel, 1000, WARREN_ACK), WARREN_ERR_STALE);
+    assert_ok(warren_channel_settle(site->channel, 2000, WARREN_REQUEUE));
+    assert_ok(warren_channel_settle_up_to(site->channel, 500, WARREN_ACK));
+    assert_ok(warren_channel_recover(site->channel));
+    site_expect(site, "jobs", 501, 999);
+    site_expect(site, "jobs", 1001, BACKLOG);
+    assert_null(site_take(site, "jobs"));
 }
 
 int main(void)
@@ -343,7 +359,7 @@ int main(void)
         cmocka_unit_test(purging_frees_the_space_and_spares_what_is_unsettled),
         cmocka_unit_test(peeking_changes_nothing),
         cmocka_unit_test(a_redrive_does_not_load_more_than_fits),
-        cmocka_unit_test(gets_that_are_never_settled_stop_at_twice_the_bound),
+        cmocka_unit_test(gets_stop_at_the_bound_only_if_their_handles_are_kept),
         cmocka_unit_test(reading_a_backlog_stalls_no_other_queue),
     };
     int failures = 0;

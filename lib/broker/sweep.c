@@ -1,0 +1,137 @@
+/*
+ * Settling many deliveries at once, in turns. A waiting channel takes them all in the call; any
+ * other takes the first, and leaves the rest to the timer thread.
+ */
+#include "broker/channel.h"
+
+/* Requeued messages come before the rest of their queue, which waits until all are back. */
+static void sweep_hold_queues(struct ledger *ledger, struct chain claimed)
+{
+    for (const warren_delivery *delivery = claimed.first; delivery; delivery = delivery->next) {
+        warren_consumer *consumer = delivery->consumer;
+        if (delivery->outcome == WARREN_REQUEUE && !consumer->is_requeueing) {
+            consumer->is_requeueing = true;
+            consumer->holds++;
+            consumer->next_requeueing = ledger->requeueing;
+            ledger->requeueing = consumer;
+            warren__unlock(&ledger->lock);
+            warren__queue_hold_lanes(consumer->queue, true);
+            warren__lock(&ledger->lock);
+        }
+    }
+}
+
+static void sweep_release_queues(struct ledger *ledger, struct aftermath *after)
+{
+    while (ledger->requeueing && !ledger->is_sweeping && !ledger->sweepers) {
+        warren_consumer *consumer = ledger->requeueing;
+        ledger->requeueing = consumer->next_requeueing;
+        consumer->is_requeueing = false;
+        warren__unlock(&ledger->lock);
+        warren__queue_hold_lanes(consumer->queue, false);
+        warren__consumer_visit(consumer, true, after);
+        warren__consumer_let_go(consumer);
+        warren__lock(&ledger->lock);
+    }
+}
+
+/* The ledger is locked before and after, and the caller has a reference to the channel. */
+static void sweep_take_turn(warren_channel *channel, struct chain claimed)
+{
+    struct ledger *ledger = &channel->ledger;
+    struct work work;
+    warren__work_init(&work, channel->vhost);
+    ledger->is_sweeping = warren__ledger_claim(ledger, &ledger->sweep, &claimed);
+    ledger->sweepers++;
+    if (ledger->is_sweeping || ledger->requeueing) {
+        sweep_hold_queues(ledger, claimed);
+    }
+    warren__unlock(&ledger->lock);
+    warren__settle_claimed(&work, claimed);
+    warren__work_commit(&work);
+    warren__lock(&ledger->lock);
+    ledger->sweepers--;
+    sweep_release_queues(ledger, &work.after);
+    warren__unlock(&ledger->lock);
+    warren__work_finish(&work);
+    warren__lock(&ledger->lock);
+}
+
+static void sweep_finish(warren_channel *channel)
+{
+    struct ledger *ledger = &channel->ledger;
+    while (ledger->is_sweeping) {
+        uint64_t ticket = warren__storage_backlog(channel->broker);
+        if (ticket) {
+            warren__unlock(&ledger->lock);
+            (void)warren__journal_wait(channel->broker->journal, ticket);
+            warren__lock(&ledger->lock);
+        }
+        if (ledger->is_sweeping) {
+            sweep_take_turn(channel, (struct chain){0});
+        }
+    }
+}
+
+static void sweep_put_off(warren_channel *channel)
+{
+    struct ledger *ledger = &channel->ledger;
+    if (ledger->is_sweeping && !ledger->sweep_is_put_off) {
+        ledger->sweep_is_put_off = true;
+        warren__retain(&channel->counted);
+        warren__timer_set_locked(ledger->timers, &ledger->sweep_timer,
+                                 warren__now_ms(ledger->timers) +
+                                     (warren__storage_backlog(channel->broker) != 0));
+        warren__timer_mark_pause(ledger->timers, &ledger->sweep_timer, 1);
+    }
+}
+
+void warren__on_sweep_timer(struct timer *timer)
+{
+    struct ledger *ledger = CONTAINER_OF(timer, struct ledger, sweep_timer);
+    warren_channel *channel = warren__channel_of(ledger);
+    warren__lock(&ledger->lock);
+    if (ledger->is_sweeping && !warren__storage_backlog(channel->broker)) {
+        sweep_take_turn(channel, (struct chain){0});
+    }
+    ledger->sweep_is_put_off = false;
+    sweep_put_off(channel);
+    bool is_over = !ledger->sweep_is_put_off;
+    warren__unlock(&ledger->lock);
+    if (is_over) {
+        warren__doorbell_ring(&ledger->bell, BELL_RETRY);
+    }
+    warren__memory_notify(&channel->broker->memory);
+    warren__release(&channel->counted);
+}
+
+bool warren__sweep_unlocking(warren_channel *channel, struct sweep sweep, struct chain claimed)
+{
+    struct ledger *ledger = &channel->ledger;
+    warren__retain(&channel->counted);
+    sweep.last_tag = MIN_OF(sweep.last_tag, ledger->last_tag);
+    sweep_finish(channel);
+    ledger->sweep = sweep;
+    sweep_take_turn(channel, claimed);
+    if (warren__channel_waits(channel) || sweep.overdue_only) {
+        sweep_finish(channel);
+    }
+    sweep_put_off(channel);
+    bool failed = ledger->sweep.failed;
+    warren__unlock(&ledger->lock);
+    warren__memory_notify(&channel->broker->memory);
+    warren__release(&channel->counted);
+    return !failed;
+}
+
+bool warren_channel_is_settling(const warren_channel *channel)
+{
+    if (!channel) {
+        return false;
+    }
+    struct ledger *ledger = (struct ledger *)&channel->ledger;
+    warren__lock(&ledger->lock);
+    bool is_settling = ledger->sweep_is_put_off;
+    warren__unlock(&ledger->lock);
+    return is_settling;
+}
