@@ -1,0 +1,181 @@
+/*
+ * A host's hook that takes its time stops only the thread that it runs on. Each case catches a
+ * thread inside a hook, and keeps it there until others have used the same queue and the registry.
+ */
+#include <pthread.h>
+
+#include "cases.h"
+
+enum trap_state {
+    TRAP_IDLE,
+    TRAP_SET,
+    TRAP_SPRUNG
+};
+
+static _Atomic enum trap_state trap;
+
+static void stay_if_trapped(void *context)
+{
+    (void)context;
+    enum trap_state expected = TRAP_SET;
+    if (atomic_compare_exchange_strong(&trap, &expected, TRAP_SPRUNG)) {
+        for (unsigned naps = 0; trap == TRAP_SPRUNG;) {
+            keep_waiting(&naps, "others to get on while a hook runs");
+        }
+    }
+}
+
+/* `act` gets the channel, and runs on a thread of its own. */
+static void expect_others_to_get_on(struct site *site, enum way way, void *(*act)(void *channel),
+                                    warren_channel *channel)
+{
+    pthread_t thread;
+    trap = TRAP_SET;
+    CHECK(pthread_create(&thread, NULL, act, channel) == 0);
+    for (unsigned naps = 0; trap != TRAP_SPRUNG;) {
+        keep_waiting(&naps, "the hook to be called");
+    }
+
+    struct client *bystander = bystander_open(site, way, "/");
+    bystander_go_round(bystander, 3, 100);
+    warren_message message = {.routing_key = "q", .allow_unroutable = true};
+    CHECK_OK(warren_publish(site->host, &message));
+    CHECK(site_count(site, "q") <= 2);
+    client_close(bystander);
+
+    trap = TRAP_IDLE;
+    pthread_join(thread, NULL);
+}
+
+/* ---- What the trapped thread does ---------------------------------------------------------- */
+
+static void *publish(void *channel)
+{
+    CHECK_OK(warren_publish(channel, &(warren_message){.routing_key = "q"}));
+    return NULL;
+}
+
+static void *get_and_ack(void *channel)
+{
+    warren_delivery *delivery = NULL;
+    CHECK_OK(warren_queue_get(channel, "q", false, &delivery, NULL));
+    CHECK_OK(warren_delivery_ack(delivery));
+    return NULL;
+}
+
+static void *purge(void *channel)
+{
+    CHECK_OK(warren_queue_purge(channel, "q", NULL));
+    return NULL;
+}
+
+static void *delete_queue(void *channel)
+{
+    CHECK_OK(warren_queue_delete(channel, "q", 0, NULL));
+    return NULL;
+}
+
+static void *declare(void *channel)
+{
+    CHECK_OK(warren_queue_declare(channel, &(warren_queue_options){.name = "new"}, NULL));
+    return NULL;
+}
+
+static void *bind_queue(void *channel)
+{
+    warren_binding binding = {.exchange = "amq.fanout", .destination = "q"};
+    CHECK_OK(warren_queue_bind(channel, &binding));
+    return NULL;
+}
+
+static void *consume(void *channel)
+{
+    warren_consumer *consumer = NULL;
+    CHECK_OK(warren_consumer_open(channel, &(warren_consumer_options){.queue = "q"}, &consumer));
+    warren_consumer_close(consumer);
+    return NULL;
+}
+
+/* ---- The hooks ----------------------------------------------------------------------------- */
+
+static void slow_release_stops_nobody(struct site *site, enum way way)
+{
+    static const uint8_t body[100000];
+    void *(*const acts[])(void *) = {get_and_ack, publish, purge, delete_queue};
+    warren_channel *channel = NULL;
+    CHECK_OK(warren_channel_open(site->broker, NULL, &channel));
+    DECLARE(site, .name = "q", .max_length = 1);
+    for (size_t i = 0; i < COUNT_OF(acts); i++) {
+        warren_message message = {.routing_key = "q", .body = {body, sizeof body}};
+        CHECK_OK(warren_publish_owned(site->host, &message, stay_if_trapped, NULL));
+        expect_others_to_get_on(site, way, acts[i], channel);
+    }
+}
+
+static void acknowledge(void *context, warren_delivery *delivery)
+{
+    (void)context;
+    CHECK_OK(warren_delivery_ack(delivery));
+}
+
+static void slow_wake_stops_nobody(struct site *site, enum way way)
+{
+    void *(*const acts[])(void *) = {publish, delete_queue};
+    warren_channel *channel = NULL;
+    warren_channel *woken = NULL;
+    CHECK_OK(warren_channel_open(site->broker, NULL, &channel));
+    warren_channel_options options = {.on_wake = stay_if_trapped};
+    CHECK_OK(warren_channel_open(site->broker, &options, &woken));
+    DECLARE(site, .name = "q");
+    warren_consumer_options consumer = {.queue = "q", .on_delivery = acknowledge, .push = true};
+    CHECK_OK(warren_consumer_open(woken, &consumer, NULL));
+    for (size_t i = 0; i < COUNT_OF(acts); i++) {
+        while (dispatch_works(woken, 0)) {
+        }
+        expect_others_to_get_on(site, way, acts[i], channel);
+    }
+}
+
+static bool let_in(void *context, const char *user, warren_bytes password, bool from_loopback,
+                   unsigned *out_tags)
+{
+    (void)context, (void)user, (void)password, (void)from_loopback;
+    *out_tags = 0;
+    return true;
+}
+
+static bool authorize_slowly(void *context, const char *user, const char *vhost, warren_right right,
+                             const char *name)
+{
+    (void)user, (void)vhost, (void)right, (void)name;
+    stay_if_trapped(context);
+    return true;
+}
+
+static void slow_authorization_stops_nobody(struct site *site, enum way way)
+{
+    void *(*const acts[])(void *) = {declare, bind_queue, publish,     get_and_ack,
+                                     consume, purge,      delete_queue};
+    DECLARE(site, .name = "q", .max_length = 1);
+    for (size_t i = 0; i < COUNT_OF(acts); i++) {
+        warren_connection *connection = NULL;
+        warren_channel *channel = NULL;
+        warren_connection_options visitor = {.user = "visitor"};
+        CHECK_OK(warren_connection_open(site->broker, &visitor, &connection));
+        warren_channel_options options = {.connection = connection};
+        CHECK_OK(warren_channel_open(site->broker, &options, &channel));
+        expect_others_to_get_on(site, way, acts[i], channel);
+        warren_connection_close(connection);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const struct fairness_case cases[] = {
+        CASE(slow_release_stops_nobody, BOTH, EITHER, 16 * MIB),
+        CASE(slow_wake_stops_nobody, BOTH, EITHER, 16 * MIB),
+        CASE(slow_authorization_stops_nobody, BOTH, EITHER, 16 * MIB,
+             .access = {let_in, authorize_slowly}),
+    };
+    return run_cases(cases, COUNT_OF(cases), argc > 1 ? argv[1] : NULL);
+}
