@@ -7,7 +7,9 @@
 
 enum {
     NACK_MULTIPLE = 1,
-    NACK_REQUEUE = 2
+    NACK_REQUEUE = 2,
+    DECLARE_PASSIVE = 1,
+    REQUEUE_PATIENCE_S = 60
 };
 
 /* A get waits its turn behind what the channel has settled, where RabbitMQ's counts do not. */
@@ -111,6 +113,79 @@ void measure_expiry(const struct settings *settings)
     stopwatch_stop(&watch, settings, settings->count);
     load_close(load);
     stopwatch_print(&watch);
+}
+
+void measure_ack_of_all(const struct settings *settings)
+{
+    struct load *load = pile_up(settings);
+    struct stopwatch watch = {0};
+    stopwatch_start(&watch, settings);
+    client_send(load_consumer(load), BASIC_ACK, "81", (unsigned)settings->count, 1);
+    expect_empty(load);
+    stopwatch_stop(&watch, settings, settings->count);
+    load_close(load);
+    stopwatch_print(&watch);
+}
+
+static uint32_t count_ready(struct client *client, const char *queue)
+{
+    const uint8_t *name = client_call(client, QUEUE_DECLARE, "2s14", 0, queue, DECLARE_PASSIVE, 0);
+    return read32(name + 1 + name[0]);
+}
+
+/* Piles up messages and disconnects. Then `out_client` connects, to deal with the queue. */
+static struct name leave_backlog(const struct settings *settings, struct stopwatch *leaving,
+                                 struct client *out_client)
+{
+    struct load *load = pile_up(settings);
+    struct name queue = load_queue(load);
+    client_open(out_client, settings->port);
+    stopwatch_start(leaving, settings);
+    load_abandon(load);
+    for (double end = now_s() + REQUEUE_PATIENCE_S;
+         count_ready(out_client, queue.text) != settings->count;) {
+        if (now_s() > end) {
+            give_up("the queue did not get all its messages back");
+        }
+        sleep_ns(NS_PER_SECOND / 1000);
+    }
+    stopwatch_stop(leaving, settings, settings->count);
+    return queue;
+}
+
+void measure_closing(const struct settings *settings)
+{
+    struct client client;
+    struct stopwatch watch = {0};
+    struct name queue = leave_backlog(settings, &watch, &client);
+    client_call(&client, QUEUE_DELETE, "2s1", 0, queue.text, 0);
+    client_close(&client);
+    stopwatch_print(&watch);
+}
+
+static void measure_emptying(const struct settings *settings, enum method method)
+{
+    struct client client;
+    struct name queue = leave_backlog(settings, &(struct stopwatch){0}, &client);
+    struct stopwatch watch = {0};
+    stopwatch_start(&watch, settings);
+    if (read32(client_call(&client, method, "2s1", 0, queue.text, 0)) != settings->count) {
+        give_up("the broker miscounts what it removed");
+    }
+    stopwatch_stop(&watch, settings, settings->count);
+    client_call(&client, QUEUE_DELETE, "2s1", 0, queue.text, 0);
+    client_close(&client);
+    stopwatch_print(&watch);
+}
+
+void measure_purge(const struct settings *settings)
+{
+    measure_emptying(settings, QUEUE_PURGE);
+}
+
+void measure_deletion(const struct settings *settings)
+{
+    measure_emptying(settings, QUEUE_DELETE);
 }
 
 void measure_draining(const struct settings *settings)

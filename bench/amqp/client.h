@@ -39,6 +39,7 @@ enum method {
     EXCHANGE_BIND = 40 << 16 | 30,
     QUEUE_DECLARE = 50 << 16 | 10,
     QUEUE_BIND = 50 << 16 | 20,
+    QUEUE_PURGE = 50 << 16 | 30,
     QUEUE_DELETE = 50 << 16 | 40,
     QUEUE_UNBIND = 50 << 16 | 50,
     BASIC_QOS = 60 << 16 | 10,

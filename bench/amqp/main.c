@@ -3,14 +3,16 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "quiet.h"
 #include "trial.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(array)[0])
 
 static const char usage[] =
     "usage: %s ROW port=PORT [pid=BROKER] [seconds=1] [count=N] [rate=N] [size=BYTES]\n"
-    "       [in_flight=N] [queues=N] [prefetch=N] [unconfirmed=N] [commit_every=N]\n\n"
-    "`pid` adds the broker's CPU time per message. The rows:\n";
+    "       [in_flight=N] [queues=N] [prefetch=N] [unconfirmed=N] [commit_every=N] [quiet=1]\n\n"
+    "`pid` adds the broker's CPU time per message. `quiet` adds a line with the worst round trip\n"
+    "of a quiet client meanwhile. The rows:\n";
 
 #define SMALL .body_bytes = 16
 #define DURABLE(size, window)                                                                      \
@@ -63,6 +65,10 @@ static const struct row {
     {"requeue", "`count` messages at once", measure_requeue, {HELD}},
     {"dead-letter", "`count` messages at once", measure_rejection, {HELD, OWN_DEAD_LETTERS}},
     {"expiry", "of `count` messages at once", measure_expiry, {HELD, EXPIRING}},
+    {"ack-all", "`count` messages at once", measure_ack_of_all, {HELD}},
+    {"close", "a channel that holds `count`", measure_closing, {HELD, .persistent = true}},
+    {"purge", "a queue of `count`", measure_purge, {DURABLE(16, 20000)}},
+    {"delete", "a queue of `count`", measure_deletion, {DURABLE(16, 20000)}},
     {"overflow", "pile up `count`, transient", fill_backlog, {SMALL, .unconfirmed = 20000}},
     {"paged", "drain `count` from a lazy queue", measure_draining, {DURABLE(16, 5000), LAZY}},
     {"fill", "leave `count` in one", fill_backlog, {DURABLE(16, 20000), LAZY, .lasting = true}},
@@ -128,18 +134,24 @@ int main(int argc, char **argv)
         }
     }
     struct settings settings = take_settings(argv + 2, row->workload);
+    bool with_quiet = take_number(argv + 2, "quiet", 1, 0) > 0;
     for (int i = 2; i < argc; i++) {
         if (*argv[i]) {
             show_usage(argv[0]);
         }
     }
-    if (!settings.port && row->run != measure_bare_sync && row->run != measure_bare_relay &&
-        row->run != measure_in_c) {
+    bool has_no_port =
+        row->run == measure_bare_sync || row->run == measure_bare_relay || row->run == measure_in_c;
+    if (!settings.port && (with_quiet || !has_no_port)) {
         show_usage(argv[0]);
     }
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    struct quiet *quiet = with_quiet ? quiet_start(settings.port) : NULL;
     row->run(&settings);
+    if (quiet) {
+        quiet_finish(quiet);
+    }
     return EXIT_SUCCESS;
 }

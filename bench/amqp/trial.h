@@ -36,7 +36,8 @@ trial measure_rate, measure_writing, measure_latency, measure_crowd, measure_amo
 
 /* backlog.c: `count` messages that have piled up. */
 trial measure_gets, measure_scattered_acks, measure_requeue, measure_rejection, measure_expiry,
-    measure_draining, fill_backlog, drain_backlog;
+    measure_ack_of_all, measure_closing, measure_purge, measure_deletion, measure_draining,
+    fill_backlog, drain_backlog;
 
 /* calls.c: one answer after another. */
 trial measure_replies, measure_queue_churn, measure_connection_churn, shake_hands, hold_connections;
