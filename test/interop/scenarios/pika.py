@@ -216,6 +216,37 @@ def blocked_notices(t):
     expect(notices[:2], ["blocked", "unblocked"])
 
 
+def a_worker_gets_through_a_backlog_past_the_bound(t):
+    """As in the tutorials: no prefetch, and each result is confirmed before its job is acked."""
+    jobs = 600
+    warrend = t.warrend("--data-dir", t.directory / "data", "--memory-limit", 16 << 20)
+    connection = _connect(t, warrend, f"blocked_connection_timeout={PATIENCE}")
+    channel, done = connection.channel(), []
+    for queue in ("jobs", "results"):
+        channel.queue_declare(queue, durable=True)
+    channel.confirm_delivery()
+    for number in range(jobs):
+        channel.basic_publish("", "jobs", b"%100000d" % number, PERSISTENT)
+
+    def work(_, delivery, properties, body):
+        channel.basic_publish("", "results", body.strip(), PERSISTENT)
+        channel.basic_ack(delivery.delivery_tag)
+        done.append(body.strip())
+
+    channel.basic_consume("jobs", work)
+    _pump(lambda: len(done) == jobs, "the worker to finish", connection)
+    connection.close()
+
+    warrend.stop()
+    warrend.start()
+    connection = _connect(t, warrend)
+    channel = connection.channel()
+    expect(channel.queue_declare("jobs", passive=True).method.message_count, 0)
+    results = _collect(channel, "results", auto_ack=True)
+    _pump(lambda: len(results) >= jobs, "the results", connection)
+    expect([int(body) for *_, body in results], list(range(jobs)))
+
+
 def shutdown_tells_the_client(t):
     warrend = t.warrend("--ephemeral")
     connection = _connect(t, warrend)
