@@ -85,7 +85,7 @@ static void on_frame(struct remote *remote, const struct amqp_frame *frame)
     } else if (frame->type == AMQP_FRAME_HEADER) {
         remote->delivery.size = (uint32_t)warren__load64(frame->payload + 4);
         remote->body.size = 0;
-    } else {
+    } else if (frame->type != AMQP_FRAME_HEARTBEAT) {
         CHECK(frame->type == AMQP_FRAME_BODY && remote->arriving);
         script_bytes(&remote->body, frame->payload, frame->size);
         if (remote->body.size >= remote->delivery.size) {
