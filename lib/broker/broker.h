@@ -158,7 +158,7 @@ void warren__broker_set_time(warren_broker *broker);
 /* 0, or a ticket that bulk work should wait for, as so much has still to be written. */
 static inline uint64_t warren__storage_backlog(const warren_broker *broker)
 {
-    return warren__reclaimer_can_page(&broker->reclaimer) && !atomic_load(&broker->shut_down)
+    return warren__reclaimer_can_page(&broker->reclaimer)
                ? warren__journal_congestion(broker->journal)
                : 0;
 }

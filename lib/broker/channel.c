@@ -47,6 +47,10 @@ static bool channel_init(warren_channel *channel, warren_connection *connection,
     channel->ledger.sweep_timer.fire = warren__on_sweep_timer;
     channel->ledger.account = channel->carver.account;
     channel->ledger.can_page = broker->journal;
+    channel->ledger.large_bytes =
+        broker->journal && channel->vhost
+            ? warren__small_bytes(atomic_load(&channel->carver.account->limit))
+            : SIZE_MAX;
     channel->ledger.stalled_since_ns = &connection->stalled_since_ns;
     warren__completions_init(channel);
     warren__list_init(&channel->link);

@@ -40,7 +40,8 @@ static bool asking_try(struct asking *asking, bool on_credit)
     struct demand demand = asking->demand;
     demand.on_credit = on_credit;
     size_t rest = demand.size - demand.begun;
-    if (asking->need.consumer || rest <= atomic_load(&asking->account->limit) / 128) {
+    if (asking->need.consumer ||
+        rest <= warren__small_bytes(atomic_load(&asking->account->limit))) {
         return warren__account_admits(asking->account, demand, 0);
     }
     asking->reserved = warren__account_reserve(asking->account, demand) ? rest : 0;
@@ -54,7 +55,7 @@ static bool asking_try_counting(struct asking *asking, enum counting counting,
     asking->demand = need->consumer ? warren__consumer_demand(need->consumer)
                                     : warren__demand_to_send(need->to, need->size, counting, after);
     asking->demand.held += MIN_OF(need->held, SIZE_MAX - asking->demand.held);
-    asking->demand.begun = need->begun;
+    asking->demand.begun += need->begun;
     return asking_try(asking, false);
 }
 

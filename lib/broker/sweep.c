@@ -90,8 +90,9 @@ void warren__on_sweep_timer(struct timer *timer)
 {
     struct ledger *ledger = CONTAINER_OF(timer, struct ledger, sweep_timer);
     warren_channel *channel = warren__channel_of(ledger);
+    bool is_held_back = warren__storage_holds_back(channel->broker);
     warren__lock(&ledger->lock);
-    if (ledger->is_sweeping && !warren__storage_backlog(channel->broker)) {
+    if (ledger->is_sweeping && !is_held_back) {
         sweep_take_turn(channel, (struct chain){0});
     }
     ledger->sweep_is_put_off = false;

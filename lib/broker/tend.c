@@ -114,7 +114,7 @@ size_t warren__tend(struct work *work, struct queue *queue, bool is_helper)
         warren__hosted_delete_if(work, warren__hosted_of(queue), QUEUE_IF_ABANDONED);
     }
     warren__queue_end_turn(queue, &turn, &work->after);
-    if (turn.wants_room && warren__account_is_tight(queue->services->account)) {
+    if (turn.wants_room) {
         warren__reclaim(&broker->reclaimer, queue->services->account, false, &work->after);
         steps += WORK_STEPS / 4;
     }

@@ -133,11 +133,21 @@ uint64_t warren__work_finish_all(struct work *work)
     return ticket;
 }
 
+bool warren__storage_holds_back(const warren_broker *broker)
+{
+    uint64_t ticket = warren__storage_backlog(broker);
+    if (ticket && atomic_load(&broker->shut_down)) {
+        (void)warren__journal_wait(broker->journal, ticket);
+        return false;
+    }
+    return ticket;
+}
+
 void warren__on_put_off(struct timer *timer)
 {
     struct queue *queue = CONTAINER_OF(timer, struct queue, put_off);
     struct vhost *vhost = warren__hosted_of(queue)->node.vhost;
-    if (warren__storage_backlog(vhost->broker)) {
+    if (warren__storage_holds_back(vhost->broker)) {
         work_put_off(vhost->broker, queue);
         warren__release(queue->owner);
         return;

@@ -67,6 +67,10 @@ static inline uint64_t warren__work_finish(struct work *work)
 void warren__services_finish(const struct queue_services *services, struct aftermath *after);
 void warren__on_put_off(struct timer *timer);
 
+/* Whether a timer's bulk work must be put off again, as storage is behind. A shutdown waits
+ * instead. */
+bool warren__storage_holds_back(const warren_broker *broker);
+
 static inline bool warren__wants_events(const struct vhost *vhost)
 {
     return UNLIKELY(vhost->broker->options.on_event);

@@ -71,25 +71,27 @@ static size_t bound_share(struct bound bound)
     return room >= most ? room / 4 : (size_t)((double)room * (double)room / (4.0 * (double)most));
 }
 
-/* The room that is kept back goes first to anyone, then on credit, and last to small messages. */
+/* The room that is kept back goes to anyone, then to publishers, on credit, and to small messages.
+ */
 static bool bound_admits(struct bound bound, struct demand demand)
 {
     size_t others = less(bound.used, demand.begun);
-    bool is_small = demand.size <= bound.limit / 128;
+    bool is_small = demand.size <= warren__small_bytes(bound.limit);
     if (others + (is_small ? 0 : demand.size) <= tight_above(bound.limit)) {
         return true;
     }
     if (demand.held > bound_share(bound) && !demand.on_credit) {
         return false;
     }
-    if (demand.begun && demand.begun >= demand.size) {
+    if (demand.begun && demand.begun >= demand.size && !demand.may_pin) {
         return true;
     }
     if (demand.on_credit) {
         return others + demand.size + bound.limit / 32 <=
                bound.ceiling + MAX_OF(bound.largest, demand.size);
     }
-    return others + demand.size <= bound.limit || others <= bound.limit - bound.limit / 16 * 3 ||
+    return (others + demand.size <= bound.limit && !demand.may_pin) ||
+           others <= bound.limit - bound.limit / 16 * 3 ||
            (is_small && demand.size <= bound_room(bound) / 4);
 }
 

@@ -75,7 +75,8 @@ struct account {
 struct demand {
     size_t held; /* What the asker holds already. */
     size_t size;
-    size_t begun;   /* The part of `size` that is charged already. */
+    size_t begun; /* The part of `size` that is charged already. */
+    bool may_pin; /* It is for a delivery, which cannot be paged while it is being read or sent. */
     bool on_credit; /* The asker will free as much in return, so its share does not apply. */
 };
 
@@ -135,10 +136,17 @@ static inline bool warren__account_is_tight(const struct account *account)
            atomic_load_explicit(&account->is_tight, memory_order_relaxed);
 }
 
+/* A larger message is given no part of the last room. */
+static inline size_t warren__small_bytes(size_t limit)
+{
+    return limit / 128;
+}
+
 /* Whether so little is asked, with so much to spare, that it may be taken with no more ado. */
 static inline bool warren__account_is_ample(const struct account *account, size_t size)
 {
-    return size <= atomic_load_explicit(&account->limit, memory_order_relaxed) / 128 &&
+    return size <=
+               warren__small_bytes(atomic_load_explicit(&account->limit, memory_order_relaxed)) &&
            !warren__account_is_tight(account);
 }
 

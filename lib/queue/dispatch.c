@@ -35,10 +35,15 @@ static struct demand consumer_demand_locked(const warren_consumer *consumer, str
         held += (in_use - consumer->mail_count) * weight;
     }
     held += in_use > RECORDS_UNCOUNTED ? warren__ledger_record_bytes(ledger) : 0;
-    return (struct demand){.held = (size_t)MIN_OF(held, (uint64_t)SIZE_MAX),
-                           .size = front.block && !front.entry
-                                       ? warren__queue_load_size(queue, front.block)
-                                       : sizeof(warren_delivery)};
+    struct demand demand = {.held = (size_t)MIN_OF(held, (uint64_t)SIZE_MAX),
+                            .size = sizeof(warren_delivery),
+                            .may_pin = true};
+    if (front.block && !front.entry) {
+        demand.size = warren__queue_load_size(queue, front.block);
+    } else if (front.entry && front.entry->message->body_size > ledger->large_bytes) {
+        demand.size = demand.begun = (size_t)weight;
+    }
+    return demand;
 }
 
 struct demand warren__consumer_demand(warren_consumer *consumer)
@@ -72,6 +77,12 @@ static bool consumer_reserve_more(warren_consumer *consumer)
 static NO_INLINE warren_status consumer_prepare(warren_consumer *consumer, struct front front)
 {
     struct ledger *ledger = consumer->ledger;
+    /* Slow readers must leave publishers some room, or they would have to wait with the disk idle.
+     */
+    if (front.entry->message->body_size > ledger->large_bytes &&
+        !warren__account_admits(ledger->account, consumer_demand_locked(consumer, front), 0)) {
+        return WARREN_ERR_WOULD_BLOCK;
+    }
     if (!ledger->unused && warren__account_is_tight(ledger->account) &&
         ledger->delivery_count >= RECORDS_UNCOUNTED) {
         size_t steps = PACK_STEPS;
@@ -96,7 +107,8 @@ static ALWAYS_INLINE warren_status consumer_ensure_record(warren_consumer *consu
                                                           struct front front)
 {
     return LIKELY(warren__ledger_is_prepared(consumer->ledger) &&
-                  warren__consumer_has_reserve(consumer))
+                  warren__consumer_has_reserve(consumer) &&
+                  front.entry->message->body_size <= consumer->ledger->large_bytes)
                ? WARREN_OK
                : consumer_prepare(consumer, front);
 }
@@ -126,12 +138,12 @@ static void consumer_cramp(warren_consumer *consumer, struct aftermath *after)
 static bool consumer_load(warren_consumer *consumer, struct front front)
 {
     struct queue *queue = consumer->queue;
-    size_t held = consumer_demand_locked(consumer, front).held;
-    /* Reading on through expired messages must not outrun their leaving. */
-    return warren__queue_load(
-        queue, front.block,
-        front.block->expiry.key == NO_DEADLINE || !warren__queue_is_behind(queue) ? held
-                                                                                  : SIZE_MAX);
+    struct demand demand = consumer_demand_locked(consumer, front);
+    if (front.block->expiry.key != NO_DEADLINE && warren__queue_is_behind(queue)) {
+        demand.held =
+            SIZE_MAX; /* Reading on through expired messages must not outrun their leaving. */
+    }
+    return warren__queue_load(queue, front.block, demand);
 }
 
 /* Turns the front of the queue into a delivery, for which there is a record. Both locks are held.

@@ -184,6 +184,7 @@ struct ledger {
     struct counted *owner;
     size_t max_properties_bytes;
     bool can_page;
+    size_t large_bytes; /* A larger message is handed over only if there is room to spare. */
 
     /* While a publish holds up this ledger's settlements: when that last had grounds for hope. */
     _Atomic uint64_t *stalled_since_ns;

@@ -3,7 +3,7 @@
 
 enum {
     READ_AHEAD_MAX_BLOCKS = 32,
-    LOAD_KEPT_MS = 1000 /* For the reader to come back for its message. */
+    LOAD_KEPT_MS = 100 /* For the reader to come back for its message. */
 };
 
 struct load {
@@ -121,7 +121,7 @@ static void load_install(struct load *load)
             warren__list_insert_after(&backlog->resident_blocks, &block->kind_link);
         }
     }
-    queue->kept_until_ms = warren__now_ms(queue->services->timers) + LOAD_KEPT_MS;
+    queue->kept_until_ns = warren__deadline_after(LOAD_KEPT_MS);
     atomic_fetch_sub(&queue->gone_bytes, load->amount.resident_bytes);
 }
 
@@ -187,13 +187,13 @@ size_t warren__queue_load_size(const struct queue *queue, const struct block *bl
     return (size_t)MIN_OF(run->weight, load_wanted_bytes(queue) + usual);
 }
 
-bool warren__queue_load(struct queue *queue, struct block *block, size_t held)
+bool warren__queue_load(struct queue *queue, struct block *block, struct demand demand)
 {
     const struct queue_services *services = queue->services;
     if (queue->load || queue->deleted || atomic_load(services->stopping)) {
         return true;
     }
-    struct demand demand = {.held = held, .size = warren__queue_load_size(queue, block)};
+    demand.size = warren__queue_load_size(queue, block);
     size_t wanted_bytes = load_wanted_bytes(queue);
     if (!warren__account_reserve(services->account, demand)) {
         return false;
@@ -231,7 +231,7 @@ bool warren__queue_load(struct queue *queue, struct block *block, size_t held)
 void warren__queue_load_to_drop(struct queue *queue, struct block *block, struct aftermath *after)
 {
     size_t held = block->place == BLOCK_LEAVING ? 0 : (size_t)queue->backlog.leaving_bytes;
-    if (!queue->stalled && !warren__queue_load(queue, block, held)) {
+    if (!queue->stalled && !warren__queue_load(queue, block, (struct demand){.held = held})) {
         warren__queue_stall(queue);
         warren__queue_want_room(queue, after);
     }
@@ -265,7 +265,7 @@ void warren__queue_read_ahead(struct queue *queue)
         struct block *block = warren__block_at(link);
         if (!block->capacity) {
             /* It can do without, so it asks as one that holds more than any share. */
-            warren__queue_load(queue, block, SIZE_MAX);
+            warren__queue_load(queue, block, (struct demand){.held = SIZE_MAX});
             return;
         }
         /* One message stands for its block. */

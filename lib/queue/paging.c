@@ -217,7 +217,7 @@ static bool paging_step(struct queue *queue, struct paging *paging)
 
 void warren__queue_page_out(struct queue *queue, uint64_t resident_bytes, struct paging *paging)
 {
-    if (queue->kept_until_ms <= warren__now_ms(queue->services->timers)) {
+    if (queue->kept_until_ns <= warren__real_ns()) {
         queue->kept_sequence = NEVER;
     }
     while (queue->backlog.resident_bytes > resident_bytes && paging_may_go_on(queue, paging) &&

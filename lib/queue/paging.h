@@ -67,10 +67,10 @@ void warren__consumer_page_out(warren_consumer *consumer, struct paging *paging)
 size_t warren__queue_load_size(const struct queue *queue, const struct block *block);
 
 /*
- * Starts loading the first part of a paged block, for someone who holds `held` bytes, unless a load
- * is under way. False if the memory bound refuses.
+ * Starts loading the first part of a paged block, unless a load is under way. It fills in
+ * the size of the demand, and returns false if the memory bound refuses that.
  */
-bool warren__queue_load(struct queue *queue, struct block *block, size_t held);
+bool warren__queue_load(struct queue *queue, struct block *block, struct demand demand);
 
 /* The same for messages that are to leave. If it is refused, it is tried again. */
 void warren__queue_load_to_drop(struct queue *queue, struct block *block, struct aftermath *after);

@@ -101,8 +101,9 @@ warren_status warren__queue_peek(struct queue *queue, struct peek *peek, struct 
     warren_status status = peek->found.failed ? WARREN_ERR_NO_MEMORY : WARREN_OK;
     if (status == WARREN_OK && look.paged && count < peek->limit) {
         peek->wanted_bytes = warren__queue_load_size(queue, look.paged);
-        status = warren__queue_load(queue, look.paged,
-                                    warren__peek_has_enough(queue, peek) ? SIZE_MAX : 0)
+        status = warren__queue_load(
+                     queue, look.paged,
+                     (struct demand){.held = warren__peek_has_enough(queue, peek) ? SIZE_MAX : 0})
                      ? WARREN_ERR_WOULD_BLOCK
                      : WARREN_ERR_FULL;
     }

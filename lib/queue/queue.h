@@ -85,7 +85,7 @@ struct queue {
     /* Seldom touched too, and guarded by head. */
     uint64_t page_down_to;  /* Resident bytes that paging is to leave, or NEVER. */
     uint64_t kept_sequence; /* Just loaded for a reader, so not to be paged again for a while. */
-    uint64_t kept_until_ms;
+    uint64_t kept_until_ns;
     uint64_t unpaged_bytes; /* What a lazy queue could not page when it last tried. */
 
     uint64_t last_used_ms;

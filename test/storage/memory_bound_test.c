@@ -1,4 +1,4 @@
-/* With storage, nothing but unsettled deliveries holds a broker at or over its memory bound. */
+/* With storage, nothing but held deliveries holds a broker at or over its memory bound. */
 #include <stdio.h>
 
 #include "broker_rig.h"
@@ -141,7 +141,7 @@ static void what_readers_left_behind_does_not_block_publishers(void **state)
 static void requeued_messages_page_while_an_older_one_is_held(void **state)
 {
     enum {
-        TAKEN = 36 /* Over the bound, but well under twice that, where a get is refused. */
+        TAKEN = 22 /* Two thirds of the bound. */
     };
     struct site *site = *state;
     site_declare(site, (warren_queue_options){.name = "jobs"});
@@ -149,14 +149,7 @@ static void requeued_messages_page_while_an_older_one_is_held(void **state)
     site_publish(site, "jobs", 0, 99);
     warren_delivery *held[TAKEN];
     for (size_t i = 0; i < TAKEN; i++) {
-        /* These, with others still on their way to storage, can make twice the bound. */
-        warren_status status;
-        unsigned rounds = 0;
-        while ((status = warren_queue_get(site->channel, "jobs", false, &held[i], NULL)) ==
-               WARREN_ERR_FULL) {
-            keep_waiting(&rounds);
-        }
-        assert_ok(status);
+        assert_ok(warren_queue_get(site->channel, "jobs", false, &held[i], NULL));
     }
     for (size_t i = 0; i < TAKEN; i++) {
         assert_ok(i == 2 ? WARREN_OK : warren_delivery_requeue(held[i]));
