@@ -54,7 +54,7 @@ static void lap_begin(const struct reclaiming *turn)
     if (!turn->can_page || reclaimer->level < LEVEL_MIN_BYTES) {
         reclaimer->level = 0;
     }
-    reclaimer->largest_bytes = reclaimer->lap_freed_bytes = 0;
+    reclaimer->largest_bytes = reclaimer->unsettled_bytes = reclaimer->lap_freed_bytes = 0;
     reclaimer->quota_bytes = turn->slice_bytes;
     warren__lock(&reclaimer->lock);
     reclaimer->lap_left = reclaimer->queue_count + 1;
@@ -69,6 +69,10 @@ static bool lap_end(const struct reclaiming *turn)
     bool was_fruitful = reclaimer->lap_freed_bytes >= turn->slice_bytes / 8 ||
                         (!level && reclaimer->unsynced_bytes);
     reclaimer->lap_left = 0;
+    if (!level) {
+        atomic_store(&reclaimer->memory->is_pinned,
+                     turn->can_page && reclaimer->unsettled_bytes > turn->limit / 2);
+    }
     reclaimer->level = MIN_OF(was_fruitful ? 2 * level + LEVEL_MIN_BYTES : level / 4,
                               reclaimer->largest_bytes / 2);
     if (was_fruitful) {
@@ -143,6 +147,7 @@ static bool reclaim_visit(struct reclaiming *turn, struct queue *queue)
     reclaimer->unsynced_bytes += shrinking.paging.freed_bytes;
     reclaimer->quota_bytes = shrinking.paging.quota_bytes;
     turn->steps -= MIN_OF(turn->steps, VISIT_STEPS - shrinking.paging.steps);
+    reclaimer->unsettled_bytes += is_through ? footprint.unsettled : 0;
     return is_through;
 }
 

@@ -28,6 +28,7 @@ struct reclaimer {
     size_t lap_left;
     uint64_t level;
     uint64_t largest_bytes;
+    uint64_t unsettled_bytes;
     uint64_t lap_freed_bytes;
     uint64_t unsynced_bytes;
     uint64_t quota_bytes; /* What the front queue may still page in this lap. */

@@ -38,7 +38,7 @@ struct asking {
 static bool asking_try(struct asking *asking, bool on_credit)
 {
     struct demand demand = asking->demand;
-    demand.on_credit = on_credit;
+    demand.on_credit |= on_credit;
     size_t rest = demand.size - demand.begun;
     if (asking->need.consumer ||
         rest <= warren__small_bytes(atomic_load(&asking->account->limit))) {

@@ -32,7 +32,8 @@ struct memory {
     size_t limit;
     atomic_bool has_waiters;
     atomic_bool must_notify;
-    atomic_bool is_tight; /* Shares apply. Publishers read this, as it seldom changes. */
+    atomic_bool is_pinned; /* Deliveries that cannot be paged fill most of it, as last seen. */
+    atomic_bool is_tight;  /* Shares apply. Publishers read this, as it seldom changes. */
     char apart[CACHE_LINE];
 
     atomic_size_t used;
@@ -75,8 +76,8 @@ struct account {
 struct demand {
     size_t held; /* What the asker holds already. */
     size_t size;
-    size_t begun; /* The part of `size` that is charged already. */
-    bool may_pin; /* It is for a delivery, which cannot be paged while it is being read or sent. */
+    size_t begun;   /* The part of `size` that is charged already. */
+    bool may_pin;   /* It would add to what `is_pinned` says. */
     bool on_credit; /* The asker will free as much in return, so its share does not apply. */
 };
 

@@ -37,7 +37,8 @@ static struct demand consumer_demand_locked(const warren_consumer *consumer, str
     held += in_use > RECORDS_UNCOUNTED ? warren__ledger_record_bytes(ledger) : 0;
     struct demand demand = {.held = (size_t)MIN_OF(held, (uint64_t)SIZE_MAX),
                             .size = sizeof(warren_delivery),
-                            .may_pin = true};
+                            .may_pin = atomic_load(&ledger->account->memory->is_pinned)};
+    demand.on_credit = !held && !demand.may_pin && !front.entry;
     if (front.block && !front.entry) {
         demand.size = warren__queue_load_size(queue, front.block);
     } else if (front.entry && front.entry->message->body_size > ledger->large_bytes) {

@@ -141,7 +141,7 @@ static void what_readers_left_behind_does_not_block_publishers(void **state)
 static void requeued_messages_page_while_an_older_one_is_held(void **state)
 {
     enum {
-        TAKEN = 22 /* Two thirds of the bound. */
+        TAKEN = 16 /* Half of the bound. */
     };
     struct site *site = *state;
     site_declare(site, (warren_queue_options){.name = "jobs"});
