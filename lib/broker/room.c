@@ -239,7 +239,11 @@ static warren_status asking_wait(struct asking *asking)
     bool waits = warren__channel_waits(channel);
     uint64_t deadline_ns = warren__deadline_after(channel->options.publish_timeout_ms);
     for (int pause_ms = 1;; pause_ms = MIN_OF(2 * pause_ms, RETRY_MAX_MS)) {
-        bool is_last = asking->need.consumer || (waits && warren__real_ns() >= deadline_ns);
+        const warren_consumer *consumer = asking->need.consumer;
+        bool is_last =
+            (consumer && (!consumer->is_getter ||
+                          asking->demand.held > warren__account_share(asking->account))) ||
+            (waits && warren__real_ns() >= deadline_ns);
         enum reclaimed reclaimed = RECLAIM_NOTHING;
         warren__doorbell_take(&channel->ledger.bell, BELL_CALL);
         if (asking_round(asking, is_last, &reclaimed)) {

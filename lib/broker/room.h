@@ -22,7 +22,8 @@ struct need {
 
 /*
  * A large need is charged, and `*out_reserved` says how much to discharge once the real thing is. A
- * consumer's fails with WARREN_ERR_FULL as soon as nothing can be reclaimed.
+ * take fails with WARREN_ERR_FULL as soon as nothing can be reclaimed, unless it is a get that
+ * holds little.
  */
 warren_status warren__channel_await_room(warren_channel *channel, struct need need,
                                          size_t *out_reserved);

@@ -4,6 +4,18 @@
  */
 #include "broker/channel.h"
 
+enum {
+    SWEEP_TURN_STEPS = 2048,
+    SWEEP_STEP_BYTES =
+        2048 /* Of the memory bound, as what a turn tells the journal has to fit in that. */
+};
+
+/* 0, or a ticket that the next turn has to wait for. */
+static uint64_t sweep_awaited(const warren_channel *channel)
+{
+    return channel->ledger.sweep.uses_storage ? warren__storage_backlog(channel->broker) : 0;
+}
+
 /* Requeued messages come before the rest of their queue, which waits until all are back. */
 static void sweep_hold_queues(struct ledger *ledger, struct chain claimed)
 {
@@ -41,6 +53,11 @@ static void sweep_take_turn(warren_channel *channel, struct chain claimed)
     struct ledger *ledger = &channel->ledger;
     struct work work;
     warren__work_init(&work, channel->vhost);
+    size_t most = warren__storage_backlog(channel->broker)
+                      ? 0
+                      : channel->broker->memory.limit / SWEEP_STEP_BYTES;
+    ledger->sweep.turn_steps =
+        MAX_OF(MIN_OF(most, (size_t)SWEEP_TURN_STEPS), (size_t)BLOCK_MAX_ENTRIES);
     ledger->is_sweeping = warren__ledger_claim(ledger, &ledger->sweep, &claimed);
     ledger->sweepers++;
     if (ledger->is_sweeping || ledger->requeueing) {
@@ -48,8 +65,10 @@ static void sweep_take_turn(warren_channel *channel, struct chain claimed)
     }
     warren__unlock(&ledger->lock);
     warren__settle_claimed(&work, claimed);
+    bool uses_storage = work.journal_open;
     warren__work_commit(&work);
     warren__lock(&ledger->lock);
+    ledger->sweep.uses_storage = uses_storage;
     ledger->sweepers--;
     sweep_release_queues(ledger, &work.after);
     warren__unlock(&ledger->lock);
@@ -61,7 +80,7 @@ static void sweep_finish(warren_channel *channel)
 {
     struct ledger *ledger = &channel->ledger;
     while (ledger->is_sweeping) {
-        uint64_t ticket = warren__storage_backlog(channel->broker);
+        uint64_t ticket = sweep_awaited(channel);
         if (ticket) {
             warren__unlock(&ledger->lock);
             (void)warren__journal_wait(channel->broker->journal, ticket);
@@ -80,8 +99,7 @@ static void sweep_put_off(warren_channel *channel)
         ledger->sweep_is_put_off = true;
         warren__retain(&channel->counted);
         warren__timer_set_locked(ledger->timers, &ledger->sweep_timer,
-                                 warren__now_ms(ledger->timers) +
-                                     (warren__storage_backlog(channel->broker) != 0));
+                                 warren__now_ms(ledger->timers) + (sweep_awaited(channel) != 0));
         warren__timer_mark_pause(ledger->timers, &ledger->sweep_timer, 1);
     }
 }
@@ -92,7 +110,7 @@ void warren__on_sweep_timer(struct timer *timer)
     warren_channel *channel = warren__channel_of(ledger);
     bool is_held_back = warren__storage_holds_back(channel->broker);
     warren__lock(&ledger->lock);
-    if (ledger->is_sweeping && !is_held_back) {
+    if (ledger->is_sweeping && !(is_held_back && ledger->sweep.uses_storage)) {
         sweep_take_turn(channel, (struct chain){0});
     }
     ledger->sweep_is_put_off = false;

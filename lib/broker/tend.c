@@ -101,7 +101,7 @@ size_t warren__tend(struct work *work, struct queue *queue, bool is_helper)
             warren__work_journal(work);
         }
         warren__queue_forget_ids(queue, &work->after);
-        steps += WORK_STEPS / 4;
+        steps += BLOCK_MAX_ENTRIES;
     }
     if (turn.must_page) {
         warren__work_journal(work);

@@ -3,7 +3,7 @@
 #include "queue/bundle.h"
 
 enum {
-    SWEEP_TURN_DELIVERIES = 2048,
+
     LEDGER_UNUSED_TIGHT = 4,
     AUDIT_INTERVAL = 64,
     AUDIT_MAX_RECORDS = 1024,
@@ -416,7 +416,7 @@ bool warren__ledger_claim(struct ledger *ledger, struct sweep *sweep, struct cha
     for (size_t steps = 0; at < ledger->slot_count && ledger->slots[at].tag <= sweep->last_tag;
          at++) {
         warren_delivery *delivery = ledger->slots[at].delivery;
-        if (claimed && steps >= SWEEP_TURN_DELIVERIES) {
+        if (claimed && steps >= sweep->turn_steps) {
             sweep->next_tag = ledger->slots[at].tag;
             return true;
         }

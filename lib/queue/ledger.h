@@ -111,7 +111,9 @@ struct sweep {
     uint64_t next_tag;
     uint64_t last_tag;
     warren_outcome outcome;
+    size_t turn_steps;
     bool overdue_only;
+    bool uses_storage;
     bool failed; /* There was no memory to split a bundle, so some stay unsettled. */
 };
 

@@ -99,6 +99,7 @@ warren_status warren__queue_peek(struct queue *queue, struct peek *peek, struct 
     }
     peek->found.size = count * sizeof *all;
     warren_status status = peek->found.failed ? WARREN_ERR_NO_MEMORY : WARREN_OK;
+    queue->kept_sequence = queue->consumer_count ? queue->kept_sequence : NEVER;
     if (status == WARREN_OK && look.paged && count < peek->limit) {
         peek->wanted_bytes = warren__queue_load_size(queue, look.paged);
         status = warren__queue_load(

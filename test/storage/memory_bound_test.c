@@ -223,7 +223,7 @@ static void paging_small_messages_takes_little_beyond_the_bound(void **state)
 static void a_backlog_that_turns_lazy_waits_for_storage(void **state)
 {
     struct site *site = *state;
-    fill_with_small_messages(site, 400000);
+    fill_with_small_messages(site, 300000);
     assert_int_equal(site_report(site, "jobs").paged, 0);
     warren_policy lazy = {.name = "lazy",
                           .pattern = "",
