@@ -9,6 +9,23 @@ struct queue_request {
     bool server_named;
 };
 
+static warren_status request_make_model(warren_channel *channel, struct queue_request *request)
+{
+    const warren_queue_options *options = &request->options;
+    request->arguments.size = 0;
+    warren_status status = warren__settings_encode(&channel->broker->host, options,
+                                                   &request->arguments, &channel->error);
+    request->model =
+        (struct node){.vhost = channel->vhost,
+                      .name = warren_text(options->name),
+                      .arguments = warren__table_view(warren__buffer_bytes(&request->arguments)),
+                      .is_queue = true,
+                      .durable = options->durable && !options->exclusive,
+                      .auto_delete = options->auto_delete};
+    return status;
+}
+
+/* Hold no lock, as this may ask the host. */
 static warren_status request_check_rights(warren_channel *channel,
                                           const struct queue_request *request)
 {
@@ -92,23 +109,13 @@ static warren_status request_find_or_create(warren_channel *channel, struct queu
 {
     warren_queue_options *options = &request->options;
     struct node *node = warren__node_lookup(channel->vhost, true, warren_text(options->name));
+    warren_status status = WARREN_OK;
     warren_value type;
     if (channel->vhost->quorum_by_default && options->durable && !options->exclusive &&
         !options->auto_delete && !request->server_named &&
         !warren_table_find(options->arguments, "x-queue-type", &type)) {
         options->quorum |= !node || warren__as_queue(node)->queue.traits.quorum;
-    }
-    warren_status status = warren__settings_encode(&channel->broker->host, options,
-                                                   &request->arguments, &channel->error);
-    request->model =
-        (struct node){.vhost = channel->vhost,
-                      .name = warren_text(options->name),
-                      .arguments = warren__table_view(warren__buffer_bytes(&request->arguments)),
-                      .is_queue = true,
-                      .durable = options->durable && !options->exclusive,
-                      .auto_delete = options->auto_delete};
-    if (status == WARREN_OK) {
-        status = request_check_rights(channel, request);
+        status = request_make_model(channel, request);
     }
     if (status != WARREN_OK || !node) {
         return status != WARREN_OK ? status : request_create(channel, request, out_queue);
@@ -134,16 +141,21 @@ static warren_status queue_declare_actively(warren_channel *channel,
         }
     }
     if (status == WARREN_OK) {
+        status = request_make_model(channel, &request);
+    }
+    if (status == WARREN_OK) {
+        status = request_check_rights(channel, &request);
+    }
+    if (status == WARREN_OK) {
         status = warren__channel_lock_topology(channel);
     }
-    if (status != WARREN_OK) {
-        return status;
-    }
-    status = request_find_or_create(channel, &request, out_queue);
     if (status == WARREN_OK) {
-        warren__retain(&(*out_queue)->node.counted);
+        status = request_find_or_create(channel, &request, out_queue);
+        if (status == WARREN_OK) {
+            warren__retain(&(*out_queue)->node.counted);
+        }
+        warren__mutex_unlock(&channel->vhost->topology);
     }
-    warren__mutex_unlock(&channel->vhost->topology);
     warren__buffer_free(&channel->broker->host, &request.arguments);
     return status;
 }
