@@ -330,34 +330,83 @@ static void stuck_dead_letter_queue_stops_nobody_else(struct site *site, enum wa
     expect_in_order(site, "dead", count - 1);
 }
 
-static void full_deduplication_windows_stop_nobody(struct site *site, enum way way)
-{
-    struct client *reader = client_open(site, C_CALLBACK);
-    struct client *writer = client_open(site, way);
-    for (size_t i = 0; i < 12; i++) {
-        DECLARE(site, .name = numbered("q", i).text, .deduplication_ms = 86400000);
-        client_consume(reader, numbered("q", i).text, 0, true);
-    }
-    struct bystanders both = start_with_bystanders(site, way);
-    uint8_t id[200];
+struct windows {
+    struct client *reader;
+    struct bystanders both;
     uint8_t encoded[300];
-    warren_properties properties = {.message_id = {id, sizeof id}};
-    uint32_t count = backlog_of(site, 32); /* However short a digest stands for each id. */
+};
+
+enum {
+    WINDOWS = 12,
+    ID_BYTES = 200
+};
+
+static void open_windows(struct site *site, enum way way, struct windows *windows)
+{
+    windows->reader = client_open(site, C_CALLBACK);
+    for (size_t i = 0; i < WINDOWS; i++) {
+        DECLARE(site, .name = numbered("q", i).text, .deduplication_ms = 86400000);
+        client_consume(windows->reader, numbered("q", i).text, 0, true);
+    }
+    windows->both = start_with_bystanders(site, way);
+}
+
+static warren_message with_long_id(struct windows *windows, const char *queue, uint32_t number)
+{
+    uint8_t id[ID_BYTES];
+    parcel_write(id, sizeof id, number);
+    warren_message address = {.routing_key = queue, .encoded_properties.data = windows->encoded};
+    CHECK_OK(warren_properties_encode(&(warren_properties){.message_id = {id, sizeof id}},
+                                      windows->encoded, sizeof windows->encoded,
+                                      &address.encoded_properties.size));
+    return address;
+}
+
+static void long_ids_of_three_times_the_bound_stop_nobody(struct site *site, enum way way)
+{
+    struct windows windows;
+    struct client *writer = client_open(site, way);
+    open_windows(site, way, &windows);
+    uint32_t count = backlog_of(site, ID_BYTES);
     for (uint32_t number = 0; number < count; number++) {
-        struct name queue = numbered("q", number * 12 / count);
-        warren_message address = {.routing_key = queue.text, .encoded_properties.data = encoded};
-        parcel_write(id, sizeof id, number);
-        CHECK_OK(warren_properties_encode(&properties, encoded, sizeof encoded,
-                                          &address.encoded_properties.size));
-        client_publish(writer, address, number, 8);
-        if (number % 64 == 63) {
+        struct name queue = numbered("q", number * WINDOWS / count);
+        client_publish(writer, with_long_id(&windows, queue.text, number), number, 8);
+        if (number % 16 == 15) {
             client_sync(writer);
-            for (unsigned i = 0; i < 64; i++) {
-                client_receive(reader);
+            for (unsigned i = 0; i < 16; i++) {
+                client_receive(windows.reader);
             }
         }
     }
-    expect_progress(both, 1000);
+    expect_progress(windows.both, 1000);
+}
+
+/* No id is forgotten early, so a window that outgrows its share holds back its own publishers. */
+static void windows_that_fill_the_bound_stop_nobody_else(struct site *site, enum way way)
+{
+    struct windows windows;
+    warren_channel *writer = NULL;
+    CHECK_OK(warren_channel_open(site->broker, &(warren_channel_options){.publish_timeout_ms = 1},
+                                 &writer));
+    open_windows(site, way, &windows);
+    uint8_t body[8];
+    uint32_t number = 0;
+    for (size_t i = 0; i < WINDOWS; i++) {
+        struct name queue = numbered("q", i);
+        for (;; number++) {
+            warren_message message = with_long_id(&windows, queue.text, number);
+            parcel_write(body, sizeof body, number);
+            message.body = (warren_bytes){body, sizeof body};
+            warren_status status = warren_publish(writer, &message);
+            if (status == WARREN_ERR_FULL) {
+                break;
+            }
+            CHECK_OK(status);
+            CHECK_EQUAL(client_receive(windows.reader).number, number);
+        }
+    }
+    CHECK(number > site->bound / 100);
+    expect_progress(windows.both, 1000);
 }
 
 static void slow_uploads_stop_no_other_large_publish(struct site *site, enum way way)
@@ -465,7 +514,8 @@ int main(int argc, char **argv)
         CASE(stuck_queue_stops_only_its_publishers, BOTH, IN_MEMORY, MIB),
         CASE(several_stuck_queues_stop_only_their_publishers, BOTH, IN_MEMORY, 4 * MIB),
         CASE(stuck_dead_letter_queue_stops_nobody_else, BOTH, EITHER, MIB),
-        CASE(full_deduplication_windows_stop_nobody, BOTH, EITHER, MIB),
+        CASE(long_ids_of_three_times_the_bound_stop_nobody, BOTH, EITHER, MIB),
+        CASE(windows_that_fill_the_bound_stop_nobody_else, BOTH, EITHER, MIB),
         CASE(slow_uploads_stop_no_other_large_publish, BOTH, EITHER, 8 * MIB),
         CASE(open_transaction_fails_no_other, BOTH, EITHER, 4 * MIB),
         CASE(loading_does_not_wait_for_a_sync, BOTH, STORED, 4 * MIB),

@@ -122,6 +122,18 @@ static void closing_requeues_in_turns(struct site *site, enum way way)
     CHECK_EQUAL(site_count(site, "q"), BACKLOG);
 }
 
+static void closing_after_one_nack_is_done_in_turns(struct site *site, enum way way)
+{
+    struct client *bystander = bystander_open(site, way, OTHER_VHOST);
+    struct client *hoarder = hoard_backlog(site, way);
+    client_settle_up_to(hoarder, BACKLOG / 2, WARREN_REJECT);
+    CHECK(client_send(hoarder));
+    client_close(hoarder);
+    expect_work_in_turns(bystander, count_settled);
+    CHECK_EQUAL(site_count(site, "q"), BACKLOG / 2);
+    CHECK_EQUAL(site_count(site, "dead"), BACKLOG / 2);
+}
+
 static void mass_expiry_is_done_in_turns(struct site *site, enum way way)
 {
     struct client *bystander = bystander_open(site, way, OTHER_VHOST);
@@ -180,6 +192,7 @@ int main(int argc, char **argv)
         CASE(one_nack_is_done_in_turns, OVER_AMQP, EITHER, STEPPED),
         CASE(one_ack_is_done_in_turns, OVER_AMQP, EITHER, STEPPED),
         CASE(closing_requeues_in_turns, OVER_AMQP, EITHER, STEPPED),
+        CASE(closing_after_one_nack_is_done_in_turns, OVER_AMQP, EITHER, STEPPED),
         CASE(mass_expiry_is_done_in_turns, OVER_AMQP, EITHER, STEPPED),
         CASE(publishers_to_a_wide_fanout_let_others_log_in, OVER_AMQP, IN_MEMORY, STEPPED),
     };
