@@ -47,13 +47,6 @@ static inline void warren__list_remove(struct list *link)
     warren__list_init(link);
 }
 
-/* Starts fetching what removing the link will write. */
-static inline void warren__list_prefetch_neighbours(const struct list *link)
-{
-    PREFETCH(link->next);
-    PREFETCH(link->previous);
-}
-
 /* Moves every member of `from` to the end of `to`. */
 static inline void warren__list_splice(struct list *to, struct list *from)
 {
