@@ -54,7 +54,9 @@ static bool channel_init(warren_channel *channel, warren_connection *connection,
     channel->ledger.stalled_since_ns = &connection->stalled_since_ns;
     warren__completions_init(channel);
     warren__list_init(&channel->link);
-    return warren__ledger_init(&channel->ledger);
+    warren__ledger_init(&channel->ledger);
+    return !channel->vhost || !warren__channel_waits(channel) ||
+           warren__ledger_stock(&channel->ledger, true);
 }
 
 static warren_status channel_register(warren_channel *channel, warren_error *error)

@@ -97,7 +97,9 @@ static warren_status consumer_start(warren_channel *channel, struct hosted_queue
         return status;
     }
     warren_consumer *consumer =
-        warren__consumer_create(&channel->ledger, &queue->queue, &own, false);
+        warren__ledger_stock(&channel->ledger, false)
+            ? warren__consumer_create(&channel->ledger, &queue->queue, &own, false)
+            : NULL;
     if (!consumer) {
         return FAIL_NO_MEMORY(&channel->error);
     }

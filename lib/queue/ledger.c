@@ -41,7 +41,7 @@ void warren__aftermath_ring(struct aftermath *after)
     }
 }
 
-bool warren__ledger_init(struct ledger *ledger)
+void warren__ledger_init(struct ledger *ledger)
 {
     warren__lock_init(&ledger->lock, ledger->host, LOCK_LEDGER);
     warren__list_init(&ledger->mail);
@@ -54,12 +54,19 @@ bool warren__ledger_init(struct ledger *ledger)
     ledger->timer_due_ms = NEVER;
     ledger->timer.owner = ledger->retry_timer.owner = ledger->owner;
     ledger->sweep_timer.must_fire = true;
-    if (!ledger->account) {
-        return true;
+}
+
+bool warren__ledger_stock(struct ledger *ledger, bool for_gets)
+{
+    warren__lock(&ledger->lock);
+    if (for_gets) {
+        ledger->spare_getter = warren__allocate(ledger->host, sizeof(warren_consumer) + 1);
     }
-    ledger->spare_getter = warren__allocate(ledger->host, sizeof(warren_consumer) + 1);
-    return ledger->spare_getter && warren__ledger_prepare(ledger) &&
-           warren__ledger_add_delivery(ledger);
+    bool stocked = (ledger->spare_getter || !for_gets) &&
+                   (ledger->delivery_count > 1 ||
+                    (warren__ledger_prepare(ledger) && warren__ledger_add_delivery(ledger)));
+    warren__unlock(&ledger->lock);
+    return stocked;
 }
 
 void warren__ledger_close(struct ledger *ledger)

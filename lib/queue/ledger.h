@@ -276,11 +276,11 @@ static inline warren_delivery *warren__chain_pop(struct chain *chain)
     return delivery;
 }
 
-/*
- * The caller fills in the constant fields, the timers' callbacks and the bell. False without memory
- * for the records that let it take a message when the allocator has nothing left.
- */
-bool warren__ledger_init(struct ledger *ledger);
+/* The caller fills in the constant fields, the timers' callbacks and the bell. */
+void warren__ledger_init(struct ledger *ledger);
+
+/* Allocates what it takes to receive a message when the allocator has nothing left. */
+bool warren__ledger_stock(struct ledger *ledger, bool for_gets);
 
 /* Unsets its timers for good, but for a sweep's. */
 void warren__ledger_close(struct ledger *ledger);

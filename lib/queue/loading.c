@@ -140,6 +140,7 @@ static void load_on_done(struct journal_load *request, warren_status status)
 
     warren__queue_lock(queue);
     queue->load = NULL;
+    queue->load_status = status;
     if (status == WARREN_OK || !load->block) {
         if (load->block) {
             load_install(load);
@@ -201,6 +202,7 @@ bool warren__queue_load(struct queue *queue, struct block *block, struct demand 
     struct load *load = warren__allocate(services->host, sizeof *load);
     if (!load) {
         warren__account_discharge(services->account, demand.size);
+        queue->load_status = WARREN_ERR_NO_MEMORY;
         warren__queue_stall(queue);
         return true;
     }
@@ -277,9 +279,7 @@ void warren__queue_read_ahead(struct queue *queue)
 warren_status warren__queue_await_load(struct queue *queue, struct load_waiter *waiter)
 {
     warren__queue_lock(queue);
-    warren_status status = queue->load      ? WARREN_ERR_WOULD_BLOCK
-                           : queue->stalled ? WARREN_ERR_NO_MEMORY
-                                            : WARREN_OK;
+    warren_status status = queue->load ? WARREN_ERR_WOULD_BLOCK : queue->load_status;
     if (queue->load) {
         warren__list_append(&queue->load_waiters, &waiter->link);
     }

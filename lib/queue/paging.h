@@ -40,8 +40,8 @@ bool warren__queue_restore_run(struct queue *queue, const struct run *run);
 size_t warren__queue_page_lazily(struct queue *queue);
 
 /*
- * If the front of the queue is being loaded, returns WARREN_ERR_WOULD_BLOCK, and the waiter will be
- * told. It must not be waiting already.
+ * Returns how the queue's last load ended; or, if one is under way, WARREN_ERR_WOULD_BLOCK, and the
+ * waiter will be told. It must not be waiting already.
  */
 warren_status warren__queue_await_load(struct queue *queue, struct load_waiter *waiter);
 void warren__queue_forget_waiter(struct queue *queue, struct load_waiter *waiter);

@@ -148,6 +148,7 @@ struct queue {
     bool turn_is_taken; /* A thread is tending it just now. */
     struct turn_waiter *turn_waiters;
     struct load *load;
+    warren_status load_status; /* How the last one ended. */
     struct seen_ids *seen;
     uint64_t timer_due_ms;
     warren_counters *counters; /* From its first message on. */
