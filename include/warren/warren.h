@@ -306,7 +306,6 @@ WARREN_API bool warren_channel_is_blocked(const warren_channel *channel);
  */
 WARREN_API bool warren_channel_is_settling(const warren_channel *channel);
 
-
 /* ---- Exchanges ----------------------------------------------------------------------------- */
 
 typedef enum warren_exchange_type {
@@ -563,17 +562,24 @@ WARREN_API warren_status warren_publish_owned(warren_channel *channel,
 /**
  * Gather a body that arrives in parts, inside the memory bound, for a message with
  * `body_appended`. Begin checks the size, reserves nothing, and discards any unpublished body.
- * Append waits at the bound as a publish does, but one body at a time may always finish. So may
- * those on other non-waiting channels of its connection, until together they take twice the bound.
+ * After the first few KiB, append waits for room for the whole body, as a publish does. If many
+ * bodies are unfinished, more are gathered in storage. With no storage they wait, and a body that
+ * gains less than 1/64 of its size in a second may be dropped for them.
+ *
+ * Given the `message` that is to be published, append waits for that message's queues, so a
+ * publisher to a full queue waits before it holds the body, and not again in the publish.
  *
  * Errors:
  *   WARREN_ERR_TOO_LARGE  The size is over the broker's limit.
  *   WARREN_ERR_INVALID    The part would go past the size. It is not appended.
  *   WARREN_ERR_STATE      No body has been begun.
- *   WARREN_ERR_FULL       The wait timed out.
+ *   WARREN_ERR_FULL       The wait timed out, or the body was dropped.
+ *   WARREN_ERR_STORAGE    The body is being gathered in storage, which has failed.
  */
 WARREN_API warren_status warren_body_begin(warren_channel *channel, uint64_t size);
 WARREN_API warren_status warren_body_append(warren_channel *channel, warren_bytes part);
+WARREN_API warren_status warren_body_append_for(warren_channel *channel,
+                                                const warren_message *message, warren_bytes part);
 
 /**
  * Transactions. After select, the channel's publishes and settlements take effect only at a

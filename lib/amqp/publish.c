@@ -208,7 +208,8 @@ static NO_INLINE bool amqp_gather(struct amqp_channel *channel, warren_bytes par
         return false;
     }
     if (!amqp_begin_body(channel) ||
-        !warren__amqp_succeeded(channel, warren_body_append(channel->core, part))) {
+        !warren__amqp_succeeded(channel,
+                                warren_body_append_for(channel->core, &arrival->message, part))) {
         return false;
     }
     arrival->body_gathered += part.size;

@@ -124,6 +124,7 @@ static warren_status broker_create(const warren_broker_options *options, warren_
     warren__broker_set_time(broker);
     warren__memory_init(&broker->memory, &broker->host, options->memory_limit_bytes);
     warren__reclaimer_init(&broker->reclaimer, &broker->memory);
+    warren__uploads_init(&broker->uploads, &broker->host);
     atomic_init(&broker->next_queue_id, 1);
     warren__mutex_init(&broker->admin, &broker->host, LOCK_ADMIN);
     warren__mutex_init(&broker->registry, &broker->host, LOCK_REGISTRY);
@@ -238,6 +239,7 @@ void warren_broker_close(warren_broker *broker)
     warren__map_free(&broker->host, &broker->vhosts);
     warren__memory_destroy(&broker->memory);
     warren__reclaimer_destroy(&broker->reclaimer);
+    warren__uploads_destroy(&broker->uploads);
     warren__timers_destroy(&broker->timers);
     warren__mutex_destroy(&broker->admin);
     warren__mutex_destroy(&broker->registry);

@@ -10,6 +10,7 @@
 #include <warren/admin.h>
 
 #include "broker/reclaim.h"
+#include "broker/uploads.h"
 
 enum {
     VHOST_STRIPES = 8,
@@ -121,6 +122,7 @@ struct warren_broker {
     struct memory memory;
 
     struct reclaimer reclaimer;
+    struct uploads uploads;
 
     /* Calls `on_timers_changed` once no lock is held. */
     struct dropped timer_news;

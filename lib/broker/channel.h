@@ -17,6 +17,10 @@ struct draft {
     size_t capacity;
     size_t total;
     bool begun;
+    bool is_admitted; /* For its queues, so that publishing it need not wait for room again. */
+    struct upload upload;
+    struct spill *spill;          /* If set, it has all that was appended. */
+    struct draft_body *read_body; /* What the spill is being read into. */
 };
 
 struct warren_channel {
@@ -191,9 +195,17 @@ warren_status warren__publish_unroutable(warren_channel *channel, const warren_c
 warren_status warren__publish_await_storage(warren_channel *channel, struct destinations to,
                                             bool persistent);
 
+/* The queues that a message would reach, until the cache's reach is cleared; none if it is wrong.
+ */
+struct destinations warren__publish_foresee(warren_channel *channel, const warren_message *message);
+
+/* As warren__uploads_await_way, where that applies, for `size` bytes to these queues. */
+warren_status warren__publish_await_uploads(warren_channel *channel, struct destinations to,
+                                            size_t size, struct upload *upload);
+
 /* The gathered body, as a message would borrow it; and then, that a message now does. */
-warren_status warren__draft_peek(warren_channel *channel, warren_bytes *out_body,
-                                 struct lent_body *out_lent);
+warren_status warren__draft_finish(warren_channel *channel, const warren_message *message,
+                                   warren_bytes *out_body, struct lent_body *out_lent);
 void warren__draft_end(warren_channel *channel, bool handed_over);
 
 /* Keeps a publish until the commit. It takes over the reference to the message either way. */

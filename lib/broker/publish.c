@@ -230,6 +230,15 @@ static NO_INLINE warren_status publish_route_any(warren_channel *channel,
     return publish_route(channel, message, body, false, outgoing, out_route);
 }
 
+struct destinations warren__publish_foresee(warren_channel *channel, const warren_message *message)
+{
+    struct outgoing outgoing;
+    struct found_route route = {0};
+    warren_status status =
+        publish_route_any(channel, message, (warren_bytes){0}, &outgoing, &route);
+    return status == WARREN_OK ? route.to : (struct destinations){0};
+}
+
 static NO_INLINE void publish_report(const warren_channel *channel, warren_event_kind kind,
                                      warren_reason reason, const warren_content *content)
 {
@@ -274,6 +283,33 @@ warren_status warren__publish_await_storage(warren_channel *channel, struct dest
     return stored || lazy ? warren__channel_await_storage(channel, stored) : WARREN_OK;
 }
 
+warren_status warren__publish_await_uploads(warren_channel *channel, struct destinations to,
+                                            size_t size, struct upload *upload)
+{
+    bool is_small = size <= atomic_load(&channel->carver.account->limit) / 128;
+    if ((is_small && !upload) || warren__reclaimer_can_page(&channel->broker->reclaimer)) {
+        return WARREN_OK;
+    }
+    return warren__uploads_await_way(channel, warren__demand_to_send(to, size, COUNT_ROUGHLY, NULL),
+                                     upload);
+}
+
+static NO_INLINE warren_status publish_await_room(warren_channel *channel, struct destinations to,
+                                                  size_t size, bool is_gathered,
+                                                  size_t *out_reserved)
+{
+    if (is_gathered && channel->draft.is_admitted) {
+        return WARREN_OK;
+    }
+    struct need need = {.to = to,
+                        .held = channel->uncommitted_bytes,
+                        .size = size,
+                        .begun = is_gathered ? size : 0};
+    warren_status status =
+        is_gathered ? WARREN_OK : warren__publish_await_uploads(channel, to, size, NULL);
+    return status == WARREN_OK ? warren__channel_await_room(channel, need, out_reserved) : status;
+}
+
 static ALWAYS_INLINE warren_status publish_await_turn(warren_channel *channel,
                                                       const warren_message *message,
                                                       const struct outgoing *outgoing,
@@ -293,14 +329,9 @@ static ALWAYS_INLINE warren_status publish_await_turn(warren_channel *channel,
         status = warren__publish_await_storage(channel, to, parts->persistent);
     }
     if (UNLIKELY(!warren__account_is_ample(channel->carver.account, size)) && status == WARREN_OK) {
-        size_t reserved;
-        status = warren__channel_await_room(
-            channel,
-            (struct need){.to = to,
-                          .held = channel->uncommitted_bytes,
-                          .size = size,
-                          .begun = message->body_appended && parts->content.body.size ? size : 0},
-            &reserved);
+        size_t reserved = 0;
+        status = publish_await_room(channel, to, size,
+                                    message->body_appended && parts->content.body.size, &reserved);
         *out_reserved = reserved;
     }
     return status;
@@ -422,7 +453,7 @@ static NO_INLINE warren_status publish_draft(warren_channel *channel, const warr
 {
     warren_bytes body;
     struct lent_body lent;
-    warren_status status = warren__draft_peek(channel, &body, &lent);
+    warren_status status = warren__draft_finish(channel, message, &body, &lent);
     if (status != WARREN_OK) {
         return status;
     }

@@ -270,7 +270,7 @@ static size_t deliver_all(struct rig *rig, struct peer *publisher)
 {
     struct peer *consumer = open_consumer(rig, "q", true);
     size_t taken = 0;
-    for (int step = 0; step < 50; step++) {
+    for (int step = 0; step < 600; step++) {
         peer_send(publisher);
         taken += count_arrivals(consumer, AMQP_BASIC_DELIVER);
         rig_pass_time(rig, 100);
@@ -281,7 +281,7 @@ static size_t deliver_all(struct rig *rig, struct peer *publisher)
 
 static void interleaved_bodies_finish_at_the_bound(void **state)
 {
-    assert_int_equal(deliver_all(*state, interleave_bodies(*state, 3, 13)), 3 + 130);
+    assert_int_equal(deliver_all(*state, interleave_bodies(*state, 3, 4)), 3 + 40);
 }
 
 static void too_many_interleaved_bodies_are_refused_not_stalled(void **state)
@@ -290,10 +290,10 @@ static void too_many_interleaved_bodies_are_refused_not_stalled(void **state)
     struct peer *publisher = interleave_bodies(rig, 12, 13);
     size_t taken = deliver_all(rig, publisher);
     size_t refused = count_arrivals(publisher, AMQP_CHANNEL_CLOSE);
-    assert_in_range(refused, 1, 10);
+    assert_in_range(refused, 1, 11);
     assert_int_equal(taken + refused, 12 + 130);
-    assert_true(log_catcher_saw(&rig->log, "arriving at once"));
-    assert_in_range(rig->allocator.peak_bytes, 0, 6 << 20);
+    assert_true(log_catcher_saw(&rig->log, "came too slowly"));
+    assert_in_range(rig->allocator.peak_bytes, 0, 3 << 20);
 }
 
 static void a_no_ack_delivery_waits_out_an_empty_heap(void **state)
