@@ -347,7 +347,7 @@ WARREN_API warren_status warren_exchange_declare(warren_channel *channel,
 /** Conditions on a delete, to be combined with `|`. */
 enum {
     WARREN_IF_UNUSED = 1, /* A queue has no consumer; an exchange is the source of no binding. */
-    WARREN_IF_EMPTY = 2   /* For queues only: it has no ready or delayed message. */
+    WARREN_IF_EMPTY = 2 /* For queues only: it holds nothing; a classic one may have deliveries. */
 };
 
 /**
@@ -387,8 +387,9 @@ typedef struct warren_queue_options {
     const char *dead_letter_exchange;    /* x-dead-letter-exchange: "" is the default exchange. */
     const char *dead_letter_routing_key; /* x-dead-letter-routing-key: NULL keeps the keys. */
 
-    /* x-delivery-limit (z): a message requeued more often than this, 262,142 at most, is
-     * dead-lettered. 0: 20 for a quorum or retrying queue with a dead-letter exchange, or none. */
+    /* x-delivery-limit (z): a message that is requeued, or in hand at a crash, more often than this
+     * is dead-lettered. 262,142 at most. 0: 20 for a quorum or retrying queue with a dead-letter
+     * exchange, or none. */
     uint64_t delivery_limit;
 
     /* x-retry-delay: a requeued message rejoins the tail after this long, doubled each time. */
@@ -404,12 +405,16 @@ typedef struct warren_queue_options {
 
     bool single_active_consumer; /* x-single-active-consumer: one at a time is served. */
     bool lazy;                   /* x-queue-mode=lazy: keep the backlog in storage. */
-    bool quorum;                 /* x-queue-type=quorum: durable, and counts deliveries. */
+    bool quorum;                 /* x-queue-type=quorum: stores every message. */
     const char *master_locator;  /* x-queue-master-locator: checked and kept. */
     const char *ha_policy;       /* x-ha-policy: checked and kept. */
     warren_array ha_nodes;       /* x-ha-nodes: checked and kept. */
 
     warren_table arguments; /* The same settings by their AMQP names, and any others. */
+
+    /* x-dead-letter-strategy=at-least-once: a dead letter that no queue would get, or that one
+     * would refuse, is held until they all take it. */
+    bool dead_letter_at_least_once;
 } warren_queue_options;
 
 /** What a declaration learns. warren_queue_list tells more, such as what is unacknowledged. */
@@ -433,8 +438,8 @@ WARREN_API warren_status warren_queue_declare(warren_channel *channel,
                                               warren_queue_info *out_info);
 
 /**
- * Discards a queue's ready and delayed messages. `out_count`, which may be NULL, is how many were
- * ready.
+ * Discards a queue's ready, delayed and held messages. `out_count`, which may be NULL, is how many
+ * were ready.
  *
  * Errors: WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED.
  */
@@ -451,9 +456,10 @@ WARREN_API warren_status warren_queue_delete(warren_channel *channel, const char
                                              unsigned conditions, uint64_t *out_count);
 
 /**
- * Waits up to `timeout_ms` until a queue has no ready, delayed or unsettled message. To finish the
- * work in hand before a shutdown, stop publishing and call this for each queue, upstream first.
- * It may return up to 32 ms late, and runs none of the channel's callbacks meanwhile.
+ * Waits up to `timeout_ms` until a queue has no message that is ready, delayed, set aside for a
+ * consumer, unsettled or held as a dead letter. To finish the work in hand before a shutdown, stop
+ * publishing and call this for each queue, upstream first. It may return up to 32 ms late, and runs
+ * none of the channel's callbacks meanwhile.
  *
  * Errors:
  *   WARREN_ERR_TIMEOUT                       The sentence says what is left.
@@ -525,8 +531,8 @@ WARREN_API warren_status warren_exchange_unbind(warren_channel *channel,
 
 /**
  * Copies a message into the queues that its exchange picks. WARREN_OK is the confirm: they all
- * have it and, if it is persistent and any of them is durable, it is synced.
- * Waits at the memory bound, for the channel's `publish_timeout_ms`.
+ * have it and, if any of them stores it, it is synced. A durable queue stores persistent messages,
+ * and a quorum queue all. Waits at the memory bound, for the channel's `publish_timeout_ms`.
  *
  * Errors:
  *   WARREN_ERR_UNROUTABLE  It reached no queue, and does not have `allow_unroutable`.

@@ -71,6 +71,9 @@ static warren_status broker_resolve_options(warren_broker_options *options)
         return FAIL(options->error, WARREN_ERR_INVALID,
                     "the memory limit must be at least %d bytes", MEMORY_LIMIT_MIN_BYTES);
     }
+    if (IS_WARREN_ZERO(options->memory_limit_bytes) || IS_WARREN_ZERO(options->max_message_bytes)) {
+        return FAIL_ZERO(options->error, "memory_limit_bytes and max_message_bytes");
+    }
     options->memory_limit_bytes = MIN_OF(options->memory_limit_bytes, SIZE_MAX / 2);
     if (!options->max_message_bytes) {
         options->max_message_bytes = DEFAULT_MAX_MESSAGE_BYTES;

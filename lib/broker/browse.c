@@ -77,7 +77,8 @@ warren_status warren_queue_wait_empty(warren_channel *channel, const char *name,
         }
         warren_queue_report report;
         warren__hosted_inspect(queue, false, &report);
-        bool is_empty = warren__queue_holds_nothing(&queue->queue);
+        uint64_t set_aside;
+        bool is_empty = warren__queue_holds_nothing(&queue->queue, &set_aside);
         warren__release(&queue->node.counted);
         if (is_empty) {
             return WARREN_OK;
@@ -85,8 +86,10 @@ warren_status warren_queue_wait_empty(warren_channel *channel, const char *name,
         if (warren__real_ns() >= deadline_ns) {
             return FAIL(&channel->error, WARREN_ERR_TIMEOUT,
                         "queue '%s' still has %" PRIu64 " ready, %" PRIu64
-                        " unacknowledged and %" PRIu64 " delayed",
-                        name, report.ready, report.unacknowledged, report.delayed);
+                        " unacknowledged, %" PRIu64 " set aside, %" PRIu64 " delayed and %" PRIu64
+                        " dead letters",
+                        name, report.ready, report.unacknowledged, set_aside, report.delayed,
+                        report.held_dead_letters);
         }
         uint64_t look_ns = warren__deadline_after(pause_ms);
         warren__channel_wait(channel, BELL_CLOSED, NULL, MIN_OF(look_ns, deadline_ns));

@@ -242,7 +242,9 @@ static inline void warren__delivery_prepare(warren_channel *channel, warren_deli
                                             struct queue *queue)
 {
     if (UNLIKELY((delivery->entry.state & ENTRY_REDELIVERED) ||
-                 (delivery->auto_ack && (delivery->entry.state & ENTRY_STORED)) ||
+                 ((delivery->entry.state & ENTRY_STORED) &&
+                  (delivery->auto_ack ||
+                   atomic_load_explicit(&queue->records_deliveries, memory_order_relaxed))) ||
                  channel->broker->options.on_event ||
                  atomic_load_explicit(&queue->ack_timeout_ms, memory_order_relaxed) != NEVER)) {
         warren__delivery_prepare_slowly(delivery, queue);

@@ -7,6 +7,7 @@
 #include "broker/send.h"
 #include "message/death.h"
 #include "queue/consumer.h"
+#include "queue/held.h"
 
 static enum departed departure_complete(struct work *work, const struct departure *departure)
 {
@@ -43,6 +44,7 @@ struct forwarding {
     struct message_parts parts;
     bool is_dead_letter;
     bool by_key_alone;
+    bool insists; /* It counts as routed only if every queue takes it. */
 
     /* Results. */
     bool routed;
@@ -63,6 +65,17 @@ static bool departure_has_room(struct work *work, struct destinations to, size_t
            warren__account_admits(account,
                                   warren__demand_to_send(to, size, COUNT_STAYING, &work->after),
                                   leeway + size);
+}
+
+/* Asking first spares the other queues a duplicate at each try. */
+static bool departure_is_welcome(struct work *work, struct destinations to, size_t body_size)
+{
+    for (size_t at = 0; at < to.count; at++) {
+        if (warren__queue_would_refuse(&to.queues[at]->queue, body_size, &work->after)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 /* Routes a changed copy of a message, and sends it. */
@@ -90,19 +103,24 @@ static enum departed departure_forward(struct work *work, const struct departure
         done &=
             &to.queues[at]->queue != departure->queue || (departure->liberties & DEPART_MAY_RETURN);
     }
+    if (done && forwarding->insists && !departure_is_welcome(work, to, parts->content.body.size)) {
+        to.count = 0;
+    }
     bool has_room =
         !done || !to.count || (departure->liberties & DEPART_PAST_BOUND) ||
         departure_has_room(work, to,
                            parts->content.encoded_properties.size + parts->content.body.size);
     if (done && to.count && has_room) {
         struct arrival arrival = {.message = warren__message_compose(&space->carver, parts),
-                                  .ttl_ms = parts->ttl_ms};
+                                  .ttl_ms = parts->ttl_ms,
+                                  .keeps_refusal = forwarding->insists};
         if (!forwarding->is_dead_letter) {
             arrival.id = summary.message_id;
         }
         struct sent sent =
             arrival.message ? warren__forward(work, to, &arrival) : (struct sent){.failed = 1};
-        forwarding->routed = sent.accepted || sent.refused;
+        forwarding->routed =
+            forwarding->insists ? sent.accepted == to.count : sent.accepted || sent.refused;
         done = !sent.failed;
     }
     warren__reach_clear(&space->reach);
@@ -113,6 +131,8 @@ static enum departed departure_forward(struct work *work, const struct departure
 struct dead_letter_route {
     bool queue_deleted;
     bool has_earlier;
+    bool insists;
+    bool has_held;
     warren_bytes exchange;
     warren_bytes key;
     uint8_t text[2 * WARREN_NAME_MAX];
@@ -125,6 +145,9 @@ static void dead_letter_route_of(struct queue *queue, struct dead_letter_route *
     warren__queue_lock(queue);
     route->queue_deleted = queue->deleted;
     route->has_earlier = queue->backlog.leaving_count;
+    route->insists = queue->settings->keeps_dead_letters &&
+                     queue->settings->dead_letter_exchange.data && !queue->deleted;
+    route->has_held = warren__held_count(queue);
     route->exchange = warren__settings_copy_string(&at, queue->settings->dead_letter_exchange);
     route->key = warren__settings_copy_string(&at, queue->settings->dead_letter_key);
     warren__queue_unlock(queue);
@@ -155,17 +178,48 @@ static bool dead_letter_prepare(struct work *work, const struct departure *depar
     parts.content.exchange = route->exchange;
     parts.ttl_ms = NEVER;
     parts.has_died = true;
+    parts.persistent |= route->insists && departure->queue->stores_all;
     if (route->key.data) {
         parts.content.routing_key = route->key;
         parts.bcc = (warren_bytes){0};
         parts.rekeyed = true;
     }
     *forwarding = (struct forwarding){.exchange = route->exchange,
-
                                       .parts = parts,
+                                      .insists = route->insists,
                                       .is_dead_letter = true,
                                       .by_key_alone = parts.rekeyed};
     return true;
+}
+
+/* Sends an entry back into its own queue, as an arrival whose reference this takes over. */
+static enum departed departure_reenter(struct work *work, const struct departure *departure,
+                                       struct arrival arrival)
+{
+    struct hosted_queue *hosted = warren__hosted_of(departure->queue);
+    arrival.ttl_ms = warren__message_parts(arrival.message).ttl_ms;
+    arrival.deliveries =
+        arrival.is_held ? departure->reason : warren__entry_deliveries(&departure->entry);
+    arrival.flags = departure->entry.state & ENTRY_REDELIVERED;
+    arrival.again = true;
+    struct sent sent = warren__forward(work, (struct destinations){&hosted, 1, 0}, &arrival);
+    if (sent.failed) {
+        return DEPARTURE_NOT_YET;
+    }
+    if (!sent.accepted) {
+        departure_count(work, departure, WARREN_EVENT_DROPPED, WARREN_REASON_QUEUE_DELETED);
+    }
+    return departure_complete(work, departure);
+}
+
+static enum departed dead_letter_hold(struct work *work, const struct departure *departure)
+{
+    if (departure->lane == LANE_HELD && !(departure->liberties & DEPART_MAY_REJOIN)) {
+        return DEPARTURE_NOT_YET;
+    }
+    warren__message_retain(departure->entry.message);
+    return departure_reenter(
+        work, departure, (struct arrival){.message = departure->entry.message, .is_held = true});
 }
 
 static enum departed dead_letter(struct work *work, const struct departure *departure)
@@ -179,12 +233,17 @@ static enum departed dead_letter(struct work *work, const struct departure *depa
     } else if (route.exchange.data && route.has_earlier &&
                !(departure->liberties & DEPART_IS_NEXT)) {
         return DEPARTURE_NOT_YET;
+    } else if (route.insists && route.has_held && departure->lane != LANE_HELD) {
+        return dead_letter_hold(work, departure);
     } else if (route.exchange.data) {
         enum departed departed = dead_letter_prepare(work, departure, &route, &forwarding)
                                      ? departure_forward(work, departure, &forwarding)
                                      : DEPARTURE_NOT_YET;
         if (departed != DEPARTED) {
             return departed;
+        }
+        if (route.insists && !forwarding.routed) {
+            return dead_letter_hold(work, departure);
         }
     }
     if (forwarding.routed) {
@@ -197,27 +256,6 @@ static enum departed dead_letter(struct work *work, const struct departure *depa
     return departure_complete(work, departure);
 }
 
-/* Sends an entry back into its own queue, as `message`, whose reference this takes over. */
-static enum departed departure_reenter(struct work *work, const struct departure *departure,
-                                       struct message *message, uint64_t delay_ms)
-{
-    struct hosted_queue *hosted = warren__hosted_of(departure->queue);
-    struct arrival arrival = {.message = message,
-                              .ttl_ms = warren__message_parts(message).ttl_ms,
-                              .delay_ms = delay_ms,
-                              .deliveries = warren__entry_deliveries(&departure->entry),
-                              .flags = departure->entry.state & ENTRY_REDELIVERED,
-                              .again = true};
-    struct sent sent = warren__forward(work, (struct destinations){&hosted, 1, 0}, &arrival);
-    if (sent.failed) {
-        return DEPARTURE_NOT_YET;
-    }
-    if (!sent.accepted) {
-        departure_count(work, departure, WARREN_EVENT_DROPPED, WARREN_REASON_QUEUE_DELETED);
-    }
-    return departure_complete(work, departure);
-}
-
 static enum departed departure_retry(struct work *work, const struct departure *departure)
 {
     const struct entry *entry = &departure->entry;
@@ -226,7 +264,8 @@ static enum departed departure_retry(struct work *work, const struct departure *
     uint64_t expiry_ms = warren__entry_deadline(entry);
     if (expiry_ms == NO_DEADLINE) {
         warren__message_retain(entry->message);
-        return departure_reenter(work, departure, entry->message, delay_ms);
+        return departure_reenter(work, departure,
+                                 (struct arrival){.message = entry->message, .delay_ms = delay_ms});
     }
     /* The wait counts against its time to live, so a copy carries what will be left of that. */
     uint64_t now_ms = warren__start_ms(work->vhost->services.timers);
@@ -236,7 +275,9 @@ static enum departed departure_retry(struct work *work, const struct departure *
     parts.ttl_ms = life_ms - delay_ms;
     struct workspace *space = warren__work_space(work);
     struct message *copy = space ? warren__message_compose(&space->carver, &parts) : NULL;
-    return copy ? departure_reenter(work, departure, copy, delay_ms) : DEPARTURE_NOT_YET;
+    return copy ? departure_reenter(work, departure,
+                                    (struct arrival){.message = copy, .delay_ms = delay_ms})
+                : DEPARTURE_NOT_YET;
 }
 
 /* As the RabbitMQ plugin does, this negates "x-delay", which also keeps it from waiting again. */
@@ -281,5 +322,6 @@ enum departed warren__depart(struct work *work, const struct departure *departur
         return departure_release_held(work, departure);
     }
     warren__message_retain(departure->entry.message);
-    return departure_reenter(work, departure, departure->entry.message, 0);
+    return departure_reenter(work, departure,
+                             (struct arrival){.message = departure->entry.message});
 }

@@ -41,6 +41,12 @@ const warren_policy *warren__hosted_policy(const struct hosted_queue *queue)
                               warren__node_name(&queue->node));
 }
 
+/* That cannot be refused, since a policy may bring the exchange later. */
+static bool settings_keep_in_vain(const struct settings *settings)
+{
+    return settings->keeps_dead_letters && !settings->dead_letter_exchange.data;
+}
+
 void warren__hosted_apply_policy(struct work *work, struct hosted_queue *queue,
                                  const struct settings *settings)
 {
@@ -53,12 +59,11 @@ void warren__hosted_apply_policy(struct work *work, struct hosted_queue *queue,
                     broker->replicated ? "is not durable"
                                        : "the broker's storage is not replicated");
     }
-    if (settings->delivery_limit > DELIVERY_LIMIT_MAX && settings->delivery_limit != NEVER &&
-        settings->delivery_limit != queue->queue.settings->delivery_limit) {
+    if (settings_keep_in_vain(settings) && !settings_keep_in_vain(queue->queue.settings)) {
         warren__log(&broker->host, WARREN_LOG_WARNING,
-                    "queue '%s' in vhost '%s' has a delivery limit over %u, which counts as none",
-                    warren__node_name(&queue->node), work->vhost->name,
-                    (unsigned)DELIVERY_LIMIT_MAX);
+                    "queue '%s' in vhost '%s' asks for at-least-once dead-lettering, but has no "
+                    "dead-letter exchange",
+                    warren__node_name(&queue->node), work->vhost->name);
     }
     warren__queue_configure(&queue->queue, settings, &work->after);
 }
@@ -89,6 +94,8 @@ warren_status warren__hosted_create(const struct node *model, enum queue_role ro
     queue->queue.id = id ? id : atomic_fetch_add(&broker->next_queue_id, 1);
     queue->queue.stored = node->stored;
     warren__settings_read(node->arguments, (warren_table){0}, &unused, &queue->queue.traits);
+    /* A delayed exchange cannot know yet whether a message is for a quorum queue. */
+    queue->queue.stores_all = node->stored && (queue->queue.traits.quorum || role == ROLE_HOLDING);
     warren__queue_init(&queue->queue, broker->first_sequence);
 
     /* An empty queue leaves no aftermath, unless its x-expires has run out already. Then its

@@ -20,8 +20,7 @@ static const char policy_placement_keys[][24] = {"ha-mode",
                                                  "initial-cluster-size",
                                                  "target-group-size",
                                                  "max-in-memory-length",
-                                                 "max-in-memory-bytes",
-                                                 "dead-letter-strategy"};
+                                                 "max-in-memory-bytes"};
 
 static bool policy_key_is_for_placement(warren_bytes key)
 {
@@ -40,11 +39,12 @@ static bool policy_key_is_for_absent_feature(warren_bytes key)
            warren__bytes_start_with(key, "federation-upstream");
 }
 
-static warren_status policy_check_field(const warren_field *field, warren_error *error)
+/* A stored policy may be from a version with looser checks of a queue's settings. */
+static warren_status policy_check_field(const warren_field *field, bool is_new, warren_error *error)
 {
     warren_status status = warren__settings_check_policy(field, error);
     if (status != WARREN_ERR_NOT_FOUND) {
-        return status;
+        return is_new ? status : WARREN_OK;
     }
     if (warren__bytes_are(field->name, "alternate-exchange")) {
         if (field->value.type != WARREN_TYPE_STRING || field->value.bytes.size > WARREN_NAME_MAX) {
@@ -61,7 +61,8 @@ static warren_status policy_check_field(const warren_field *field, warren_error 
     return WARREN_OK;
 }
 
-static warren_status policy_check_definition(const warren_policy *policy, warren_error *error)
+static warren_status policy_check_definition(const warren_policy *policy, bool is_new,
+                                             warren_error *error)
 {
     warren_table rest = policy->definition;
     warren_field field;
@@ -70,7 +71,7 @@ static warren_status policy_check_definition(const warren_policy *policy, warren
     }
     warren_status status = WARREN_OK;
     while (status == WARREN_OK && warren_table_next(&rest, &field)) {
-        status = policy_check_field(&field, error);
+        status = policy_check_field(&field, is_new, error);
     }
     return status;
 }
@@ -103,7 +104,7 @@ static warren_status policy_read_subjects(struct broker_policy *policy, warren_e
                 policy->report.name, policy->report.apply_to);
 }
 
-static warren_status policy_read(struct broker_policy *policy, warren_error *error)
+static warren_status policy_read(struct broker_policy *policy, bool is_new, warren_error *error)
 {
     struct admin_item *item = &policy->item;
     warren_value value;
@@ -119,7 +120,7 @@ static warren_status policy_read(struct broker_policy *policy, warren_error *err
     }
     warren_status status = policy_read_subjects(policy, error);
     if (status == WARREN_OK) {
-        status = policy_check_definition(&policy->report, error);
+        status = policy_check_definition(&policy->report, is_new, error);
     }
     return status == WARREN_OK ? warren__item_compile(item, 0, error) : status;
 }
@@ -277,7 +278,7 @@ static warren_status policy_put(warren_broker *broker, const struct definition_k
                       BYTES_FORMAT(key->parts[1]), plan.vhost->name);
     }
     if (plan.added) {
-        status = policy_read((struct broker_policy *)plan.added, error);
+        status = policy_read((struct broker_policy *)plan.added, store, error);
     }
     if (status == WARREN_OK) {
         status = policy_carry_out(&plan, store, &work, error);

@@ -480,13 +480,20 @@ static warren_status publish_start(warren_channel *channel, const warren_message
                                             : publish_one(channel, message, message->body, extras);
 }
 
+static ALWAYS_INLINE warren_status publish_confirm(warren_channel *channel,
+                                                   const warren_message *message,
+                                                   warren_status status,
+                                                   const struct publish_extras *extras)
+{
+    return UNLIKELY(extras->ticket) && status == WARREN_OK
+               ? warren__channel_confirm(channel, extras->ticket, message->confirm_id)
+               : status;
+}
+
 static warren_status publish_whole(warren_channel *channel, const warren_message *message,
                                    struct publish_extras *extras)
 {
-    warren_status status = publish_start(channel, message, extras);
-    return extras->ticket && status == WARREN_OK
-               ? warren__channel_confirm(channel, extras->ticket, message->confirm_id)
-               : status;
+    return publish_confirm(channel, message, publish_start(channel, message, extras), extras);
 }
 
 warren_status warren_publish(warren_channel *channel, const warren_message *message)
@@ -495,8 +502,10 @@ warren_status warren_publish(warren_channel *channel, const warren_message *mess
                  publish_has_properties(message) || message->delay_ms || message->body_appended)) {
         return publish_whole(channel, message, &(struct publish_extras){0});
     }
-    /* It is bare: only names and a body. So it is never stored, and has no ticket. */
-    return publish_steps(channel, message, message->body, true, &(struct publish_extras){0});
+    /* It is bare: only names and a body. */
+    struct publish_extras extras = {0};
+    return publish_confirm(channel, message,
+                           publish_steps(channel, message, message->body, true, &extras), &extras);
 }
 
 warren_status warren_publish_owned(warren_channel *channel, const warren_message *message,

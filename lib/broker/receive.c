@@ -2,6 +2,8 @@
 #include "broker/room.h"
 #include "message/properties.h"
 #include "queue/loan.h"
+#include "queue/paging.h"
+#include "queue/probation.h"
 
 /* A copy of the message with its delivery count as a header, or NULL. */
 static struct message *delivery_counted_copy(warren_channel *channel,
@@ -21,6 +23,19 @@ static struct message *delivery_counted_copy(warren_channel *channel,
     return copy;
 }
 
+/* Counts a delivery now, as a requeue would later, in case it crashes the host. */
+static void delivery_record(struct work *work, const warren_delivery *delivery, struct queue *queue)
+{
+    warren__work_journal(work);
+    if (!delivery->auto_ack) {
+        warren__queue_amend(queue, warren__queue_place(queue, &delivery->entry, delivery->lane),
+                            warren_delivery_count(delivery) + 1);
+    }
+    /* A listener does not run the job, and must not keep its other clients waiting. */
+    bool is_remote = warren__channel_of(delivery->ledger)->connection->options.protocol;
+    work->needs_sync = !is_remote && warren__probation_needs_sync(queue, &delivery->entry);
+}
+
 void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *queue)
 {
     struct ledger *ledger = delivery->ledger;
@@ -36,8 +51,10 @@ void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *qu
     if (delivery->auto_ack) {
         warren__work_note(&work, WARREN_EVENT_ACKNOWLEDGED, warren__hosted_of(queue),
                           delivery->shown);
-        warren__work_unstore(&work, queue, &delivery->entry,
-                             warren__queue_lane_of(queue, delivery->shown));
+        warren__work_unstore(&work, queue, &delivery->entry, delivery->lane);
+    }
+    if ((delivery->entry.state & ENTRY_STORED) && atomic_load(&queue->records_deliveries)) {
+        delivery_record(&work, delivery, queue);
     }
     warren__lock(&ledger->lock);
     if (copy) {
@@ -56,7 +73,11 @@ void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *qu
     if (replaced) {
         warren__message_release(replaced);
     }
-    warren__work_finish(&work);
+    uint64_t ticket = warren__work_finish(&work);
+    if (ticket) {
+        /* If the sync fails, the delivery goes ahead: consumers outlast a failing disk. */
+        (void)warren__journal_wait(queue->services->journal, ticket);
+    }
 }
 
 warren_status warren__channel_take(warren_channel *channel, warren_consumer *consumer,

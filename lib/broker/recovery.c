@@ -40,7 +40,7 @@ static warren_status recovery_on_definition(void *context, warren_bytes key, war
 static warren_status recovery_on_run(void *context, const struct run *run)
 {
     struct recovery *recovery = context;
-    if (run->lane > LANE_SEEN_IDS) {
+    if (run->lane > LANE_HELD) {
         return FAIL(recovery->error, WARREN_ERR_UNSUPPORTED,
                     "the storage has a lane %u that needs a newer version of warren", run->lane);
     }
@@ -193,7 +193,7 @@ static warren_status recovery_restore_runs(struct recovery *recovery, warren_err
                                   : NULL;
         if (!found) {
             warren__unstore_messages(recovery->broker, runs[at].queue);
-        } else if (runs[at].lane > LANE_WAITING) {
+        } else if (runs[at].lane == LANE_SEEN_IDS) {
             status = warren__seen_restore(recovery_queue_of(found), &runs[at]);
         } else if (!warren__queue_restore_run(recovery_queue_of(found), &runs[at])) {
             status = WARREN_ERR_NO_MEMORY;

@@ -15,7 +15,7 @@ struct sent {
 
 static inline bool warren__is_stored_in(const struct hosted_queue *queue, bool persistent)
 {
-    return persistent && queue->queue.stored;
+    return queue->queue.stored && (persistent || queue->queue.stores_all);
 }
 
 /* Whether the queue stores the message or its id, delays it, or is watched by the event hook. */
@@ -25,8 +25,8 @@ static ALWAYS_INLINE bool warren__send_needs_care(const struct work *work,
                                                   uint64_t header_delay_ms)
 {
     return warren__wants_events(work->vhost) || header_delay_ms ||
-           (queue->queue.stored &&
-            (warren__message_is_persistent(arrival->message) || arrival->id.size));
+           (queue->queue.stored && (warren__message_is_persistent(arrival->message) ||
+                                    arrival->id.size || queue->queue.stores_all));
 }
 
 /* For a message that needs care, or that the queue's gate has turned away. */

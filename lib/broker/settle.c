@@ -24,28 +24,26 @@ static bool consumer_lacks_room(const warren_consumer *consumer)
  * in a stored commit, which must be atomic.
  */
 static void settle_dead_letter(struct work *work, warren_consumer *consumer, struct entry entry,
-                               warren_reason reason)
+                               unsigned lane, warren_reason reason)
 {
     struct queue *queue = consumer->queue;
     unsigned liberties = work->needs_sync ? DEPART_MAY_RETURN | DEPART_PAST_BOUND | DEPART_IS_NEXT
                          : consumer_lacks_room(consumer) ? 0
                                                          : DEPART_MAY_RETURN;
-    struct departure departure = {queue, entry, warren__queue_lane_of(queue, entry.message), reason,
-                                  liberties};
+    struct departure departure = {queue, entry, lane, reason, liberties};
     if (warren__depart(work, &departure) != DEPARTED &&
-        !warren__consumer_condemn(consumer, entry, reason)) {
+        !warren__consumer_condemn(consumer, entry, lane, reason)) {
         settle_lose_with_queue(work, queue, entry.message);
     }
 }
 
 /* For want of memory, a retry goes without its delay. */
 static void settle_requeue(struct work *work, warren_consumer *consumer, struct entry entry,
-                           unsigned outcome)
+                           unsigned lane, unsigned outcome)
 {
     struct queue *queue = consumer->queue;
     struct hosted_queue *hosted = warren__hosted_of(queue);
-    struct place place =
-        warren__queue_place(queue, &entry, warren__queue_lane_of(queue, entry.message));
+    struct place place = warren__queue_place(queue, &entry, lane);
     struct journal *journal = NULL;
     if (outcome != OUTCOME_UNSEEN) {
         warren__entry_count_delivery(&entry);
@@ -53,14 +51,14 @@ static void settle_requeue(struct work *work, warren_consumer *consumer, struct 
         warren__work_note(work, WARREN_EVENT_REQUEUED, hosted, entry.message);
     }
     enum requeue_verdict verdict =
-        warren__consumer_requeue(consumer, entry, outcome == WARREN_REQUEUE);
+        warren__consumer_requeue(consumer, entry, lane, outcome == WARREN_REQUEUE);
     if (verdict == REQUEUE_LATER &&
-        warren__depart(work, &(struct departure){queue, entry, place.lane, REASON_RETRY, 0}) !=
+        warren__depart(work, &(struct departure){queue, entry, lane, REASON_RETRY, 0}) !=
             DEPARTED) {
-        verdict = warren__consumer_requeue(consumer, entry, false);
+        verdict = warren__consumer_requeue(consumer, entry, lane, false);
     }
     if (verdict == REQUEUE_OVER_LIMIT) {
-        settle_dead_letter(work, consumer, entry, WARREN_REASON_DELIVERY_LIMIT);
+        settle_dead_letter(work, consumer, entry, lane, WARREN_REASON_DELIVERY_LIMIT);
     } else if (verdict == REQUEUE_GONE) {
         settle_lose_with_queue(work, queue, entry.message);
     } else if (verdict == REQUEUED && journal) {
@@ -113,9 +111,9 @@ static void settle_act(struct work *work, const warren_delivery *delivery)
             warren__message_drop(entry.message);
         }
     } else if (delivery->outcome == WARREN_REJECT) {
-        settle_dead_letter(work, delivery->consumer, entry, WARREN_REASON_REJECTED);
+        settle_dead_letter(work, delivery->consumer, entry, delivery->lane, WARREN_REASON_REJECTED);
     } else {
-        settle_requeue(work, delivery->consumer, entry, delivery->outcome);
+        settle_requeue(work, delivery->consumer, entry, delivery->lane, delivery->outcome);
     }
 }
 

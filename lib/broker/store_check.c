@@ -95,12 +95,13 @@ static warren_status definition_check_arguments(const warren_host *host,
         }
         encoded = field.bytes;
     }
-    warren_queue_options options = {.arguments = warren__table_view(encoded), .durable = true};
     struct buffer copy = {0};
     warren_status status =
-        key->kind == DEFINITION_QUEUE
-            ? warren__settings_encode(host, &options, &copy, NULL)
-            : warren__table_append(host, &copy, options.arguments, "arguments", NULL);
+        warren__table_append(host, &copy, warren__table_view(encoded), "arguments", NULL);
+    if (status == WARREN_OK && key->kind == DEFINITION_QUEUE &&
+        !warren__settings_are_storable(warren__table_view(encoded))) {
+        status = WARREN_ERR_INVALID;
+    }
     warren__buffer_free(host, &copy);
     return status;
 }

@@ -57,10 +57,14 @@ static size_t tend_leaving(struct work *work, struct queue *queue, struct turn *
         PREFETCH(block->entries[at].message);
     }
     enum departed departed = DEPARTED;
-    for (unsigned liberties = DEPART_MAY_RETURN | DEPART_IS_NEXT;
+    for (unsigned liberties =
+             DEPART_MAY_RETURN | DEPART_IS_NEXT | (turn->is_sweep ? DEPART_MAY_REJOIN : 0);
          block->first < block->end && departed == DEPARTED;) {
         struct departure departure = {queue, block->entries[block->first], block->lane,
                                       block->reason, liberties};
+        if (turn->is_held) {
+            departure.reason = warren__entry_deliveries(&departure.entry);
+        }
         departed = warren__depart(work, &departure);
         block->first = (uint16_t)(block->first + (departed == DEPARTED));
         if (departed == DEPARTURE_NO_ROOM) {

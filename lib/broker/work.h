@@ -117,7 +117,8 @@ void warren__lose_with_queue(struct work *work, struct queue *queue, struct bloc
 enum {
     DEPART_MAY_RETURN = 1, /* As a dead letter, to its own queue. */
     DEPART_PAST_BOUND = 2,
-    DEPART_IS_NEXT = 4 /* It need not wait behind others that are leaving. */
+    DEPART_IS_NEXT = 4,   /* It need not wait behind others that are leaving. */
+    DEPART_MAY_REJOIN = 8 /* A held dead letter that cannot go is held again, at the tail. */
 };
 
 struct departure {

@@ -83,6 +83,7 @@ static bool list_queue_row(void *context, const warren_queue_report *queue)
     warren__render_table(json, "effective_policy_definition", queue->policy_definition);
     warren__json_put_count(json, "consumers", queue->consumers);
     warren__statistics_put_depth(json, queue->ready, queue->unacknowledged, queue->delayed);
+    warren__json_put_count(json, "messages_dlx", queue->held_dead_letters);
     warren__json_put_count(json, "messages_paged_out", queue->paged);
     warren__json_put_count(json, "message_bytes_ready", queue->ready_bytes);
     struct statistics_subject subject = {"queue", queue->vhost, queue->name};

@@ -62,6 +62,11 @@ static void journal_close(struct journal *journal, bool clean)
     journal_free(journal);
 }
 
+static uint64_t engine_doubted_below(const struct journal *journal)
+{
+    return journal->recovered.redelivered_below;
+}
+
 static const struct journal_calls journal_engine_calls = {
     .close = journal_close,
     .begin = warren__engine_begin,
@@ -80,6 +85,7 @@ static const struct journal_calls journal_engine_calls = {
     .unwatch = warren__engine_unwatch,
     .health = warren__engine_health,
     .congestion = warren__engine_congestion,
+    .doubted_below = engine_doubted_below,
     .stored_bytes = warren__engine_stored_bytes,
     .load = warren__engine_load,
 };

@@ -81,6 +81,7 @@ struct journal_calls {
     warren_status (*health)(const struct journal *journal);
     uint64_t (*congestion)(const struct journal *journal);
     uint64_t (*stored_bytes)(const struct journal *journal);
+    uint64_t (*doubted_below)(const struct journal *journal);
     void (*load)(struct journal *journal, struct journal_load *load);
 };
 
@@ -133,6 +134,12 @@ static inline void warren__journal_close(struct journal *journal, bool clean)
 
 /* Higher than any sequence number that recovery met, live or not. */
 uint64_t warren__journal_next_sequence(const struct journal *journal);
+
+/* Messages with a lower sequence number were there at a crash. */
+static inline uint64_t warren__journal_doubted_below(const struct journal *journal)
+{
+    return warren__journal_calls(journal)->doubted_below(journal);
+}
 
 /* Higher than any queue id that recovery met, live or not. */
 uint64_t warren__journal_next_queue(const struct journal *journal);

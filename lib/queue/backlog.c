@@ -214,9 +214,14 @@ static void backlog_count(struct backlog *backlog, const struct block *block, st
         backlog->leaving_bytes += amount.resident_bytes;
         return;
     }
-    *(block->lane == LANE_WAITING ? &backlog->waiting : &backlog->ready) += amount.count;
-    *(block->lane == LANE_WAITING ? &backlog->waiting_bytes : &backlog->ready_bytes) +=
-        amount.body_bytes;
+    if (LIKELY(block->lane < LANE_WAITING)) {
+        backlog->ready += amount.count;
+        backlog->ready_bytes += amount.body_bytes;
+    } else {
+        *(block->lane == LANE_HELD ? &backlog->held : &backlog->waiting) += amount.count;
+        *(block->lane == LANE_HELD ? &backlog->held_bytes : &backlog->waiting_bytes) +=
+            amount.body_bytes;
+    }
     backlog->resident_bytes += amount.resident_bytes;
     backlog->paged += block->capacity ? 0 : amount.count;
 }
@@ -253,7 +258,7 @@ static void block_link(struct backlog *backlog, struct position position, struct
     block->place = (uint8_t)position.place;
     if (position.place == BLOCK_IN_LANE) {
         struct lane *lane = warren__backlog_lane(backlog, block->lane);
-        if (warren__list_is_empty(&lane->blocks) && lane->number != LANE_WAITING) {
+        if (warren__list_is_empty(&lane->blocks) && lane->number < LANE_WAITING) {
             lane_enter(backlog, lane);
         }
     }
@@ -396,7 +401,7 @@ void warren__backlog_clear(struct backlog *backlog, struct list *blocks)
     backlog->requeueing = NULL;
     backlog->compacted = &backlog->resident_blocks;
     backlog->ready = backlog->ready_bytes = backlog->waiting = backlog->waiting_bytes = 0;
-    backlog->paged = backlog->resident_bytes = 0;
+    backlog->held = backlog->held_bytes = backlog->paged = backlog->resident_bytes = 0;
 }
 
 bool warren__backlog_compact(struct backlog *backlog, struct carver *carver, size_t *steps)
@@ -415,7 +420,7 @@ bool warren__backlog_compact(struct backlog *backlog, struct carver *carver, siz
 #ifdef WARREN_DEBUG
 void warren__backlog_check(const struct backlog *backlog)
 {
-    if (backlog->ready + backlog->waiting > CHECKED_MAX_ENTRIES) {
+    if (backlog->ready + backlog->waiting + backlog->held > CHECKED_MAX_ENTRIES) {
         return;
     }
     struct backlog sum = {0};
@@ -429,6 +434,7 @@ void warren__backlog_check(const struct backlog *backlog)
     }
     ASSERT(sum.ready == backlog->ready && sum.ready_bytes == backlog->ready_bytes);
     ASSERT(sum.waiting == backlog->waiting && sum.waiting_bytes == backlog->waiting_bytes);
+    ASSERT(sum.held == backlog->held && sum.held_bytes == backlog->held_bytes);
     ASSERT(sum.paged == backlog->paged && sum.resident_bytes == backlog->resident_bytes);
     ASSERT(!backlog->ready == !warren__backlog_front(backlog).block);
 }

@@ -1,9 +1,9 @@
 /*
  * The messages that one queue holds, in order. It has no lock and no clock of its own.
  *
- * Each priority in use has a lane, and delayed messages have another. A lane is a list of blocks in
- * order of sequence, and so are their entries. But while a block is in the waiting lane, its
- * entries are in order of deadline, so that the next one due is at its front.
+ * Each priority in use has a lane, and so have delayed messages and held dead letters. A lane is a
+ * list of blocks in order of sequence, and so are their entries. But while a block is in the
+ * waiting lane, its entries are in order of deadline, so that the next one due is at its front.
  *
  * Requeued messages left from the front of their lane, so they come before all that is still in it.
  * Their blocks may interleave, and are in a heap by their first entries. The blocks that have
@@ -31,6 +31,8 @@ struct backlog {
     struct heap requeued;
     struct lane plain; /* Priority 0. */
     struct list spare; /* Emptied blocks. */
+    bool shares_turns; /* Every third message is the oldest, and requeued ones go before any. */
+    uint8_t turn;
     unsigned spare_count;
     unsigned other_count;
     struct lane **others; /* The waiting lane, then priorities from 1, as far as any was used. */
@@ -38,6 +40,8 @@ struct backlog {
     struct heap expiring;
     uint64_t waiting;
     uint64_t waiting_bytes;
+    uint64_t held;
+    uint64_t held_bytes;
     uint64_t paged;
     struct list resident_blocks; /* Those that are needed last are last. */
     struct list paged_blocks;
@@ -73,6 +77,10 @@ struct lane *warren__backlog_lane(struct backlog *backlog, unsigned number);
 size_t warren__backlog_append(struct backlog *backlog, unsigned lane, const struct entry *entries,
                               struct amount amount);
 
+enum {
+    OLDEST_TURN = 2
+};
+
 /* The message that is next for delivery. `entry` is NULL if there is none, or if it is paged. */
 struct front {
     struct entry *entry;
@@ -85,9 +93,15 @@ static ALWAYS_INLINE struct front warren__backlog_front(const struct backlog *ba
     if (LIKELY(!warren__list_is_empty(&backlog->lanes))) {
         block = warren__block_at(CONTAINER_OF(backlog->lanes.next, struct lane, link)->blocks.next);
     }
+    if (UNLIKELY(backlog->turn == OLDEST_TURN) && block) {
+        struct block *low =
+            warren__block_at(CONTAINER_OF(backlog->lanes.previous, struct lane, link)->blocks.next);
+        block =
+            warren__block_first_sequence(low) < warren__block_first_sequence(block) ? low : block;
+    }
     if (UNLIKELY(backlog->requeued.least)) {
         struct block *requeued = CONTAINER_OF(backlog->requeued.least, struct block, order);
-        block = !block || requeued->lane >= block->lane ? requeued : block;
+        block = !block || requeued->lane >= block->lane || backlog->shares_turns ? requeued : block;
     }
     return (struct front){block && block->capacity ? &block->entries[block->first] : NULL, block};
 }
@@ -99,6 +113,9 @@ void warren__backlog_shrank(struct backlog *backlog, struct block *block);
 static ALWAYS_INLINE struct entry warren__backlog_pop(struct backlog *backlog, struct front front)
 {
     struct entry entry = *front.entry;
+    if (UNLIKELY(backlog->shares_turns) && front.block->place == BLOCK_IN_LANE) {
+        backlog->turn = (uint8_t)((backlog->turn + 1) % (OLDEST_TURN + 1));
+    }
     backlog->ready--;
     backlog->ready_bytes -= entry.message->body_size;
     backlog->resident_bytes -= warren__entry_weight(&entry);

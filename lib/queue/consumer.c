@@ -111,10 +111,22 @@ void warren__consumer_set_returning(warren_consumer *consumer, bool returning)
     *consumer_available_count(consumer) += available;
 }
 
+/* As one that is starved, it visits the queue whenever it settles. */
+void warren__queue_await_consumer(warren_consumer *consumer, uint64_t until_ms)
+{
+    consumer->starved = consumer->in_flight;
+    warren__list_remove(&consumer->starved_link);
+    consumer->queue->awaited = consumer->in_flight ? consumer : NULL;
+    consumer->queue->awaited_until_ms = until_ms;
+}
+
 void warren__consumer_rejoin(warren_consumer *consumer, struct aftermath *after)
 {
     consumer->starved = consumer->alerted = consumer->needs_visit = false;
     warren__list_remove(&consumer->starved_link);
+    if (UNLIKELY(consumer->queue->awaited == consumer)) {
+        warren__queue_await_consumer(consumer, consumer->queue->awaited_until_ms);
+    }
     warren__consumer_refresh(consumer, after);
     if (consumer->standing == CONSUMER_DETACHED) {
         return;
@@ -172,6 +184,27 @@ static COLD void consumer_join_holders(warren_consumer *consumer)
     warren__list_insert_after(place, &consumer->holder_link);
 }
 
+/* In a quorum queue, a higher priority takes over once the active consumer has settled everything.
+ */
+static void consumer_claim_activity(warren_consumer *consumer)
+{
+    struct queue *queue = consumer->queue;
+    warren_consumer *previous = queue->active;
+    if (previous &&
+        (!queue->traits.quorum || previous->options.priority >= consumer->options.priority)) {
+        return;
+    }
+    queue->active = consumer;
+    if (previous) {
+        warren__consumer_set_standing(previous, CONSUMER_ABSENT);
+        warren__lock(&previous->ledger->lock);
+        if (previous->in_flight && !previous->options.auto_ack) {
+            warren__queue_await_consumer(previous, NEVER);
+        }
+        warren__unlock(&previous->ledger->lock);
+    }
+}
+
 warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after)
 {
     struct queue *queue = consumer->queue;
@@ -184,8 +217,8 @@ warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermat
         warren__queue_advance(queue, after); /* What came earlier is not for it. */
         queue->consumer_count++;
         queue->has_exclusive_consumer = consumer->options.exclusive;
-        if (queue->traits.single_active_consumer && !queue->active) {
-            queue->active = consumer;
+        if (queue->traits.single_active_consumer) {
+            consumer_claim_activity(consumer);
         }
         consumer->standing = CONSUMER_ABSENT;
         consumer_lock_and_rejoin(consumer, after);
@@ -202,6 +235,9 @@ static void queue_choose_active(struct queue *queue, struct aftermath *after)
         warren_consumer *consumer = CONTAINER_OF(link, warren_consumer, holder_link);
         if (consumer->standing != CONSUMER_DETACHED) {
             queue->active = consumer;
+            if (queue->awaited == consumer && queue->awaited_until_ms == NEVER) {
+                queue->awaited = NULL; /* It has nobody left to yield to. */
+            }
             consumer_lock_and_rejoin(consumer, after);
             return;
         }
@@ -260,6 +296,7 @@ void warren__consumer_let_go(warren_consumer *consumer)
         return;
     }
     warren__queue_lock(queue);
+    ASSERT(queue->awaited != consumer);
     warren__list_remove(&consumer->holder_link);
     warren__backlog_unreserve(&queue->backlog, consumer->reserved);
     if (queue->counters) {

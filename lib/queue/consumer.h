@@ -67,11 +67,12 @@ enum requeue_verdict {
  * `heeds_rules`, neither retries nor the limit apply. The caller visits the queue afterwards.
  */
 enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct entry entry,
-                                              bool heeds_rules);
+                                              unsigned lane, bool heeds_rules);
 
 /* The same for one that is to leave. Without memory it is requeued. False if the queue is deleted.
  */
-bool warren__consumer_condemn(warren_consumer *consumer, struct entry entry, warren_reason reason);
+bool warren__consumer_condemn(warren_consumer *consumer, struct entry entry, unsigned lane,
+                              warren_reason reason);
 
 /*
  * Gives the queue a claimed bundle's block, which was rejected or requeued. The journal is open if
@@ -108,5 +109,8 @@ void warren__consumer_detach_locked(warren_consumer *consumer, warren_status cau
                                     struct aftermath *after);
 
 void warren__tally_add(warren_counters *counters, const struct tally *tally);
+
+/* Serves no consumer until this one has settled what it has, or until then. Both locks are held. */
+void warren__queue_await_consumer(warren_consumer *consumer, uint64_t until_ms);
 
 #endif

@@ -1,20 +1,26 @@
 /* Counting and emptying a queue. */
 #include "queue/consumer.h"
+#include "queue/held.h"
 #include "queue/paging.h"
 #include "queue/seen.h"
 
-/* Adds what the queue's consumers have done to `counters`, and returns what they have to settle. */
-static uint64_t holders_total(struct queue *queue, warren_counters *counters)
+struct in_flight {
+    uint64_t unsettled;
+    uint64_t set_aside; /* For consumers with auto_ack. */
+};
+
+/* Adds what the queue's consumers have done to `counters`, and returns what they still have. */
+static struct in_flight holders_total(struct queue *queue, warren_counters *counters)
 {
-    uint64_t in_flight = 0;
+    struct in_flight total = {0};
     LIST_EACH (link, &queue->holders) {
         warren_consumer *consumer = CONTAINER_OF(link, warren_consumer, holder_link);
         warren__lock(&consumer->ledger->lock);
-        in_flight += consumer->options.auto_ack ? 0 : consumer->in_flight;
+        *(consumer->options.auto_ack ? &total.set_aside : &total.unsettled) += consumer->in_flight;
         warren__tally_add(counters, &consumer->tally);
         warren__unlock(&consumer->ledger->lock);
     }
-    return in_flight;
+    return total;
 }
 
 /* A queue whose head is paged is over its limit until that has been loaded and dropped. */
@@ -38,21 +44,31 @@ void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue
     report->ready = queue_ready_count(queue);
     report->ready_bytes = queue->backlog.ready_bytes;
     report->delayed = queue->backlog.waiting;
+    report->held_dead_letters = warren__held_count(queue);
     report->paged = queue->backlog.paged;
     report->consumers = queue->consumer_count;
     report->counters = queue->counters ? *queue->counters : (warren_counters){0};
-    report->unacknowledged = counts_as_use ? 0 : holders_total(queue, &report->counters);
+    report->unacknowledged = counts_as_use ? 0 : holders_total(queue, &report->counters).unsettled;
     warren__queue_unlock(queue);
 }
 
+static bool queue_has_backlog(const struct queue *queue)
+{
+    return queue->backlog.ready || queue->backlog.waiting || queue->intake.count ||
+           warren__held_count(queue);
+}
+
 /* A retry reaches the inbox before its delivery retires, so the inbox is looked at last. */
-bool warren__queue_holds_nothing(struct queue *queue)
+bool warren__queue_holds_nothing(struct queue *queue, uint64_t *out_set_aside)
 {
     warren__queue_lock(queue);
-    bool empty = !holders_total(queue, &(warren_counters){0}) && !queue->backlog.ready &&
-                 !queue->backlog.waiting && !queue->intake.count && !queue->backlog.leaving_count &&
-                 !atomic_load(&queue->stirred);
+    struct in_flight in_flight = holders_total(queue, &(warren_counters){0});
+    warren__lock(&queue->tail);
+    bool empty = !in_flight.unsettled && !in_flight.set_aside && !queue_has_backlog(queue) &&
+                 !queue->backlog.leaving_count && !queue->inbox.count;
+    warren__unlock(&queue->tail);
     warren__queue_unlock(queue);
+    *out_set_aside = in_flight.set_aside;
     return empty;
 }
 
@@ -76,7 +92,8 @@ static void lane_unstore(struct queue *queue, const struct lane *lane)
 static struct emptied queue_empty(struct queue *queue, warren_reason reason)
 {
     struct backlog *backlog = &queue->backlog;
-    struct emptied emptied = {queue_ready_count(queue), backlog->ready + backlog->waiting};
+    struct emptied emptied = {queue_ready_count(queue),
+                              backlog->ready + backlog->waiting + backlog->held};
     warren__queue_abandon_load(queue);
     warren__backlog_clear(backlog, &queue->discarded);
     queue->discard_reason = reason;
@@ -91,13 +108,16 @@ bool warren__queue_purge(struct queue *queue, struct emptied *emptied, struct af
     warren__queue_advance(queue, after);
     bool is_stored = (queue->stored || queue->has_paged) && !queue->deleted;
     bool possible = !is_stored || warren__journal_reserve(queue->services->journal,
-                                                          queue->traits.max_priority + 2U, 0);
+                                                          queue->traits.max_priority + 3U, 0);
     if (possible && is_stored) {
         LIST_EACH (link, &backlog->lanes) {
             lane_unstore(queue, CONTAINER_OF(link, struct lane, link));
         }
         if (backlog->waiting) {
             lane_unstore(queue, warren__backlog_lane(backlog, LANE_WAITING));
+        }
+        if (backlog->held) {
+            lane_unstore(queue, warren__backlog_lane(backlog, LANE_HELD));
         }
     }
     if (possible && !queue->deleted) {
@@ -108,11 +128,12 @@ bool warren__queue_purge(struct queue *queue, struct emptied *emptied, struct af
     return possible;
 }
 
-static unsigned queue_failed_condition(const struct queue *queue, unsigned conditions)
+static unsigned queue_failed_condition(struct queue *queue, unsigned conditions)
 {
     if ((conditions & WARREN_IF_EMPTY) &&
-        (queue->backlog.ready || queue->backlog.waiting || queue->intake.count ||
-         queue->backlog.leaving_count > QUEUE_BEHIND_COUNT || queue->leaving_waits)) {
+        (queue_has_backlog(queue) || queue->backlog.leaving_count > QUEUE_BEHIND_COUNT ||
+         queue->leaving_waits ||
+         (queue->traits.quorum && holders_total(queue, &(warren_counters){0}).unsettled))) {
         return WARREN_IF_EMPTY;
     }
     if ((conditions & WARREN_IF_UNUSED) && queue->consumer_count) {

@@ -5,6 +5,7 @@
 #include "queue/consumer.h"
 #include "queue/loan.h"
 #include "queue/paging.h"
+#include "queue/probation.h"
 
 /* A push consumer's buffer credit: enough to fill a socket's write, too little to starve others. */
 enum {
@@ -157,6 +158,9 @@ static ALWAYS_INLINE warren_delivery *consumer_receive(warren_consumer *consumer
     warren_delivery *delivery =
         warren__delivery_make(consumer, warren__backlog_pop(&queue->backlog, front));
     delivery->lane = lane;
+    if (warren__queue_doubts(queue, &delivery->entry)) {
+        warren__probation_begin(consumer, &delivery->entry);
+    }
     if (UNLIKELY(queue->backlog.paged) && delivery->entry.sequence % READ_AHEAD_INTERVAL == 0) {
         warren__queue_read_ahead(queue);
     }
@@ -251,7 +255,7 @@ static struct front consumer_serve(warren_consumer *consumer, struct front front
     do {
         consumer_mail(consumer, front);
         front = warren__queue_front(queue, fresh, after);
-    } while (is_alone && front.entry && consumer_has_room(consumer) &&
+    } while (is_alone && front.entry && !queue->awaited && consumer_has_room(consumer) &&
              consumer_ensure_record(consumer, front) == WARREN_OK);
 
     if (consumer->options.push) {
@@ -274,7 +278,7 @@ void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct aftermat
         return;
     }
     struct front front = warren__queue_front(queue, fresh, after);
-    while (front.block && !warren__list_is_empty(&queue->available)) {
+    while (front.block && !queue->awaited && !warren__list_is_empty(&queue->available)) {
         warren_consumer *consumer = CONTAINER_OF(queue->available.next, warren_consumer, turn_link);
         warren__lock(&consumer->ledger->lock);
         /* One that takes for itself is not alerted to what is still to be loaded. */
@@ -333,7 +337,8 @@ static ALWAYS_INLINE warren_status take_locked(warren_consumer *consumer, struct
         warren__consumer_refresh(consumer, after);
         return consumer->ended ? consumer->ended : WARREN_ERR_CANCELLED;
     } else if (UNLIKELY(!warren__consumer_is_within_limits(consumer) ||
-                        (queue->active && queue->active != consumer && !consumer->is_getter))) {
+                        ((queue->awaited || (queue->active && queue->active != consumer)) &&
+                         !consumer->is_getter))) {
         return WARREN_ERR_EMPTY;
     } else if (UNLIKELY(!front.entry)) {
         taken->cramped = front.block && !consumer_load(consumer, front);

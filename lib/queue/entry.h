@@ -21,7 +21,8 @@ enum {
 
     /* Lanes below these are priorities. In the waiting lane, a deadline is the end of a delay. */
     LANE_WAITING = 256,
-    LANE_SEEN_IDS = 257
+    LANE_SEEN_IDS = 257,
+    LANE_HELD = 258 /* Of dead letters, whose count of deliveries is the reason that they died. */
 };
 
 /* In broker time, this is five centuries away. */

@@ -1,5 +1,5 @@
 /* The way into a queue: the inbox and its gate, and admitting what the gate turns away. */
-#include "queue/queue.h"
+#include "queue/held.h"
 #include "queue/seen.h"
 
 enum {
@@ -86,12 +86,24 @@ static bool intake_file(struct queue *queue, struct amount amount)
     return intake->count == 0;
 }
 
+/* What counts against the length limits. Held dead letters do only where the limits refuse. */
+static struct amount queue_length(const struct queue *queue)
+{
+    struct amount length = {queue->backlog.ready, queue->backlog.ready_bytes, 0};
+    if (queue->settings->overflow >= WARREN_OVERFLOW_REJECT_PUBLISH) {
+        length.count += warren__held_count(queue);
+        length.body_bytes += warren__held_bytes(queue);
+    }
+    return length;
+}
+
 /* Swaps the empty intake for the inbox, and grants what the limits leave room for. */
 static void inbox_swap_locked(struct queue *queue, bool open)
 {
     struct inbox collected = queue->inbox;
-    uint64_t ready = queue->backlog.ready + collected.count;
-    uint64_t ready_bytes = queue->backlog.ready_bytes + (queue->granted_bytes - queue->gate_bytes);
+    struct amount length = queue_length(queue);
+    uint64_t ready = length.count + collected.count;
+    uint64_t ready_bytes = length.body_bytes + (queue->granted_bytes - queue->gate_bytes);
     queue->inbox = queue->intake;
     queue->intake = collected;
 
@@ -164,12 +176,23 @@ bool warren__queue_prepare(struct queue *queue)
     return queue->counters;
 }
 
-static bool arrival_overflows(const struct queue *queue, const struct arrival *arrival)
+static bool queue_overflows(const struct queue *queue, size_t body_size)
 {
     const struct settings *settings = queue->settings;
-    return settings->overflow >= WARREN_OVERFLOW_REJECT_PUBLISH && !arrival->again &&
-           (queue->backlog.ready >= settings->max_length ||
-            queue->backlog.ready_bytes + arrival->message->body_size > settings->max_bytes);
+    struct amount length = queue_length(queue);
+    return settings->overflow >= WARREN_OVERFLOW_REJECT_PUBLISH &&
+           (length.count >= settings->max_length ||
+            length.body_bytes + body_size > settings->max_bytes);
+}
+
+bool warren__queue_would_refuse(struct queue *queue, size_t body_size, struct aftermath *after)
+{
+    warren__queue_lock(queue);
+    warren__queue_advance(queue, after);
+    bool refuses = queue_overflows(queue, body_size) &&
+                   (queue_length(queue).count || warren__list_is_empty(&queue->available));
+    warren__queue_unlock(queue);
+    return refuses;
 }
 
 static enum admission arrival_refuse(struct queue *queue, const struct arrival *arrival)
@@ -190,14 +213,18 @@ static enum admission arrival_place(struct queue *queue, struct arrival *arrival
     struct entry counted = {.message = arrival->message};
     warren__queue_count_arrival(queue, &counted);
     queue->collected_bytes += warren__entry_weight(&counted);
-    bool overflows = arrival_overflows(queue, arrival);
-    if (overflows && (queue->backlog.ready || arrival->delay_ms)) {
+    bool overflows = !arrival->again && queue_overflows(queue, arrival->message->body_size);
+    if (overflows && (queue_length(queue).count || arrival->delay_ms)) {
         return arrival_refuse(queue, arrival);
     }
     uint64_t span_ms = arrival->delay_ms ? arrival->delay_ms
                                          : MIN_OF(arrival->ttl_ms, queue->settings->message_ttl_ms);
     arrival->lane =
         arrival->delay_ms ? LANE_WAITING : warren__queue_lane_of(queue, arrival->message);
+    if (UNLIKELY(arrival->is_held)) {
+        span_ms = NEVER;
+        arrival->lane = LANE_HELD;
+    }
     arrival->entry =
         (struct entry){arrival->message, queue->next_sequence++,
                        warren__entry_state(warren__arrival_deadline(queue, arrival, span_ms),

@@ -17,7 +17,8 @@ enum loan_kind warren__loan_offer(warren_consumer *consumer)
         return LOAN_NONE;
     }
     struct block *block = warren__backlog_front(&queue->backlog).block;
-    if (!block || block->place != BLOCK_IN_LANE || block->end - block->first <= LOAN_MIN_ENTRIES) {
+    if (!block || block->place != BLOCK_IN_LANE || block->end - block->first <= LOAN_MIN_ENTRIES ||
+        queue->awaited || warren__queue_doubts(queue, &block->entries[block->first])) {
         return LOAN_NONE;
     }
     /* Its last entry is kept back, since taking that removes the block. */

@@ -2,7 +2,9 @@
 #include "queue/queue.h"
 
 #include "queue/consumer.h"
+#include "queue/held.h"
 #include "queue/paging.h"
+#include "queue/probation.h"
 #include "queue/seen.h"
 
 /* Shared by every queue that has no settings, as most have none. */
@@ -22,7 +24,8 @@ const struct settings *warren__queue_keep_settings(const struct queue *queue,
     const warren_host *host = queue->services->host;
     settings.lazy = settings.lazy && queue->services->journal;
     if (memcmp(&settings, &queue_plain_settings, offsetof(struct settings, lazy)) == 0 &&
-        !settings.lazy && !settings.wants_replication && !settings.dead_letter_exchange.data) {
+        !settings.lazy && !settings.keeps_dead_letters && !settings.wants_replication &&
+        !settings.dead_letter_exchange.data) {
         return &queue_plain_settings;
     }
     struct settings *copy = warren__allocate(
@@ -65,6 +68,7 @@ void warren__queue_init(struct queue *queue, uint64_t first_sequence)
     warren__lock_init(&queue->head, queue->services->host, LOCK_QUEUE_HEAD);
     warren__lock_init(&queue->tail, queue->services->host, LOCK_QUEUE_TAIL);
     warren__backlog_init(&queue->backlog, queue->services->account);
+    queue->backlog.shares_turns = queue->traits.two_priorities;
     warren__list_init(&queue->holders);
     warren__list_init(&queue->available);
     warren__list_init(&queue->alerted);
@@ -114,6 +118,10 @@ void warren__queue_configure(struct queue *queue, const struct settings *kept,
     atomic_store(&queue->lazy, kept->lazy);
     atomic_store(&queue->counts_deliveries, queue->traits.quorum || kept->delivery_limit != NEVER ||
                                                 kept->retry_delay_ms != NEVER);
+    bool records_deliveries = queue->stored && kept->delivery_limit != NEVER;
+    atomic_store(&queue->records_deliveries, records_deliveries);
+    atomic_store(&queue->doubted_below,
+                 records_deliveries ? warren__journal_doubted_below(services->journal) : 0);
     atomic_store(&queue->ack_timeout_ms,
                  kept->ack_timeout_ms != NEVER ? kept->ack_timeout_ms : services->ack_timeout_ms);
     warren__queue_advance(queue, after);
@@ -138,13 +146,27 @@ static bool queue_drop_front(struct queue *queue, struct front front, warren_rea
     return false;
 }
 
+/* Why an entry at the front may not be delivered, if there is a reason. */
+static warren_reason queue_objection(const struct queue *queue, const struct entry *entry,
+                                     uint64_t fresh, uint64_t now_ms)
+{
+    if (warren__queue_doubts(queue, entry) &&
+        warren__entry_deliveries(entry) > queue->settings->delivery_limit) {
+        return WARREN_REASON_DELIVERY_LIMIT;
+    }
+    return warren__entry_deadline(entry) > now_ms || entry->sequence == fresh
+               ? WARREN_REASON_NONE
+               : WARREN_REASON_EXPIRED;
+}
+
 struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struct aftermath *after)
 {
     uint64_t now_ms = warren__now_ms(queue->services->timers);
     for (size_t dropped = 0;; dropped++) {
         struct front front = warren__backlog_front(&queue->backlog);
-        if (!front.entry || warren__entry_deadline(front.entry) > now_ms ||
-            front.entry->sequence == fresh) {
+        warren_reason objection =
+            front.entry ? queue_objection(queue, front.entry, fresh, now_ms) : WARREN_REASON_NONE;
+        if (objection == WARREN_REASON_NONE) {
             if (dropped) {
                 warren__queue_tend_if_needed(queue, after);
             }
@@ -152,7 +174,7 @@ struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struc
                 queue->requeue_holds && front.block && front.block->place != BLOCK_REQUEUED;
             return is_held ? (struct front){0} : front;
         }
-        if (!queue_drop_front(queue, front, WARREN_REASON_EXPIRED, dropped, after)) {
+        if (!queue_drop_front(queue, front, objection, dropped, after)) {
             return (struct front){0};
         }
     }
@@ -205,7 +227,8 @@ void warren__queue_trim(struct queue *queue, struct aftermath *after)
 
 static uint64_t queue_abandoned_at(const struct queue *queue)
 {
-    return queue->settings->expires_ms == NEVER || queue->consumer_count
+    return queue->settings->expires_ms == NEVER || queue->consumer_count ||
+                   warren__held_count(queue)
                ? NEVER
                : queue->last_used_ms + queue->settings->expires_ms;
 }
@@ -253,6 +276,9 @@ static void queue_set_timer(struct queue *queue)
 
 static void queue_apply_rules(struct queue *queue, uint64_t fresh, struct aftermath *after)
 {
+    if (UNLIKELY(queue->awaited)) {
+        warren__probation_check(queue);
+    }
     warren__queue_dispatch(queue, fresh, after);
     warren__queue_expire(queue, after);
     warren__queue_trim(queue, after);

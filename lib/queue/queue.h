@@ -61,17 +61,30 @@ enum consumer_standing {
     CONSUMER_PARKED     /* One of its `siblings` is available or alerted in its place. */
 };
 
+/* See held.h. */
+struct held {
+    uint64_t due_ms;
+    uint64_t stuck_since_ms; /* 0 if the first has not been tried. */
+    uint64_t sweep_last;
+    uint64_t trying_bytes;
+    uint32_t trying_count; /* In the block that a turn has taken out. */
+    bool is_sweeping;
+};
+
 struct queue {
     /* Constant. */
     const struct queue_services *services;
     struct counted *owner;
     uint64_t id;
     struct traits traits;
-    bool stored; /* Its persistent messages are in the journal. */
+    bool stored;     /* Its persistent messages are in the journal. */
+    bool stores_all; /* So are the others. */
 
     /* Atomic copies, for those who hold no lock or only the other side's. */
     atomic_bool lazy;
     atomic_bool counts_deliveries;
+    atomic_bool records_deliveries; /* In the journal, as they are handed over. See probation.h. */
+    _Atomic uint64_t doubted_below; /* 0 unless it does. */
     _Atomic uint64_t ack_timeout_ms;
 
     /* What is seldom touched keeps the busy parts on cache lines of their own. */
@@ -80,6 +93,7 @@ struct queue {
 
     /* `arrived_bytes` less this is no less than what the queue holds. Changed under head. */
     _Atomic uint64_t gone_bytes;
+    atomic_uint doubted_deliveries;
     atomic_uint inbox_priority; /* The highest in the inbox. */
 
     /* Seldom touched too, and guarded by head. */
@@ -94,6 +108,9 @@ struct queue {
     uint64_t corrupt_count;   /* Messages that a load did not find, still to be counted. */
     struct list discarded;    /* Blocks that were purged or deleted, by their `kind_link`. */
     warren_reason discard_reason;
+    bool probation_lapsed;
+    uint64_t awaited_until_ms;
+    struct held held;
 
     /* Guarded by tail. While the gate is shut, head guards the inbox and sequence. */
     struct lock tail;
@@ -141,6 +158,7 @@ struct queue {
     uint32_t returning_count; /* Available and returning. */
     bool alerted_descriptor;  /* Which must not stay readable once the queue is empty. */
     warren_consumer *active;  /* The single active consumer. */
+    warren_consumer *awaited; /* No consumer is served until this one has settled all it has. */
 
     const struct settings *settings; /* One allocation with its strings, unless all are defaults. */
 
@@ -194,6 +212,7 @@ struct arrival {
 
     warren_bytes id; /* For de-duplication. A stored queue that does that needs the journal open. */
     bool again;      /* The queue had accepted it before a delay, so cannot refuse it. */
+    bool is_held;    /* As a dead letter. It comes `again`. */
     bool keeps_refusal; /* If refused, it stays with the sender and is no loss. */
 
     /* Results. */
@@ -213,10 +232,20 @@ enum admission {
 enum admission warren__queue_admit(struct queue *queue, struct arrival *arrival,
                                    struct aftermath *after);
 
+/* Whether a message with a body of this size would be refused just now. */
+bool warren__queue_would_refuse(struct queue *queue, size_t body_size, struct aftermath *after);
+
+enum {
+    NORMAL_PRIORITY_MAX = 4 /* In a queue with two priorities. */
+};
+
+/* For an arrival. What an earlier version stored may be in another lane. */
 static inline unsigned warren__queue_lane_of(const struct queue *queue,
                                              const struct message *message)
 {
-    return MIN_OF(warren__message_priority(message), queue->traits.max_priority);
+    unsigned priority = warren__message_priority(message);
+    return queue->traits.two_priorities ? priority > NORMAL_PRIORITY_MAX
+                                        : MIN_OF(priority, queue->traits.max_priority);
 }
 
 /* A time to live this long is counted from the rough clock, and so may end 0.2% late. */
@@ -334,6 +363,13 @@ void warren__queue_trim(struct queue *queue, struct aftermath *after);
  */
 struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struct aftermath *after);
 
+/* See probation.h. */
+static ALWAYS_INLINE bool warren__queue_doubts(const struct queue *queue, const struct entry *entry)
+{
+    return UNLIKELY(entry->sequence <
+                    atomic_load_explicit(&queue->doubted_below, memory_order_relaxed));
+}
+
 static ALWAYS_INLINE bool warren__queue_may_be_due(const struct queue *queue,
                                                    const struct entry *entry)
 {
@@ -346,7 +382,8 @@ static ALWAYS_INLINE struct front warren__queue_front(struct queue *queue, uint6
 {
     struct front front = warren__backlog_front(&queue->backlog);
     if (LIKELY(!queue->requeue_holds) &&
-        (!front.entry || !warren__queue_may_be_due(queue, front.entry))) {
+        (!front.entry || !(warren__queue_may_be_due(queue, front.entry) ||
+                           warren__queue_doubts(queue, front.entry)))) {
         return front;
     }
     return warren__queue_find_front(queue, fresh, after);
@@ -387,7 +424,7 @@ void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue
                            struct aftermath *after);
 
 /* Unlike a report, this also sees messages that are on their way in, out or round again. */
-bool warren__queue_holds_nothing(struct queue *queue);
+bool warren__queue_holds_nothing(struct queue *queue, uint64_t *out_set_aside);
 
 /*
  * Takes out what is ready or delayed, for whoever tends the queue to discard. In a broker with

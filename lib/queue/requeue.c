@@ -23,7 +23,7 @@ static enum requeue_verdict requeue_verdict(const struct queue *queue, uint32_t 
 }
 
 enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct entry entry,
-                                              bool heeds_rules)
+                                              unsigned lane, bool heeds_rules)
 {
     struct queue *queue = consumer->queue;
     uint32_t deliveries = warren__entry_deliveries(&entry);
@@ -32,17 +32,16 @@ enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct 
                                    : heeds_rules  ? requeue_verdict(queue, deliveries)
                                                   : REQUEUED;
     if (verdict == REQUEUED) {
-        warren__backlog_requeue(&queue->backlog, warren__queue_lane_of(queue, entry.message),
-                                entry);
+        warren__backlog_requeue(&queue->backlog, lane, entry);
     }
     warren__queue_unlock(queue);
     return verdict;
 }
 
-bool warren__consumer_condemn(warren_consumer *consumer, struct entry entry, warren_reason reason)
+bool warren__consumer_condemn(warren_consumer *consumer, struct entry entry, unsigned lane,
+                              warren_reason reason)
 {
     struct queue *queue = consumer->queue;
-    unsigned lane = warren__queue_lane_of(queue, entry.message);
     warren__queue_lock(queue);
     bool taken = !queue->deleted;
     if (taken && !warren__backlog_add_leaving(&queue->backlog, lane, entry, reason)) {

@@ -8,6 +8,7 @@
 
 enum {
     DEFAULT_DELIVERY_LIMIT = 20,
+    DELIVERY_LIMIT_NONE = 999999999, /* Clients give this much, or more, for "none". */
     DEFAULT_RETRY_MAX_DELAY_MS = 60 * 60 * 1000,
     DEFAULT_DEDUPLICATION_SIZE = 100000
 };
@@ -20,6 +21,7 @@ enum argument {
     ARGUMENT_OVERFLOW,
     ARGUMENT_DEAD_EXCHANGE,
     ARGUMENT_DEAD_KEY,
+    ARGUMENT_DEAD_STRATEGY,
     ARGUMENT_DELIVERY_LIMIT,
     ARGUMENT_RETRY_DELAY,
     ARGUMENT_RETRY_MAX_DELAY,
@@ -56,6 +58,8 @@ static const struct argument_rule {
                            "drop-head, reject-publish, reject-publish-dlx"},
     [ARGUMENT_DEAD_EXCHANGE] = {"x-dead-letter-exchange", WARREN_TYPE_STRING, 0, 0, NULL},
     [ARGUMENT_DEAD_KEY] = {"x-dead-letter-routing-key", WARREN_TYPE_STRING, 0, 0, NULL},
+    [ARGUMENT_DEAD_STRATEGY] = {"x-dead-letter-strategy", WARREN_TYPE_STRING, 0, 0,
+                                "at-most-once, at-least-once"},
     [ARGUMENT_DELIVERY_LIMIT] = {"x-delivery-limit", WARREN_TYPE_INT64, -1, INT64_MAX, NULL},
     [ARGUMENT_RETRY_DELAY] = {"x-retry-delay", WARREN_TYPE_INT64, 1, TTL_MAX_MS, NULL},
     [ARGUMENT_RETRY_MAX_DELAY] = {"x-retry-max-delay", WARREN_TYPE_INT64, 1, TTL_MAX_MS, NULL},
@@ -118,30 +122,52 @@ static int argument_choice(const char *choices, warren_bytes word)
     }
 }
 
+static bool argument_is_valid(enum argument which, const warren_value *value)
+{
+    const struct argument_rule *rule = &argument_rules[which];
+    if (rule->type == WARREN_TYPE_INT64) {
+        return warren_value_is_integer(value) && value->integer >= rule->least &&
+               value->integer <= (int64_t)rule->most;
+    }
+    if (value->type != rule->type) {
+        return false;
+    }
+    return rule->choices ? argument_choice(rule->choices, value->bytes) >= 0
+                         : rule->type != WARREN_TYPE_STRING || value->bytes.size <= WARREN_NAME_MAX;
+}
+
+/* A limit that a message could reach, but its count could not, would silently be none. */
+static warren_status delivery_limit_check(const warren_field *field, warren_error *error)
+{
+    int64_t limit = field->value.integer;
+    if (limit <= (int64_t)DELIVERY_LIMIT_MAX || limit >= DELIVERY_LIMIT_NONE) {
+        return WARREN_OK;
+    }
+    return FAIL(error, WARREN_ERR_INVALID,
+                "invalid arg '%.*s': deliveries are counted up to %" PRIu64 ", not %" PRId64
+                "; for no limit, give -1",
+                BYTES_FORMAT(field->name), DELIVERY_LIMIT_MAX, limit);
+}
+
 static warren_status argument_check(enum argument which, const warren_field *field,
                                     warren_error *error)
 {
     const struct argument_rule *rule = &argument_rules[which];
     const warren_value *value = &field->value;
+    if (argument_is_valid(which, value)) {
+        return which == ARGUMENT_DELIVERY_LIMIT ? delivery_limit_check(field, error) : WARREN_OK;
+    }
     char wanted[96];
-    bool valid = value->type == rule->type;
     if (rule->type == WARREN_TYPE_INT64) {
-        valid = warren_value_is_integer(value) && value->integer >= rule->least &&
-                value->integer <= (int64_t)rule->most;
         (void)snprintf(wanted, sizeof wanted, "an integer from %" PRId64 " to %" PRIu64,
                        rule->least, rule->most);
     } else if (rule->choices) {
-        valid = valid && argument_choice(rule->choices, value->bytes) >= 0;
         (void)snprintf(wanted, sizeof wanted, "one of %s", rule->choices);
     } else if (rule->type == WARREN_TYPE_STRING) {
-        valid = valid && value->bytes.size <= WARREN_NAME_MAX;
         (void)snprintf(wanted, sizeof wanted, "a string of at most %d bytes", WARREN_NAME_MAX);
     } else {
         (void)snprintf(wanted, sizeof wanted,
                        rule->type == WARREN_TYPE_BOOL ? "a boolean" : "an array");
-    }
-    if (valid) {
-        return WARREN_OK;
     }
     bool is_stream = which == ARGUMENT_TYPE && value->type == WARREN_TYPE_STRING &&
                      warren__bytes_are(value->bytes, "stream");
@@ -183,6 +209,8 @@ static struct argument_values arguments_from_typed(const warren_queue_options *o
             typed_string(overflows[MIN_OF((size_t)options->overflow, COUNT_OF(overflows) - 1)]),
         [ARGUMENT_DEAD_EXCHANGE] = typed_string(options->dead_letter_exchange),
         [ARGUMENT_DEAD_KEY] = typed_string(options->dead_letter_routing_key),
+        [ARGUMENT_DEAD_STRATEGY] =
+            typed_string(options->dead_letter_at_least_once ? "at-least-once" : NULL),
         [ARGUMENT_DELIVERY_LIMIT] = typed_number(options->delivery_limit),
         [ARGUMENT_RETRY_DELAY] = typed_number(options->retry_delay_ms),
         [ARGUMENT_RETRY_MAX_DELAY] = typed_number(options->retry_max_delay_ms),
@@ -230,13 +258,6 @@ static warren_status arguments_check(warren_table arguments, warren_error *error
 warren_status warren__settings_encode(const warren_host *host, const warren_queue_options *options,
                                       struct buffer *buffer, warren_error *error)
 {
-    /* As an argument it must be accepted, since RabbitMQ's clients give huge ones for "none". */
-    if (options->delivery_limit > DELIVERY_LIMIT_MAX && options->delivery_limit != WARREN_ZERO) {
-        return FAIL(error, WARREN_ERR_INVALID,
-                    "delivery_limit may be %" PRIu64
-                    " at most; for none, set x-delivery-limit to -1",
-                    DELIVERY_LIMIT_MAX);
-    }
     warren_status status =
         warren__table_append(host, buffer, options->arguments, "arguments", error);
     struct argument_values typed = arguments_from_typed(options);
@@ -275,10 +296,38 @@ static int argument_position(const struct argument_values *values, enum argument
     return value->type ? argument_choice(argument_rules[which].choices, value->bytes) : 0;
 }
 
-static struct argument_values arguments_merge(warren_table arguments, warren_table policy)
+bool warren__settings_are_storable(warren_table arguments)
 {
     struct argument_values values = arguments_gather(arguments, false);
-    struct argument_values defaults = arguments_gather(policy, true);
+    for (int which = 0; which < ARGUMENT_COUNT; which++) {
+        if (values.of[which].type && which != ARGUMENT_DEAD_STRATEGY &&
+            !argument_is_valid((enum argument)which, &values.of[which])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* What an earlier version stored may not pass today's checks. Such a value has no effect. */
+static struct argument_values arguments_in_effect(warren_table table, bool in_policy)
+{
+    struct argument_values values = arguments_gather(table, in_policy);
+    for (int which = 0; which < ARGUMENT_COUNT; which++) {
+        if (!argument_is_valid((enum argument)which, &values.of[which])) {
+            values.of[which] = (warren_value){0};
+        }
+    }
+    warren_value *limit = &values.of[ARGUMENT_DELIVERY_LIMIT];
+    if (limit->type && limit->integer > (int64_t)DELIVERY_LIMIT_MAX) {
+        limit->integer = -1;
+    }
+    return values;
+}
+
+static struct argument_values arguments_merge(warren_table arguments, warren_table policy)
+{
+    struct argument_values values = arguments_in_effect(arguments, false);
+    struct argument_values defaults = arguments_in_effect(policy, true);
     for (int which = 0; which < ARGUMENT_POLICY_COUNT; which++) {
         bool is_lower =
             argument_rules[which].type == WARREN_TYPE_INT64 &&
@@ -298,14 +347,16 @@ void warren__settings_read(warren_table arguments, warren_table policy, struct s
 
     /* In RabbitMQ, a queue that asks for priorities has at least two. */
     const warren_value *priority = &of[ARGUMENT_MAX_PRIORITY];
-    int64_t max_priority = priority->type ? MAX_OF(priority->integer, 1) : 0;
+    bool quorum = argument_position(&values, ARGUMENT_TYPE) == 1;
+    int64_t max_priority = priority->type ? MAX_OF(priority->integer, 1) : quorum;
     *traits = (struct traits){.deduplication_ms = argument_number(&of[ARGUMENT_DEDUPLICATION], 0),
                               .deduplication_size = (uint32_t)argument_number(
                                   &of[ARGUMENT_DEDUPLICATION_SIZE], DEFAULT_DEDUPLICATION_SIZE),
                               .max_priority = (uint8_t)max_priority,
                               .single_active_consumer = of[ARGUMENT_SINGLE_ACTIVE].type &&
                                                         of[ARGUMENT_SINGLE_ACTIVE].boolean,
-                              .quorum = argument_position(&values, ARGUMENT_TYPE) == 1};
+                              .quorum = quorum,
+                              .two_priorities = quorum && !priority->type};
 
     /* A default limit must not be what loses a message. */
     bool dead_letters = of[ARGUMENT_DEAD_EXCHANGE].type;
@@ -326,6 +377,7 @@ void warren__settings_read(warren_table arguments, warren_table policy, struct s
         .ack_timeout_ms = argument_number(&of[ARGUMENT_ACK_TIMEOUT], NEVER),
         .overflow = (warren_overflow)(WARREN_OVERFLOW_DROP_HEAD +
                                       argument_position(&values, ARGUMENT_OVERFLOW)),
+        .keeps_dead_letters = argument_position(&values, ARGUMENT_DEAD_STRATEGY) == 1,
         .lazy = argument_position(&values, ARGUMENT_MODE) == 1,
         .wants_replication = traits->quorum || of[ARGUMENT_HA_POLICY].type ||
                              of[ARGUMENT_HA_NODES].type ||
@@ -356,8 +408,8 @@ warren_status warren__inequivalent(warren_error *error, const char *kind, const 
 warren_status warren__settings_compare(const char *queue, warren_table current,
                                        warren_table received, warren_error *error)
 {
-    struct argument_values sides[] = {arguments_gather(current, false),
-                                      arguments_gather(received, false)};
+    struct argument_values sides[] = {arguments_in_effect(current, false),
+                                      arguments_in_effect(received, false)};
     for (size_t side = 0; side < COUNT_OF(sides); side++) {
         if (!sides[side].of[ARGUMENT_TYPE].type) {
             sides[side].of[ARGUMENT_TYPE] = typed_string("classic");

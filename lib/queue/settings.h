@@ -30,6 +30,7 @@ struct settings {
     uint64_t ack_timeout_ms;
     warren_overflow overflow;
     bool lazy;
+    bool keeps_dead_letters; /* Until every queue that they are routed to takes them. */
     bool wants_replication;
 
     /* NULL data if not set. */
@@ -54,13 +55,17 @@ struct traits {
     uint8_t max_priority;
     bool single_active_consumer;
     bool quorum;
+    bool two_priorities; /* High and normal, as in a quorum queue of RabbitMQ's. */
 };
 
 /* Appends the options' arguments and typed settings as one checked table. */
 warren_status warren__settings_encode(const warren_host *host, const warren_queue_options *options,
                                       struct buffer *buffer, warren_error *error);
 
-/* Both tables are checked. The settings' strings point into them. */
+/* Whether any version could have stored a queue with this well-formed table of arguments. */
+bool warren__settings_are_storable(warren_table arguments);
+
+/* The settings' strings point into the tables. */
 void warren__settings_read(warren_table arguments, warren_table policy, struct settings *settings,
                            struct traits *traits);
 

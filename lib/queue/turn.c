@@ -1,5 +1,6 @@
 #include "queue/turn.h"
 
+#include "queue/held.h"
 #include "queue/paging.h"
 #include "queue/seen.h"
 
@@ -55,8 +56,8 @@ void warren__queue_tend_if_needed(struct queue *queue, struct aftermath *after)
     if (!warren__list_is_empty(leaving) && !queue->leaving_waits && !queue_next_leaving(queue)) {
         warren__queue_load_to_drop(queue, warren__block_at(leaving->next), after);
     }
-    if (queue_next_leaving(queue) || queue->unfinished || queue->wants_room ||
-        queue->corrupt_count || !warren__list_is_empty(&queue->discarded) ||
+    if (warren__held_are_due(queue, after) || queue_next_leaving(queue) || queue->unfinished ||
+        queue->wants_room || queue->corrupt_count || !warren__list_is_empty(&queue->discarded) ||
         queue->page_down_to != NEVER || queue_has_stale_ids(queue) ||
         warren__queue_is_abandoned(queue)) {
         warren__queue_needs_tending(queue, after);
@@ -103,6 +104,10 @@ bool warren__queue_begin_turn(struct queue *queue, bool is_helper, struct turn *
     if (turn->leaving) {
         warren__list_remove(&turn->leaving->link);
         turn->leaving_amount = warren__block_whole_amount(turn->leaving);
+    } else {
+        turn->leaving = warren__held_take(queue);
+        turn->is_held = turn->leaving;
+        turn->is_sweep = turn->is_held && queue->held.is_sweeping;
     }
     warren__list_init(&turn->discarded);
     for (int count = 0; count < DISCARDED_AT_ONCE && !warren__list_is_empty(&queue->discarded);
@@ -138,13 +143,16 @@ void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct
 {
     warren__queue_lock(queue);
     bool was_behind = warren__queue_is_behind(queue);
-    if (turn->leaving) {
+    if (turn->is_held) {
+        warren__held_put_back(queue, turn->leaving);
+    } else if (turn->leaving) {
         turn_return_leaving(queue, turn);
     }
     queue->tending &= !turn->stays;
     struct queue *behind = after->behind;
     after->behind = queue; /* This turn was help enough. */
-    if (queue->unfinished || was_behind != warren__queue_is_behind(queue) || turn->must_page) {
+    if (queue->unfinished || was_behind != warren__queue_is_behind(queue) || turn->must_page ||
+        turn->is_held) {
         warren__queue_advance(queue, after);
     }
     warren__queue_tend_if_needed(queue, after);

@@ -244,14 +244,22 @@ static void a_delivery_limit_of_zero_allows_one_delivery(void **state)
     assert_int_equal(vhost_counters().dropped[WARREN_REASON_DELIVERY_LIMIT], 1);
 }
 
-static void a_delivery_limit_that_cannot_be_reached_is_refused_or_reported(void **state)
+static void a_delivery_limit_fires_or_is_refused_or_is_out_of_reach(void **state)
 {
     (void)state;
     assert_fails(TRY_QUEUE(.name = "q", .delivery_limit = 262143), WARREN_ERR_INVALID, "262142");
-    QUEUE(.name = "q", .delivery_limit = 262142);
-    assert_false(log_catcher_saw(&scene_log, "delivery limit"));
-    QUEUE(.name = "r", .arguments = WARREN_TABLE(warren_field_integer("x-delivery-limit", 262143)));
-    assert_true(log_catcher_saw(&scene_log, "delivery limit over 262142"));
+    assert_fails(
+        TRY_POLICY(.name = "p", .pattern = "q",
+                   .definition = WARREN_TABLE(warren_field_integer("delivery-limit", 1000000))),
+        WARREN_ERR_INVALID, "262142");
+    QUEUE_WITH_DEAD(.name = "q", .delivery_limit = 262142);
+    put("q", "a");
+    for (int count = 0; count <= 262142; count++) {
+        assert_ok(warren_delivery_requeue(get("q")));
+    }
+    assert_drains("dead", "a");
+    QUEUE(.name = "r", .delivery_limit = INT32_MAX);
+    QUEUE(.name = "r", .arguments = WARREN_TABLE(warren_field_integer("x-delivery-limit", -1)));
 }
 
 static void a_quorum_queue_stops_at_twenty_only_if_the_message_has_somewhere_to_go(void **state)
@@ -408,7 +416,7 @@ int main(void)
         broker_test(a_malformed_history_from_a_client_is_harmless),
         broker_test(a_message_requeued_past_the_delivery_limit_dies),
         broker_test(a_delivery_limit_of_zero_allows_one_delivery),
-        broker_test(a_delivery_limit_that_cannot_be_reached_is_refused_or_reported),
+        broker_test(a_delivery_limit_fires_or_is_refused_or_is_out_of_reach),
         broker_test(a_quorum_queue_stops_at_twenty_only_if_the_message_has_somewhere_to_go),
         broker_test(a_redrive_returns_each_message_to_where_it_last_died),
         broker_test(a_redrive_leaves_in_place_what_cannot_go_back),

@@ -65,6 +65,33 @@ static void long_ids_are_counted_small_and_given_back(void **state)
     assert_in_range(memory_in_use(), 0, 4096);
 }
 
+static void windows_that_outgrow_the_bound_stop_only_their_own_publishers(void **state)
+{
+    (void)state;
+    REOPEN(.memory_limit_bytes = 1 << 20);
+    RECHANNEL(.publish_timeout_ms = (int64_t)WARREN_ZERO);
+    char name[] = "a";
+    for (; name[0] < 'a' + 12; name[0]++) {
+        QUEUE(.name = name, .deduplication_ms = DAY_MS);
+        warren_status status = WARREN_OK;
+        for (unsigned id = 0; status == WARREN_OK; id++) {
+            assert_in_range(id, 0, 99999);
+            status = TRY_PUBLISH(.routing_key = name, .body = warren_text("a"),
+                                 PROPERTIES(.message_id = {&id, sizeof id}));
+            assert_drains(name, status == WARREN_OK ? "a" : "");
+        }
+        assert_status(status, WARREN_ERR_FULL);
+    }
+    assert_in_range(memory_in_use(), 0, 5 * (1 << 20) / 4);
+    QUEUE(.name = "bystander");
+    for (int count = 0; count < MANY; count++) {
+        put("bystander", "a");
+        assert_drains("bystander", "a");
+    }
+    advance(2 * DAY_MS);
+    PUT_WITH("a", "a", .message_id = warren_text("new"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -72,6 +99,7 @@ int main(void)
         broker_test(a_full_window_has_exactly_the_newest_ids),
         broker_test(an_id_is_over_even_while_many_older_ones_wait_to_be_forgotten),
         broker_test(long_ids_are_counted_small_and_given_back),
+        broker_test(windows_that_outgrow_the_bound_stop_only_their_own_publishers),
     };
     return cmocka_run_group_tests_name("deduplication", tests, NULL, NULL);
 }

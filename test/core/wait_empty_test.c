@@ -30,6 +30,27 @@ static void a_delay_that_ends_just_then_is_not_missed(void **state)
     assert_drains("q", "a");
 }
 
+static void what_is_set_aside_for_auto_ack_counts(void **state)
+{
+    (void)state;
+    QUEUE(.name = "q");
+    warren_consumer *consumer = CONSUMER(CHANNEL(0), .queue = "q", .push = true, .auto_ack = true);
+    put("q", "abc");
+    assert_fails(warren_queue_wait_empty(channel, "q", 0), WARREN_ERR_TIMEOUT, "3 set aside");
+    assert_receives(consumer, "abc");
+    assert_done(warren_queue_wait_empty(channel, "q", 0));
+}
+
+static void remembered_ids_do_not_count(void **state)
+{
+    (void)state;
+    QUEUE(.name = "q", .deduplication_ms = 60000);
+    warren_consumer *consumer = CONSUMER(channel, .queue = "q");
+    PUT_WITH("q", "a", .message_id = warren_text("id"));
+    assert_ok(warren_delivery_ack(next(consumer)));
+    assert_done(warren_queue_wait_empty(channel, "q", 0));
+}
+
 struct retrier {
     warren_consumer *consumer;
     atomic_int attempts_left;
@@ -90,6 +111,8 @@ int main(void)
         broker_test(ready_unsettled_and_delayed_messages_all_count),
         broker_test(a_delay_that_ends_just_then_is_not_missed),
         broker_test(a_message_on_its_way_back_is_not_missed),
+        broker_test(what_is_set_aside_for_auto_ack_counts),
+        broker_test(remembered_ids_do_not_count),
         broker_test(a_shutdown_ends_the_wait),
     };
     return cmocka_run_group_tests_name("wait_empty", tests, NULL, NULL);

@@ -29,8 +29,8 @@ static struct foreign_case {
      "kind 63 that needs a newer version"},
     {"an unknown definition is refused", RECORDS("\5\1j\0"), WARREN_ERR_UNSUPPORTED,
      "needs a newer version"},
-    {"an unknown lane is refused", RECORDS(QUEUE_1 "\1\1\x82\2\1\1\0\0\0\0\0\0\0\0\0"),
-     WARREN_ERR_UNSUPPORTED, "lane 258 that needs a newer version"},
+    {"an unknown lane is refused", RECORDS(QUEUE_1 "\1\1\x83\2\1\1\0\0\0\0\0\0\0\0\0"),
+     WARREN_ERR_UNSUPPORTED, "lane 259 that needs a newer version"},
     {"an id that is remembered for ever is not always overdue",
      RECORDS(QUEUE_1 "\1\1\x81\2\1\1\0\0\0\4\0\x48\x67\x4b\xc7"), WARREN_OK, ""},
     {"a record that is cut short is refused", RECORDS(QUEUE_1 "\2\1"), WARREN_ERR_CORRUPT,
@@ -75,7 +75,7 @@ static void write_snapshot(struct disk *disk, warren_bytes records)
     warren__object_describe(&object, JOURNAL_FORMAT, STORED_PACK, 1, 1);
     write_object(disk, object.name, &(warren_bytes){"\0\0\0\0", 4}, 1);
     warren__object_describe(&object, JOURNAL_FORMAT, STORED_SNAPSHOT, 2, 1);
-    struct journal_batch batch = {.serial = 1, .synced = 1, .records = records, .echoed = true};
+    struct journal_batch batch = {.serial = 1, .synced = 1, .records = records, .repeated = true};
     warren_bytes parts[1 + BATCH_TRAILING_PARTS] = {{frame.header, sizeof frame.header}};
     size_t count = 1 + warren__batch_frame(&checksummer, &object, &batch, &frame, parts + 1);
     write_object(disk, object.name, parts, count);

@@ -36,7 +36,8 @@ static void for_ever_is_not_taken_for_zero(void **state)
     (void)state;
     assert_fails(TRY_QUEUE(.name = "q", .message_ttl_ms = (uint64_t)WARREN_FOREVER),
                  WARREN_ERR_INVALID, "x-message-ttl");
-    QUEUE(.name = "q", .max_length = UINT64_MAX, .max_bytes = UINT64_MAX);
+    QUEUE(.name = "q", .max_length = UINT64_MAX, .max_bytes = UINT64_MAX,
+          .delivery_limit = UINT64_MAX);
     put("q", "a");
     assert_ok(warren_delivery_requeue(get("q")));
     assert_drains("q", "a'");
@@ -66,6 +67,9 @@ static void a_limit_that_zero_would_make_useless_refuses_it(void **state)
     http = (warren_http_options){
         .max_request_bytes = wide, .listener.address = "127.0.0.1:0", .error = &error};
     assert_refused(warren_http_listen(broker, &http, NULL), &error, "max_request_bytes");
+    warren_broker *other;
+    warren_broker_options unbounded = {.memory_limit_bytes = wide, .error = &error};
+    assert_refused(warren_broker_open(&unbounded, &other), &error, "memory_limit_bytes");
     warren_vhost_options vhost = {.name = "v", .memory_limit_bytes = wide};
     assert_fails(warren_vhost_set(channel, &vhost), WARREN_ERR_INVALID, "memory_limit_bytes");
 }

@@ -1,0 +1,46 @@
+#include "queue/probation.h"
+
+#include "queue/consumer.h"
+
+enum {
+    /* A crash then loses no more settlements than the next start syncs one by one. */
+    PROBATION_SYNC_INTERVAL = 64,
+    PATIENCE_LEAST_MS = 250,
+    PATIENCE_MOST_COUNT = 5
+};
+
+bool warren__probation_needs_sync(struct queue *queue, const struct entry *entry)
+{
+    if (!warren__queue_doubts(queue, entry)) {
+        return false;
+    }
+    unsigned earlier = atomic_fetch_add(&queue->doubted_deliveries, 1);
+    return warren__entry_deliveries(entry) || earlier < PROBATION_SYNC_INTERVAL ||
+           earlier % PROBATION_SYNC_INTERVAL == 0;
+}
+
+void warren__probation_begin(warren_consumer *consumer, const struct entry *entry)
+{
+    struct queue *queue = consumer->queue;
+    uint32_t count = warren__entry_deliveries(entry);
+    if (!count || queue->probation_lapsed || consumer->is_getter || consumer->options.auto_ack) {
+        return;
+    }
+    /* The likelier that it is guilty, the longer it is worth keeping the others waiting. */
+    if (count > PATIENCE_MOST_COUNT || count >= queue->settings->delivery_limit) {
+        count = PATIENCE_MOST_COUNT;
+    }
+    warren__queue_await_consumer(consumer, warren__now_ms(queue->services->timers) +
+                                               ((uint64_t)PATIENCE_LEAST_MS << 2 * (count - 1)));
+    warren__queue_wake_by(queue, queue->awaited_until_ms);
+}
+
+void warren__probation_check(struct queue *queue)
+{
+    if (queue->awaited_until_ms <= warren__now_ms(queue->services->timers)) {
+        queue->awaited = NULL;
+        queue->probation_lapsed = true;
+    } else {
+        warren__queue_wake_by(queue, queue->awaited_until_ms);
+    }
+}
