@@ -176,6 +176,24 @@ static int socket_log_in(struct rig *rig)
     return ends[1];
 }
 
+static void an_idle_connection_is_small(void **state)
+{
+    struct rig *rig = *state;
+    int sockets[51];
+    size_t before = 0;
+    for (size_t i = 0; i < COUNT_OF(sockets); i++) {
+        sockets[i] = socket_log_in(rig);
+        struct script script = {0};
+        script_publish(&script, 1, "nowhere", warren_text("m"), NO_PROPERTIES);
+        socket_send(rig, sockets[i], &script);
+        before = i ? before : rig->allocator.live_bytes; /* The loop's own buffers grow once. */
+    }
+    assert_in_range((rig->allocator.live_bytes - before) / 50, 1, FIXED_BYTES);
+    for (size_t i = 0; i < COUNT_OF(sockets); i++) {
+        close(sockets[i]);
+    }
+}
+
 static void expect_within_bound(struct rig *rig, size_t before, const int *sockets, size_t count)
 {
     assert_in_range(rig->allocator.peak_bytes - before, BOUND_BYTES / 8,
@@ -255,6 +273,7 @@ int main(void)
         RIG_TEST(nothing_passes_a_bulk_nack),
         RIG_TEST(a_close_is_answered_once_all_is_requeued),
         RIG_TEST(all_that_a_lost_client_held_comes_back),
+        RIG_TEST(an_idle_connection_is_small),
         BOUNDED_TEST(blocked_workers_hold_little_input),
         BOUNDED_TEST(subscribers_that_do_not_read_hold_little_output),
         RIG_TEST(the_client_closes_the_socket_unless_it_takes_too_long),

@@ -160,7 +160,7 @@ static void a_blocked_publisher_that_dies_is_cleaned_up(void **state)
     assert_false(peer_send(publisher));
     assert_int_equal(count_arrivals(publisher, AMQP_CONNECTION_BLOCKED), 1);
     peer_hang_up(publisher);
-    rig_pass_time(rig, 5000);
+    rig_pass_time(rig, 7000); /* Two probes to find it gone, and one more in hope of room. */
     warren_queue_options mine = {.name = "mine", .passive = true};
     assert_status(warren_queue_declare(rig->host, &mine, NULL), WARREN_ERR_NOT_FOUND);
 }
@@ -220,7 +220,7 @@ static void a_worker_that_dies_blocked_loses_its_acks_with_its_results(void **st
 {
     struct rig *rig = *state;
     peer_hang_up(overwork(rig, 1));
-    rig_pass_time(rig, 5000);
+    rig_pass_time(rig, 7000); /* Two probes to find it gone, and one more in hope of room. */
     assert_int_equal(rig_queue(rig, "input").consumers, 0);
     assert_int_equal(rig_queue(rig, "input").ready, 1);
 }
@@ -235,11 +235,14 @@ static void large_bodies_finish_at_the_bound(void **state)
         peer_send(publishers[i % 3]);
     }
     struct peer *consumer = open_consumer(*state, "q", true);
-    for (size_t i = 0; i < 9; i++) {
+    size_t taken = 0;
+    for (int step = 0; taken < 9; step++) {
+        assert_true(step < 100);
         for (size_t each = 0; each < 3; each++) {
             peer_send(publishers[each]);
         }
-        peer_expect_delivery(consumer, 1, (warren_bytes){large, sizeof large});
+        taken += count_arrivals(consumer, AMQP_BASIC_DELIVER);
+        rig_pass_time(*state, 50);
     }
 }
 

@@ -266,19 +266,6 @@ static void line_ends_are_no_part_of_a_name(void **state)
     assert_text(amqp_take_short(&fields), "jobs");
 }
 
-static void an_idle_connection_is_small(void **state)
-{
-    struct rig *rig = *state;
-    peer_expect_alive(peer_open(rig), 1); /* The loop's own buffer grows once. */
-    size_t before = rig->allocator.live_bytes;
-    for (int i = 0; i < 50; i++) {
-        struct peer *peer = peer_open(rig);
-        script_publish(&peer->out, 1, "nowhere", warren_text("m"), NO_PROPERTIES);
-        peer_expect(peer, 1, AMQP_BASIC_RETURN);
-    }
-    assert_in_range((rig->allocator.live_bytes - before) / 50, 1, 8192);
-}
-
 static void the_host_chooses_what_is_offered(void **state)
 {
     (void)state;
@@ -326,7 +313,7 @@ int main(void)
         RIG_TEST(a_no_ack_redelivery_that_just_fits_is_settled),
         RIG_TEST(a_long_reply_text_is_cut_between_characters),
         RIG_TEST(line_ends_are_no_part_of_a_name),
-        RIG_TEST(an_idle_connection_is_small),
+
         cmocka_unit_test(the_host_chooses_what_is_offered),
     };
     return cmocka_run_group_tests_name("AMQP protocol", tests, NULL, NULL);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/os.h"
+
 enum {
     BOUND_BYTES = 4 << 20,
     BODY_BYTES = 1 << 20,
@@ -50,8 +52,10 @@ static void expect_status(struct rig *rig, const struct client *client, const ch
 {
     char line[16] = "";
     size_t size = 0;
+    uint64_t deadline_ns = warren__deadline_after(20000);
     while (warren_feed_read(client->feed, line, sizeof line - 1, &size) != WARREN_OK) {
-        assert_true(loop_works(rig->loop, 20000));
+        assert_true(warren__real_ns() < deadline_ns);
+        warren_loop_run(rig->loop, 100, NULL);
     }
     assert_contains(line, start);
 }
