@@ -66,7 +66,7 @@ bool warren__timers_start(struct timers *timers);
 /* The same, if any timer was set while `manual` held the thread back. */
 bool warren__timers_resume(struct timers *timers);
 
-/* Fires those that must, however far off. Afterwards no timer is firing, and none will. */
+/* Fires those that must, however far off. Afterwards none fires until this is called again. */
 void warren__timers_stop(struct timers *timers);
 void warren__timers_destroy(struct timers *timers);
 

@@ -226,6 +226,7 @@ void warren_broker_close(warren_broker *broker)
         (void)warren__store_catch_up(broker);
         warren__history_end(broker);
         warren__journal_close(broker->journal, !atomic_load(&broker->lost_track));
+        warren__timers_stop(&broker->timers); /* The last loads may have put work off. */
     }
     broker->reclaimer.journal = NULL;
     warren__buffer_free(&broker->host, &broker->removals);

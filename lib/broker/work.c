@@ -147,6 +147,10 @@ void warren__on_put_off(struct timer *timer)
 {
     struct queue *queue = CONTAINER_OF(timer, struct queue, put_off);
     struct vhost *vhost = warren__hosted_of(queue)->node.vhost;
+    if (atomic_load(&vhost->broker->stopping)) {
+        warren__release(queue->owner); /* The journal is closed, and has what was left to do. */
+        return;
+    }
     if (warren__storage_holds_back(vhost->broker)) {
         work_put_off(vhost->broker, queue);
         warren__release(queue->owner);
