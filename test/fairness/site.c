@@ -173,7 +173,10 @@ void site_close(struct site *site)
         give_up("traffic took %zu KiB under a bound of %zu KiB, with messages of up to %zu KiB",
                 peak / KIB, site->bound / KIB, site->largest_bytes / KIB);
     }
-    CHECK_EQUAL(site->allocator.live_blocks, 0);
+    if (site->allocator.live_blocks) {
+        (void)fprintf(stderr, "%zu blocks were never freed\n", (size_t)site->allocator.live_blocks);
+        exit(EXIT_FAILURE); /* So that a leak checker says which. */
+    }
     if (site->disk) {
         disk_destroy(site->disk);
         site->disk = NULL;
