@@ -126,6 +126,15 @@ static bool reclaim_visit(struct reclaiming *turn, struct queue *queue)
     uint64_t held = footprint.queued + footprint.unsettled;
     reclaimer->largest_bytes = MAX_OF(reclaimer->largest_bytes, held);
     turn->steps -= MIN_OF(turn->steps, (size_t)VISIT_COST_STEPS);
+    /* What is leaving cannot be paged, but it need not wait for the timer thread. */
+    if (warren__timer_take(queue->services->timers, &queue->put_off)) {
+        queue->next_to_tend = NULL;
+        *(turn->after->first ? &turn->after->last->next_to_tend : &turn->after->first) = queue;
+        turn->after->last = queue;
+        reclaimer->lap_freed_bytes += turn->slice_bytes;
+        turn->steps = 0;
+        return true;
+    }
     if (reclaimer->level && held <= reclaimer->level) {
         return true;
     }
