@@ -389,7 +389,8 @@ typedef struct warren_queue_options {
 
     /* x-delivery-limit (z): a message that is requeued, or in hand at a crash, more often than this
      * is dead-lettered. 262,142 at most. 0: 20 for a quorum or retrying queue with a dead-letter
-     * exchange, or none. */
+     * exchange, or none. After a crash, some deliveries wait for a sync, even on a non-waiting
+     * channel. */
     uint64_t delivery_limit;
 
     /* x-retry-delay: a requeued message rejoins the tail after this long, doubled each time. */

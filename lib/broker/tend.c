@@ -114,6 +114,12 @@ size_t warren__tend(struct work *work, struct queue *queue, bool is_helper)
     }
     bool used_storage = work->journal_open;
     warren__work_commit(work);
+    if (turn.forgets_ids_early) {
+        warren__log(&broker->host, WARREN_LOG_WARNING,
+                    "queue '%s' in vhost '%s' forgets message ids before its de-duplication window "
+                    "ends, as it has more than x-deduplication-size",
+                    warren__node_name(&warren__hosted_of(queue)->node), work->vhost->name);
+    }
     if (turn.is_abandoned) {
         warren__hosted_delete_if(work, warren__hosted_of(queue), QUEUE_IF_ABANDONED);
     }

@@ -39,6 +39,9 @@ struct seen_ids {
     struct bits128 key;
     size_t held_bytes;
     size_t count;
+    bool overflowed;
+    bool overflow_told;
+
     struct seen_page *oldest;
     struct seen_page *newest;
     struct message *to_store; /* Between preparing and committing. */
@@ -315,7 +318,24 @@ void warren__seen_commit(struct queue *queue, struct seen_id *seen, const struct
         ids->to_store = NULL;
     }
     seen_link(ids, seen);
+    ids->overflowed =
+        ids->overflowed || (ids->count > queue->traits.deduplication_size &&
+                            seen_oldest_until_ms(ids) > warren__now_ms(queue->services->timers));
     seen_trim(queue, 0);
+}
+
+bool warren__seen_has_news(const struct queue *queue)
+{
+    return queue->seen && queue->seen->overflowed && !queue->seen->overflow_told;
+}
+
+bool warren__seen_take_news(struct queue *queue)
+{
+    bool has_news = warren__seen_has_news(queue);
+    if (has_news) {
+        queue->seen->overflow_told = true;
+    }
+    return has_news;
 }
 
 struct seen_load {

@@ -18,6 +18,12 @@ size_t warren__seen_held_bytes(const struct queue *queue);
 /* Forgets one turn's worth of the ids whose time is over. A stored queue needs the journal open. */
 void warren__seen_expire(struct queue *queue);
 
+/* Whether the window's size has made it forget an id early, and the log has yet to say so. */
+bool warren__seen_has_news(const struct queue *queue);
+
+/* The same, but true once only. */
+bool warren__seen_take_news(struct queue *queue);
+
 /* Remembering takes two steps, so that the queue can still refuse the message between them. */
 struct seen_id *warren__seen_prepare(struct queue *queue, warren_bytes id, bool stored);
 void warren__seen_commit(struct queue *queue, struct seen_id *seen, const struct entry *entry,

@@ -59,7 +59,7 @@ void warren__queue_tend_if_needed(struct queue *queue, struct aftermath *after)
     if (warren__held_are_due(queue, after) || queue_next_leaving(queue) || queue->unfinished ||
         queue->wants_room || queue->corrupt_count || !warren__list_is_empty(&queue->discarded) ||
         queue->page_down_to != NEVER || queue_has_stale_ids(queue) ||
-        warren__queue_is_abandoned(queue)) {
+        warren__seen_has_news(queue) || warren__queue_is_abandoned(queue)) {
         warren__queue_needs_tending(queue, after);
     }
 }
@@ -95,6 +95,7 @@ bool warren__queue_begin_turn(struct queue *queue, bool is_helper, struct turn *
                           .is_deleted = queue->deleted,
                           .must_page = queue->page_down_to != NEVER,
                           .has_stale_ids = queue_has_stale_ids(queue),
+                          .forgets_ids_early = warren__seen_take_news(queue),
                           .is_abandoned = warren__queue_is_abandoned(queue),
                           .wants_room = queue->wants_room,
                           .stays = !is_helper && warren__queue_is_behind(queue)};

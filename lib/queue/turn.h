@@ -19,6 +19,7 @@ struct turn {
     bool is_deleted;
     bool must_page;
     bool has_stale_ids;
+    bool forgets_ids_early;
     bool is_abandoned;
     bool wants_room;
 

@@ -92,6 +92,18 @@ static void windows_that_outgrow_the_bound_stop_only_their_own_publishers(void *
     PUT_WITH("a", "a", .message_id = warren_text("new"));
 }
 
+static void the_log_says_when_the_size_cuts_the_window_short(void **state)
+{
+    (void)state;
+    QUEUE(.name = "q", .deduplication_ms = 100, .deduplication_size = 2);
+    assert_true(passes(1) && passes(2));
+    fake_clock_advance(&scene_clock, 200);
+    assert_true(passes(3) && passes(4));
+    assert_false(log_catcher_saw(&scene_log, "x-deduplication-size"));
+    assert_true(passes(5));
+    assert_true(log_catcher_saw(&scene_log, "x-deduplication-size"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -99,6 +111,7 @@ int main(void)
         broker_test(a_full_window_has_exactly_the_newest_ids),
         broker_test(an_id_is_over_even_while_many_older_ones_wait_to_be_forgotten),
         broker_test(long_ids_are_counted_small_and_given_back),
+        broker_test(the_log_says_when_the_size_cuts_the_window_short),
         broker_test(windows_that_outgrow_the_bound_stop_only_their_own_publishers),
     };
     return cmocka_run_group_tests_name("deduplication", tests, NULL, NULL);

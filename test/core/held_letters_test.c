@@ -1,6 +1,8 @@
 /* At-least-once dead-lettering: a dead letter is held until all its queues can take it. */
 #include "scene.h"
 
+#include <pthread.h>
+
 #define KEEPING_QUEUE(...) QUEUE(.name = "q", .dead_letter_at_least_once = true, __VA_ARGS__)
 #define TO_DEAD .dead_letter_exchange = "", .dead_letter_routing_key = "dead"
 
@@ -165,6 +167,54 @@ static void a_strategy_that_cannot_work_is_refused_or_reported(void **state)
     assert_true(log_catcher_saw(&scene_log, "no dead-letter exchange"));
 }
 
+static void *reject_all(void *consumer)
+{
+    warren_delivery *delivery;
+    while (warren_consumer_next(consumer, WARREN_FOREVER, &delivery) == WARREN_OK) {
+        warren_delivery_reject(delivery);
+    }
+    return NULL;
+}
+
+static void each_letter_arrives_once_while_workers_race_a_slow_reader(void **state)
+{
+    (void)state;
+    enum {
+        LETTERS = 5000,
+        WORKERS = 3
+    };
+    QUEUE(.name = "dead", .max_length = 7, .overflow = WARREN_OVERFLOW_REJECT_PUBLISH);
+    KEEPING_QUEUE(TO_DEAD);
+    pthread_t threads[WORKERS];
+    for (size_t at = 0; at < WORKERS; at++) {
+        assert_int_equal(
+            pthread_create(&threads[at], NULL, reject_all, CONSUMER(CHANNEL(0), .queue = "q")), 0);
+    }
+    bool arrived[LETTERS] = {0};
+    for (unsigned sent = 0, received = 0; received < LETTERS; advance(1)) {
+        for (int burst = 0; burst < 20 && sent < LETTERS; burst++, sent++) {
+            PUBLISH(.routing_key = "q", .body = {&sent, sizeof sent});
+        }
+        for (warren_delivery *delivery;
+             warren_queue_get(channel, "dead", true, &delivery, NULL) == WARREN_OK; received++) {
+            unsigned number;
+            memcpy(&number, warren_delivery_body(delivery).data, sizeof number);
+            assert_false(arrived[number]);
+            arrived[number] = true;
+            warren_delivery_release(delivery);
+        }
+        assert_int_equal(vhost_counters().dropped[WARREN_REASON_REJECTED] +
+                             vhost_counters().dropped[WARREN_REASON_OVERFLOW],
+                         0);
+    }
+    assert_done(warren_queue_wait_empty(channel, "q", WARREN_FOREVER));
+    assert_held(0);
+    warren_broker_shutdown(broker);
+    for (size_t at = 0; at < WORKERS; at++) {
+        pthread_join(threads[at], NULL);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -177,6 +227,7 @@ int main(void)
         broker_test(a_queue_that_holds_letters_is_not_empty_until_purged),
         broker_test(held_letters_follow_a_change_of_policy),
         broker_test(a_strategy_that_cannot_work_is_refused_or_reported),
+        broker_test(each_letter_arrives_once_while_workers_race_a_slow_reader),
     };
     return cmocka_run_group_tests_name("held_letters", tests, NULL, NULL);
 }
