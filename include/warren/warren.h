@@ -533,14 +533,16 @@ WARREN_API warren_status warren_exchange_unbind(warren_channel *channel,
 /**
  * Copies a message into the queues that its exchange picks. WARREN_OK is the confirm: they all
  * have it and, if any of them stores it, it is synced. A durable queue stores persistent messages,
- * and a quorum queue all. Waits at the memory bound, for the channel's `publish_timeout_ms`.
+ * and a quorum queue all. If memory is short and one of the queues holds more than its share, it
+ * waits for the channel's `publish_timeout_ms`.
  *
  * Errors:
  *   WARREN_ERR_UNROUTABLE  It reached no queue, and does not have `allow_unroutable`.
  *   WARREN_ERR_REFUSED     A queue refused it; the others have it.
  *   WARREN_ERR_UNKNOWN     It is queued, but the sync failed.
  *   WARREN_ERR_STORAGE     It needs storage, which is full or failing. It is not queued.
- *   WARREN_ERR_FULL        The wait timed out. The sentence names the largest queue.
+ *   WARREN_ERR_FULL        The wait timed out, or only this connection could have ended it, by
+ *                          settling. The sentence names the cause.
  *   WARREN_ERR_NOT_FOUND   There is no such exchange.
  *   WARREN_ERR_TOO_LARGE   The body is over the broker's limit.
  */
@@ -591,7 +593,7 @@ WARREN_API warren_status warren_body_append_for(warren_channel *channel,
 /**
  * Transactions. After select, the channel's publishes and settlements take effect only at a
  * commit, all or none across a crash. A message is routed when it is published. A rollback
- * leaves deliveries unsettled, to be settled by tag or recovered. Open transactions together may
+ * leaves deliveries unsettled, to be settled by tag or recovered. One open transaction may
  * hold half the memory bound; a publish past that fails with WARREN_ERR_TOO_LARGE.
  *
  * Errors:
@@ -665,7 +667,7 @@ WARREN_API const char *warren_consumer_tag(const warren_consumer *consumer);
  * Waits up to `timeout_ms` for the next delivery.
  *
  * Ownership: the delivery is yours until you ack, reject, requeue or release it. While you hold
- * it, even a small one may keep up to 64 KiB counted against the memory bound.
+ * it, its message stays in memory.
  * Errors:
  *   WARREN_ERR_TIMEOUT      Nothing came.
  *   WARREN_ERR_CANCELLED    The queue was deleted.
@@ -688,7 +690,7 @@ WARREN_API warren_status warren_consumer_next_batch(warren_consumer *consumer, i
  *
  * Ownership: as for warren_consumer_next.
  * Errors: WARREN_ERR_EMPTY, WARREN_ERR_NOT_FOUND, WARREN_ERR_LOCKED; and WARREN_ERR_FULL if the
- * message is paged, and unsettled deliveries have taken memory to twice its bound.
+ * deliveries that the channel holds are more than its share of the memory bound.
  */
 WARREN_API warren_status warren_queue_get(warren_channel *channel, const char *name, bool auto_ack,
                                           warren_delivery **out_delivery, uint64_t *out_remaining);

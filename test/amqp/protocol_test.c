@@ -313,7 +313,6 @@ int main(void)
         RIG_TEST(a_no_ack_redelivery_that_just_fits_is_settled),
         RIG_TEST(a_long_reply_text_is_cut_between_characters),
         RIG_TEST(line_ends_are_no_part_of_a_name),
-
         cmocka_unit_test(the_host_chooses_what_is_offered),
     };
     return cmocka_run_group_tests_name("AMQP protocol", tests, NULL, NULL);
