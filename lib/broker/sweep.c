@@ -59,6 +59,11 @@ static void sweep_take_turn(warren_channel *channel, struct chain claimed)
     ledger->sweep.turn_steps =
         MAX_OF(MIN_OF(most, (size_t)SWEEP_TURN_STEPS), (size_t)BLOCK_MAX_ENTRIES);
     ledger->is_sweeping = warren__ledger_claim(ledger, &ledger->sweep, &claimed);
+    if (!ledger->is_sweeping && ledger->sweep.requeue_tag) {
+        ledger->sweep =
+            (struct sweep){.last_tag = ledger->sweep.requeue_tag, .outcome = WARREN_REQUEUE};
+        ledger->is_sweeping = true;
+    }
     ledger->sweepers++;
     if (ledger->is_sweeping || ledger->requeueing) {
         sweep_hold_queues(ledger, claimed);
@@ -129,8 +134,13 @@ bool warren__sweep_unlocking(warren_channel *channel, struct sweep sweep, struct
     struct ledger *ledger = &channel->ledger;
     warren__retain(&channel->counted);
     sweep.last_tag = MIN_OF(sweep.last_tag, ledger->last_tag);
-    sweep_finish(channel);
-    ledger->sweep = sweep;
+    if (ledger->is_sweeping && sweep.outcome == WARREN_REQUEUE && !sweep.overdue_only) {
+        /* A close cannot wait for its turn, and must not do all that is left at once. */
+        ledger->sweep.requeue_tag = MAX_OF(ledger->sweep.requeue_tag, sweep.last_tag);
+    } else {
+        sweep_finish(channel);
+        ledger->sweep = sweep;
+    }
     sweep_take_turn(channel, claimed);
     if (warren__channel_waits(channel) || sweep.overdue_only) {
         sweep_finish(channel);

@@ -112,6 +112,7 @@ struct sweep {
     uint64_t last_tag;
     warren_outcome outcome;
     size_t turn_steps;
+    uint64_t requeue_tag; /* Unless 0, what is left up to this one is requeued afterwards. */
     bool overdue_only;
     bool uses_storage;
     bool failed; /* There was no memory to split a bundle, so some stay unsettled. */
