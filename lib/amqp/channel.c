@@ -192,7 +192,7 @@ void warren__amqp_fail(struct amqp_channel *channel, enum amqp_code code, const 
 
 struct amqp_channel *warren__amqp_find_channel(struct amqp_connection *connection, uint16_t number)
 {
-    struct map_node *node = warren__map_find(&connection->channels, number);
+    struct map_cell *node = warren__map_find(&connection->channels, number);
     if (node) {
         return connection->latest = CONTAINER_OF(node, struct amqp_channel, node);
     }

@@ -13,7 +13,7 @@ enum {
 };
 
 struct amqp_consumer {
-    struct map_node node;
+    struct map_cell node;
     struct amqp_channel *channel;
     warren_consumer *core;
     warren_bytes tag; /* The broker's copy. */
@@ -229,7 +229,7 @@ void warren__amqp_basic_cancel(struct amqp_channel *channel, struct amqp_reader 
     if (!warren__amqp_fields_are_whole(channel, fields)) {
         return;
     }
-    for (struct map_node *node = warren__map_find(&channel->consumers, warren__hash(tag, 0)); node;
+    for (struct map_cell *node = warren__map_find(&channel->consumers, warren__hash(tag, 0)); node;
          node = warren__map_find_next(node)) {
         const struct amqp_consumer *consumer = CONTAINER_OF(node, struct amqp_consumer, node);
         if (warren__bytes_equal(consumer->tag, tag)) {

@@ -179,7 +179,7 @@ struct amqp_channel {
     bool may_retry;
     bool paused;
     struct list parked_link;
-    struct map_node node;
+    struct map_cell node;
 
     /* Guarded by the connection's lock. */
     struct list woken_link;

@@ -3,14 +3,14 @@
 #include <stddef.h>
 
 /* Joins two detached trees, of which either may be NULL. */
-static struct heap_node *heap_meld(struct heap_node *a, struct heap_node *b)
+static struct heap_cell *heap_meld(struct heap_cell *a, struct heap_cell *b)
 {
     if (!a || !b) {
         return a ? a : b;
     }
     bool b_is_less = b->key != a->key ? b->key < a->key : b->tiebreak < a->tiebreak;
-    struct heap_node *parent = b_is_less ? b : a;
-    struct heap_node *child = b_is_less ? a : b;
+    struct heap_cell *parent = b_is_less ? b : a;
+    struct heap_cell *child = b_is_less ? a : b;
     child->previous = parent;
     child->next = parent->child;
     if (child->next) {
@@ -20,9 +20,9 @@ static struct heap_node *heap_meld(struct heap_node *a, struct heap_node *b)
     return parent;
 }
 
-static struct heap_node *heap_detach_first(struct heap_node **siblings)
+static struct heap_cell *heap_detach_first(struct heap_cell **siblings)
 {
-    struct heap_node *first = *siblings;
+    struct heap_cell *first = *siblings;
     if (first) {
         *siblings = first->next;
         first->next = first->previous = NULL;
@@ -31,29 +31,29 @@ static struct heap_node *heap_detach_first(struct heap_node **siblings)
 }
 
 /* Melds neighbours, then the pairs from last to first, which is what bounds the cost. */
-static struct heap_node *heap_meld_siblings(struct heap_node *siblings)
+static struct heap_cell *heap_meld_siblings(struct heap_cell *siblings)
 {
-    struct heap_node *pairs = NULL;
+    struct heap_cell *pairs = NULL;
     while (siblings) {
-        struct heap_node *first = heap_detach_first(&siblings);
-        struct heap_node *pair = heap_meld(first, heap_detach_first(&siblings));
+        struct heap_cell *first = heap_detach_first(&siblings);
+        struct heap_cell *pair = heap_meld(first, heap_detach_first(&siblings));
         pair->next = pairs;
         pairs = pair;
     }
-    struct heap_node *root = NULL;
+    struct heap_cell *root = NULL;
     while (pairs) {
         root = heap_meld(root, heap_detach_first(&pairs));
     }
     return root;
 }
 
-void warren__heap_insert(struct heap *heap, struct heap_node *cell)
+void warren__heap_insert(struct heap *heap, struct heap_cell *cell)
 {
     cell->child = cell->next = cell->previous = NULL;
     heap->least = heap_meld(heap->least, cell);
 }
 
-void warren__heap_remove(struct heap *heap, struct heap_node *cell)
+void warren__heap_remove(struct heap *heap, struct heap_cell *cell)
 {
     if (heap->least == cell) {
         heap->least = NULL;

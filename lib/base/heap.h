@@ -9,21 +9,21 @@
 #include <stdint.h>
 
 /* All zero: in no heap. Change the key only then. */
-struct heap_node {
+struct heap_cell {
     uint64_t key;
     uint64_t tiebreak;
-    struct heap_node *child;
-    struct heap_node *next;
-    struct heap_node *previous; /* The parent, for a first child. */
+    struct heap_cell *child;
+    struct heap_cell *next;
+    struct heap_cell *previous; /* The parent, for a first child. */
 };
 
 struct heap {
-    struct heap_node *least;
+    struct heap_cell *least;
 };
 
-void warren__heap_insert(struct heap *heap, struct heap_node *cell);
+void warren__heap_insert(struct heap *heap, struct heap_cell *cell);
 
 /* Does nothing if the cell is in no heap. */
-void warren__heap_remove(struct heap *heap, struct heap_node *cell);
+void warren__heap_remove(struct heap *heap, struct heap_cell *cell);
 
 #endif

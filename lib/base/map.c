@@ -1,13 +1,13 @@
 #include "base/map.h"
 
-static struct map_node **map_bucket(struct map *map, uint64_t hash)
+static struct map_cell **map_bucket(struct map *map, uint64_t hash)
 {
     return map->buckets ? &map->buckets[hash & map->mask] : &map->only;
 }
 
-static void map_link(struct map *map, struct map_node *cell)
+static void map_link(struct map *map, struct map_cell *cell)
 {
-    struct map_node **bucket = map_bucket(map, cell->hash);
+    struct map_cell **bucket = map_bucket(map, cell->hash);
     cell->next = *bucket;
     *bucket = cell;
 }
@@ -15,7 +15,7 @@ static void map_link(struct map *map, struct map_node *cell)
 static void map_resize(const warren_host *host, struct map *map, size_t bucket_count)
 {
     struct map resized = {.mask = bucket_count - 1, .count = map->count};
-    resized.buckets = warren__allocate_zeroed(host, bucket_count * sizeof(struct map_node *));
+    resized.buckets = warren__allocate_zeroed(host, bucket_count * sizeof(struct map_cell *));
     if (!resized.buckets) {
         return;
     }
@@ -26,7 +26,7 @@ static void map_resize(const warren_host *host, struct map *map, size_t bucket_c
     *map = resized;
 }
 
-void warren__map_insert(const warren_host *host, struct map *map, struct map_node *cell,
+void warren__map_insert(const warren_host *host, struct map *map, struct map_cell *cell,
                         uint64_t hash)
 {
     if (!map->buckets) {
@@ -43,9 +43,9 @@ void warren__map_insert(const warren_host *host, struct map *map, struct map_nod
     map->count++;
 }
 
-void warren__map_remove(struct map *map, struct map_node *cell)
+void warren__map_remove(struct map *map, struct map_cell *cell)
 {
-    struct map_node **link = map_bucket(map, cell->hash);
+    struct map_cell **link = map_bucket(map, cell->hash);
     while (*link != cell) {
         link = &(*link)->next;
     }
@@ -53,7 +53,7 @@ void warren__map_remove(struct map *map, struct map_node *cell)
     map->count--;
 }
 
-struct map_node *warren__map_after(const struct map *map, const struct map_node *cell)
+struct map_cell *warren__map_after(const struct map *map, const struct map_cell *cell)
 {
     if (cell && cell->next) {
         return cell->next;

@@ -24,12 +24,12 @@ void warren__timers_note_tick(struct timers *timers, uint64_t tick)
 
 static bool timer_is_set(const struct timers *timers, const struct timer *timer)
 {
-    return timers->heap.least == &timer->node || timer->node.previous;
+    return timers->heap.least == &timer->cell || timer->cell.previous;
 }
 
 static void timer_unset(struct timers *timers, struct timer *timer)
 {
-    warren__heap_remove(&timers->heap, &timer->node);
+    warren__heap_remove(&timers->heap, &timer->cell);
     if (timer->pause_link.next) {
         warren__list_remove(&timer->pause_link);
     }
@@ -48,8 +48,8 @@ static uint64_t timers_end_pauses(struct timers *timers)
     LIST_EACH (link, &timers->pauses) {
         struct timer *timer = CONTAINER_OF(link, struct timer, pause_link);
         timer_unset(timers, timer);
-        timer->node.key = 0;
-        warren__heap_insert(&timers->heap, &timer->node);
+        timer->cell.key = 0;
+        warren__heap_insert(&timers->heap, &timer->cell);
     }
     return 0;
 }
@@ -74,10 +74,10 @@ static uint64_t timers_fire_locked(struct timers *timers)
     uint64_t now_ms = warren__now_ms(timers);
     uint64_t arrivals = timers->arrivals;
     while (timers->heap.least && !timers->stopped) {
-        struct timer *timer = CONTAINER_OF(timers->heap.least, struct timer, node);
+        struct timer *timer = CONTAINER_OF(timers->heap.least, struct timer, cell);
         /* Work that this round puts off is for the next. */
-        if (timer->node.key > now_ms || (timer->must_fire && timer->node.tiebreak >= arrivals)) {
-            return timer->node.key;
+        if (timer->cell.key > now_ms || (timer->must_fire && timer->cell.tiebreak >= arrivals)) {
+            return timer->cell.key;
         }
         timer_unset(timers, timer);
         timer_fire_unlocking(timers, timer);
@@ -164,7 +164,7 @@ void warren__timers_stop(struct timers *timers)
     }
     warren__mutex_lock(&timers->mutex);
     while (timers->heap.least) {
-        struct timer *timer = CONTAINER_OF(timers->heap.least, struct timer, node);
+        struct timer *timer = CONTAINER_OF(timers->heap.least, struct timer, cell);
         timer_unset(timers, timer);
         if (timer->must_fire) {
             timer_fire_unlocking(timers, timer);
@@ -195,9 +195,9 @@ static void timer_set(struct timers *timers, struct timer *timer, uint64_t due_m
     bool sooner = due_ms < (timers->heap.least ? timers->heap.least->key : NEVER);
     timer_unset(timers, timer);
     if (due_ms != NEVER) {
-        timer->node.key = due_ms;
-        timer->node.tiebreak = timers->arrivals++;
-        warren__heap_insert(&timers->heap, &timer->node);
+        timer->cell.key = due_ms;
+        timer->cell.tiebreak = timers->arrivals++;
+        warren__heap_insert(&timers->heap, &timer->cell);
         /* Calls that could report a failure here have started the thread already. */
         (void)timers_start_locked(timers);
     }

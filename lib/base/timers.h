@@ -15,7 +15,7 @@
 
 /* Unset a timer before its owner's last reference goes. */
 struct timer {
-    struct heap_node node;
+    struct heap_cell cell;
     struct counted *owner;             /* Retained while the timer fires. May be NULL. */
     void (*fire)(struct timer *timer); /* Runs under no lock. */
     struct list pause_link;            /* All zero, or among `pauses`. */

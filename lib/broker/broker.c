@@ -1,9 +1,9 @@
 /* Opening and closing a broker. */
+#include "admin/parameter.h"
 #include "base/base64.h"
-#include "broker/access.h"
-#include "broker/channel.h"
-#include "broker/history.h"
-#include "broker/parameter.h"
+#include "catalog/history.h"
+#include "channel/channel.h"
+#include "channel/rights.h"
 
 #define DEFAULT_MEMORY_LIMIT_BYTES ((size_t)256 << 20)
 #define DEFAULT_MAX_MESSAGE_BYTES ((size_t)128 << 20)
@@ -230,8 +230,8 @@ void warren_broker_close(warren_broker *broker)
     }
     broker->reclaimer.journal = NULL;
     warren__buffer_free(&broker->host, &broker->removals);
-    MAP_EACH (node, &broker->vhosts) {
-        warren__vhost_close(CONTAINER_OF(node, struct vhost, name_node));
+    MAP_EACH (cell, &broker->vhosts) {
+        warren__vhost_close(CONTAINER_OF(cell, struct vhost, name_cell));
     }
     LIST_EACH (link, &broker->channels) {
         warren__release(&CONTAINER_OF(link, warren_channel, link)->counted);

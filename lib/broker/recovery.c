@@ -1,12 +1,12 @@
 /* Rebuilding a broker from its journal. */
 #include <stdlib.h>
 
+#include "admin/parameter.h"
 #include "base/sort.h"
-#include "broker/parameter.h"
-#include "broker/policy.h"
-#include "broker/user.h"
-#include "broker/work.h"
+#include "catalog/policy.h"
+#include "catalog/user.h"
 #include "queue/seen.h"
+#include "vhost/work.h"
 
 /* The journal reports before it can be used, so what it says is kept until it is open. */
 struct recovery {
@@ -15,7 +15,7 @@ struct recovery {
     struct buffer definitions; /* Two sizes of four bytes, the key, the value, and again. */
     struct buffer runs;
     struct buffer parts;
-    struct buffer queues; /* `struct node *`, retained, by id. */
+    struct buffer queues; /* `struct resource *`, retained, by id. */
     bool is_new;
 };
 
@@ -84,8 +84,9 @@ static warren_status recovery_read_key(struct recovery *recovery, warren_bytes e
     return WARREN_OK;
 }
 
-static warren_status recovery_restore_node(warren_broker *broker, const struct definition_key *key,
-                                           warren_table value, warren_error *error)
+static warren_status recovery_restore_resource(warren_broker *broker,
+                                               const struct definition_key *key, warren_table value,
+                                               warren_error *error)
 {
     struct vhost *vhost = warren__vhost_find(broker, key->parts[0].data);
     if (!vhost) {
@@ -97,7 +98,7 @@ static warren_status recovery_restore_node(warren_broker *broker, const struct d
     warren_status status =
         key->kind == DEFINITION_BINDING
             ? warren__binding_restore(vhost, key, error)
-            : (key->kind == DEFINITION_QUEUE ? warren__hosted_restore
+            : (key->kind == DEFINITION_QUEUE ? warren__named_restore
                                              : warren__exchange_restore)(vhost, key, value, error);
     warren__mutex_unlock(&vhost->topology);
     warren__release(&vhost->counted);
@@ -124,7 +125,7 @@ static warren_status recovery_restore(struct recovery *recovery, const struct de
     case DEFINITION_PARAMETER:
         return warren__parameter_restore(broker, key, value, error);
     default:
-        return recovery_restore_node(broker, key, value, error);
+        return recovery_restore_resource(broker, key, value, error);
     }
 }
 
@@ -154,7 +155,7 @@ static warren_status recovery_restore_definitions(struct recovery *recovery, war
 
 static struct queue *recovery_queue_of(const void *element)
 {
-    return &warren__as_queue(*(struct node *const *)element)->queue;
+    return &warren__as_queue(*(struct resource *const *)element)->queue;
 }
 
 static int recovery_compare_id(const void *id, const void *element)
@@ -173,23 +174,23 @@ static bool recovery_index_queues(struct recovery *recovery)
     struct buffer vhosts = {0};
     bool complete = warren__vhosts_snapshot(recovery->broker, NULL, &vhosts);
     for (size_t at = 0; complete && at < vhosts.size / sizeof(struct vhost *); at++) {
-        complete = warren__nodes_snapshot(((struct vhost **)(void *)vhosts.data)[at], true, NULL,
-                                          &recovery->queues);
+        complete = warren__resources_snapshot(((struct vhost **)(void *)vhosts.data)[at], true,
+                                              NULL, &recovery->queues);
     }
     warren__vhosts_release(recovery->broker, &vhosts);
-    warren__sort(recovery->queues.data, recovery->queues.size / sizeof(struct node *),
-                 sizeof(struct node *), recovery_queue_precedes);
+    warren__sort(recovery->queues.data, recovery->queues.size / sizeof(struct resource *),
+                 sizeof(struct resource *), recovery_queue_precedes);
     return complete;
 }
 
 static warren_status recovery_restore_runs(struct recovery *recovery, warren_error *error)
 {
     warren_status status = recovery_index_queues(recovery) ? WARREN_OK : WARREN_ERR_NO_MEMORY;
-    size_t count = recovery->queues.size / sizeof(struct node *);
+    size_t count = recovery->queues.size / sizeof(struct resource *);
     const struct run *runs = (void *)recovery->runs.data;
     for (size_t at = 0; at < recovery->runs.size / sizeof *runs && status == WARREN_OK; at++) {
         const void *found = count ? bsearch(&runs[at].queue, recovery->queues.data, count,
-                                            sizeof(struct node *), recovery_compare_id)
+                                            sizeof(struct resource *), recovery_compare_id)
                                   : NULL;
         if (!found) {
             warren__unstore_messages(recovery->broker, runs[at].queue);
@@ -254,15 +255,15 @@ static warren_status recovery_run(warren_broker *broker, const warren_storage *s
     }
     broker->timers.manual = broker->options.manual_timers;
     for (size_t at = 0; at < recovery.queues.size && status == WARREN_OK;
-         at += sizeof(struct node *)) {
+         at += sizeof(struct resource *)) {
         warren_queue_report report;
-        warren__hosted_inspect(warren__hosted_of(recovery_queue_of(recovery.queues.data + at)),
-                               true, &report);
+        warren__named_inspect(warren__named_of(recovery_queue_of(recovery.queues.data + at)), true,
+                              &report);
     }
     if (status == WARREN_OK && !warren__timers_resume(&broker->timers)) {
         status = FAIL(error, WARREN_ERR_SYSTEM, "cannot start the timer thread");
     }
-    warren__nodes_release(&broker->host, &recovery.queues);
+    warren__resources_release(&broker->host, &recovery.queues);
     warren__buffer_free(&broker->host, &recovery.definitions);
     warren__buffer_free(&broker->host, &recovery.runs);
     warren__buffer_free(&broker->host, &recovery.parts);

@@ -4,7 +4,7 @@
 
 /* A vhost's channel, or an object that was left out. */
 struct target_entry {
-    struct map_node cell;
+    struct map_cell cell;
     const char *noun;
     const char *name; /* Follows the vhost's. */
     warren_channel *channel;
@@ -19,7 +19,7 @@ static uint64_t target_hash(const char *vhost, const char *name)
 static struct target_entry *target_find(const struct import_target *target, const char *noun,
                                         const char *vhost, const char *name)
 {
-    struct map_node *cell = warren__map_find(&target->entries, target_hash(vhost, name));
+    struct map_cell *cell = warren__map_find(&target->entries, target_hash(vhost, name));
     for (; cell; cell = warren__map_find_next(cell)) {
         struct target_entry *entry = CONTAINER_OF(cell, struct target_entry, cell);
         if (strcmp(entry->noun, noun) == 0 && strcmp(entry->vhost, vhost) == 0 &&

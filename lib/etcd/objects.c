@@ -26,7 +26,7 @@ enum {
 };
 
 struct etcd_object {
-    struct map_node cell;
+    struct map_cell cell;
     char name[ETCD_NAME_MAX + 1];
     bool known_to_etcd;
     uint64_t stored_bytes;
@@ -56,7 +56,7 @@ struct etcd_storage {
 
 static struct etcd_object *etcd_object_find(const struct etcd_storage *storage, const char *name)
 {
-    struct map_node *cell = warren__map_find(&storage->objects, warren__hash(warren_text(name), 0));
+    struct map_cell *cell = warren__map_find(&storage->objects, warren__hash(warren_text(name), 0));
     for (; cell; cell = warren__map_find_next(cell)) {
         struct etcd_object *object = CONTAINER_OF(cell, struct etcd_object, cell);
         if (strcmp(object->name, name) == 0) {

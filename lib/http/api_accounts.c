@@ -97,13 +97,13 @@ struct permitted_users {
 };
 
 struct permitted_user {
-    struct map_node cell;
+    struct map_cell cell;
     char name[];
 };
 
 static bool permitted_users_have(const struct permitted_users *users, const char *name)
 {
-    struct map_node *cell = warren__map_find(&users->names, warren__hash(warren_text(name), 0));
+    struct map_cell *cell = warren__map_find(&users->names, warren__hash(warren_text(name), 0));
     while (cell && strcmp(CONTAINER_OF(cell, struct permitted_user, cell)->name, name) != 0) {
         cell = warren__map_find_next(cell);
     }

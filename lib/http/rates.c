@@ -6,7 +6,7 @@ enum {
 };
 
 struct rates_sample {
-    struct map_node cell;
+    struct map_cell cell;
     uint64_t taken_ms;
     bool measured;
     size_t count;
@@ -30,7 +30,7 @@ static void rates_forget_before(const warren_host *host, struct rates *rates, ui
 static struct rates_sample *rates_sample_of(const warren_host *host, struct rates *rates,
                                             uint64_t subject, uint64_t now_ms, size_t count)
 {
-    struct map_node *cell = warren__map_find(&rates->samples, subject);
+    struct map_cell *cell = warren__map_find(&rates->samples, subject);
     for (; cell; cell = warren__map_find_next(cell)) {
         if (CONTAINER_OF(cell, struct rates_sample, cell)->count == count) {
             return CONTAINER_OF(cell, struct rates_sample, cell);

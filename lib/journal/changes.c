@@ -94,7 +94,7 @@ bool warren__engine_undefine(struct journal *journal, warren_bytes key)
     return change_definition(journal, RECORD_UNDEFINE, key, (warren_bytes){NULL, 0});
 }
 
-bool warren__engine_put(struct journal *journal, struct place place, struct standing standing,
+bool warren__engine_put(struct journal *journal, struct place place, struct metadata metadata,
                         void *message)
 {
     struct payload payload = journal->payload(message);
@@ -102,11 +102,11 @@ bool warren__engine_put(struct journal *journal, struct place place, struct stan
                                     .queue = place.queue,
                                     .sequence = place.sequence,
                                     .lane = place.lane,
-                                    .deadline_wall_ms = standing.deadline_wall_ms,
-                                    .deliveries = standing.deliveries,
+                                    .deadline_ms = metadata.deadline_ms,
+                                    .deliveries = metadata.deliveries,
                                     .flags =
-                                        (uint8_t)((standing.redelivered ? ITEM_REDELIVERED : 0) |
-                                                  (standing.transient ? ITEM_TRANSIENT : 0)),
+                                        (uint8_t)((metadata.redelivered ? ITEM_REDELIVERED : 0) |
+                                                  (metadata.transient ? ITEM_TRANSIENT : 0)),
                                     .message = message};
     bool repeats = journal->intake.last_put == message;
     journal->intake.commit_has_put = true;

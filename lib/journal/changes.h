@@ -25,7 +25,7 @@ uint64_t warren__engine_commit(struct journal *journal, bool urgent);
 bool warren__engine_reserve(struct journal *journal, size_t changes, size_t bytes);
 bool warren__engine_define(struct journal *journal, warren_bytes key, warren_bytes value);
 bool warren__engine_undefine(struct journal *journal, warren_bytes key);
-bool warren__engine_put(struct journal *journal, struct place place, struct standing standing,
+bool warren__engine_put(struct journal *journal, struct place place, struct metadata metadata,
                         void *message);
 bool warren__engine_amend(struct journal *journal, struct place place, uint32_t deliveries);
 bool warren__engine_remove(struct journal *journal, struct place place);

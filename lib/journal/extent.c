@@ -169,7 +169,7 @@ static bool extent_revise(struct directory_reader *reader, const struct journal_
     }
     rest->count = 0;
     rest->payload_bytes = rest->body_bytes = 0;
-    rest->earliest_wall_ms = NEVER;
+    rest->earliest_ms = NEVER;
     const struct journal_edit *removal = NULL; /* That reaches furthest, of those begun. */
     struct journal_item item;
     for (size_t at = 0; warren__directory_next(reader, &item); at++) {

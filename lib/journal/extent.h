@@ -27,7 +27,7 @@ static inline void warren__extent_count(struct journal_extent *extent,
     extent->count++;
     extent->payload_bytes += warren__item_size(item);
     extent->body_bytes += item->body_size;
-    extent->earliest_wall_ms = MIN_OF(extent->earliest_wall_ms, item->deadline_wall_ms);
+    extent->earliest_ms = MIN_OF(extent->earliest_ms, item->deadline_ms);
 }
 
 /*

@@ -71,19 +71,19 @@ static void handover_add(struct handover *handover, const struct journal_extent 
     if (run->count == 0) {
         run->first = part->first;
         run->body_bytes = handover->payload_bytes = 0;
-        run->earliest_wall_ms = NEVER;
+        run->earliest_ms = NEVER;
     }
     run->last = part->last;
     run->count += part->count;
     run->body_bytes += part->body_bytes;
-    run->earliest_wall_ms = MIN_OF(run->earliest_wall_ms, part->earliest_wall_ms);
+    run->earliest_ms = MIN_OF(run->earliest_ms, part->earliest_ms);
     handover->payload_bytes += part->payload_bytes;
 }
 
 static void handover_add_item(struct handover *handover, const struct journal_item *item)
 {
     struct journal_extent part = {
-        .first = item->sequence, .last = item->sequence, .earliest_wall_ms = NEVER};
+        .first = item->sequence, .last = item->sequence, .earliest_ms = NEVER};
     if (!(item->marks & ITEM_GONE)) {
         warren__extent_count(&part, item);
         handover_add(handover, &part);

@@ -26,7 +26,7 @@ static const warren_host *index_plain_host(const struct journal_index *index)
 
 static void index_undefine(struct journal_index *index, warren_bytes key, uint64_t hash)
 {
-    for (struct map_node *cell = warren__map_find(&index->definitions, hash); cell;
+    for (struct map_cell *cell = warren__map_find(&index->definitions, hash); cell;
          cell = warren__map_find_next(cell)) {
         struct journal_definition *held = CONTAINER_OF(cell, struct journal_definition, cell);
         if (warren__bytes_equal(key, (warren_bytes){held->bytes, held->key_size})) {
@@ -65,7 +65,7 @@ static bool index_define(struct journal_index *index, const struct journal_recor
 /* The mix is one to one, so equal hashes mean equal queues. */
 struct queue_index *warren__queue_index_find(const struct journal_index *index, uint64_t queue)
 {
-    struct map_node *cell = warren__map_find(&index->queues, warren__mix(queue));
+    struct map_cell *cell = warren__map_find(&index->queues, warren__mix(queue));
     return cell ? CONTAINER_OF(cell, struct queue_index, cell) : NULL;
 }
 
@@ -109,7 +109,7 @@ static struct journal_track *track_obtain(struct journal_index *index, uint64_t 
 struct journal_track *warren__track_after(const struct journal_index *index,
                                           const struct journal_track *track)
 {
-    const struct map_node *cell = NULL;
+    const struct map_cell *cell = NULL;
     if (track) {
         struct journal_track *tracks = ARRAY_OF(struct journal_track, track->indexed->tracks);
         size_t next = (size_t)(track - tracks) + 1;

@@ -28,13 +28,13 @@ struct journal_track {
 
 /* One queue's tracks. */
 struct queue_index {
-    struct map_node cell;
+    struct map_cell cell;
     uint64_t queue;
     struct buffer tracks; /* struct journal_track, by key. */
 };
 
 struct journal_definition {
-    struct map_node cell;
+    struct map_cell cell;
     size_t key_size;
     size_t value_size;
     uint8_t bytes[];

@@ -29,8 +29,8 @@ struct place {
 };
 
 /* What is kept beside a message, for each place that holds it. */
-struct standing {
-    uint64_t deadline_wall_ms; /* NEVER if there is none. */
+struct metadata {
+    uint64_t deadline_ms; /* NEVER if there is none. */
     uint32_t deliveries;
     bool redelivered;
     bool transient; /* Only paged out: it needs no sync, and recovery drops it. */
@@ -51,7 +51,7 @@ struct run {
     uint64_t last;
     uint64_t count;
     uint64_t body_bytes;
-    uint64_t earliest_wall_ms; /* No later than any deadline in it; NEVER if it has none. */
+    uint64_t earliest_ms; /* No later than any deadline in it; NEVER if it has none. */
 };
 
 struct journal_waiter;
@@ -68,7 +68,7 @@ struct journal_calls {
     bool (*reserve)(struct journal *journal, size_t changes, size_t bytes);
     bool (*define)(struct journal *journal, warren_bytes key, warren_bytes value);
     bool (*undefine)(struct journal *journal, warren_bytes key);
-    bool (*put)(struct journal *journal, struct place place, struct standing standing,
+    bool (*put)(struct journal *journal, struct place place, struct metadata metadata,
                 void *message);
     bool (*amend)(struct journal *journal, struct place place, uint32_t deliveries);
     bool (*remove)(struct journal *journal, struct place place);
@@ -191,9 +191,9 @@ static inline bool warren__journal_undefine(struct journal *journal, warren_byte
  * that follow each other, and for transient puts that come while any earlier one is still live.
  */
 static inline bool warren__journal_put(struct journal *journal, struct place place,
-                                       struct standing standing, void *message)
+                                       struct metadata metadata, void *message)
 {
-    return warren__journal_calls(journal)->put(journal, place, standing, message);
+    return warren__journal_calls(journal)->put(journal, place, metadata, message);
 }
 
 /* Records that a message was requeued: it is redelivered, with this count. */
@@ -297,7 +297,7 @@ struct journal_load {
     struct carver *carver;
 
     /* For each live message, in order. `payload` is borrowed. False ends the load. */
-    bool (*on_message)(struct journal_load *load, uint64_t sequence, struct standing standing,
+    bool (*on_message)(struct journal_load *load, uint64_t sequence, struct metadata metadata,
                        struct payload payload);
 
     /* Last. WARREN_OK even if damaged messages were skipped; any other status is worth a retry. */

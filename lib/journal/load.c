@@ -33,13 +33,13 @@ static void load_remove_corrupt(struct journal *journal, const struct run *run, 
 static warren_status load_show(const struct journal *journal, struct journal_load *load,
                                const struct journal_item *item, struct payload payload)
 {
-    struct standing standing = {.deadline_wall_ms = item->deadline_wall_ms,
+    struct metadata metadata = {.deadline_ms = item->deadline_ms,
                                 .deliveries = warren__item_deliveries(item),
                                 .redelivered =
                                     (item->marks & ITEM_REDELIVERED) ||
                                     item->sequence < journal->recovered.redelivered_below,
                                 .transient = item->marks & ITEM_TRANSIENT};
-    return load->on_message(load, item->sequence, standing, payload) ? WARREN_PENDING : WARREN_OK;
+    return load->on_message(load, item->sequence, metadata, payload) ? WARREN_PENDING : WARREN_OK;
 }
 
 static warren_status load_show_message(const struct journal *journal, struct journal_load *load,

@@ -154,7 +154,7 @@ void warren__objects_free(struct object_store *store)
 
 struct stored_object *warren__object_find(const struct object_store *store, uint64_t id)
 {
-    struct map_node *cell = warren__map_find(&store->by_id, id);
+    struct map_cell *cell = warren__map_find(&store->by_id, id);
     return cell ? CONTAINER_OF(cell, struct stored_object, cell) : NULL;
 }
 

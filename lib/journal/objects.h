@@ -39,7 +39,7 @@ struct stored_object {
     char name[56];
 
     /* Guarded by the store's lock. */
-    struct map_node cell;
+    struct map_cell cell;
     struct list link;
     _Atomic uint64_t size; /* Anyone may read it. */
     uint64_t live_bytes;   /* A shared payload counts once for each place. */

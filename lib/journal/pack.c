@@ -94,7 +94,7 @@ static void pack_place(struct packer *packer, struct journal_track *track,
                                                .object = item->object,
                                                .directory = index->pack,
                                                .directory_offset = packer->directories.size,
-                                               .earliest_wall_ms = NEVER}};
+                                               .earliest_ms = NEVER}};
         packer->boundary = pack_boundary_after(track, item->sequence);
     }
     warren__directory_write(index->store->host, &packer->directories, item, extent->last);

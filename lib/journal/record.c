@@ -30,7 +30,7 @@ static ALWAYS_INLINE uint8_t *record_put_item(uint8_t *at, const struct journal_
                                               uint64_t previous_sequence)
 {
     at = record_put_number(at, item->sequence - previous_sequence);
-    at = record_put_number(at, item->deadline_wall_ms + 1);
+    at = record_put_number(at, item->deadline_ms + 1);
     at = record_put_number(
         at, item->marks & ITEM_SHARED ? (item->marks & ~ITEM_SHARED) | MARK_SHARED : item->marks);
     at = record_put_number(at, item->offset);
@@ -50,7 +50,7 @@ static uint8_t *record_put_extent(uint8_t *at, const struct journal_extent *exte
     at = record_put_number(at, extent->count);
     at = record_put_number(at, extent->payload_bytes);
     at = record_put_number(at, extent->body_bytes);
-    at = record_put_number(at, extent->earliest_wall_ms + 1);
+    at = record_put_number(at, extent->earliest_ms + 1);
     *at++ =
         (uint8_t)((extent->gone ? EXTENT_HAS_GONE : 0) | (extent->marks ? EXTENT_HAS_MARKS : 0) |
                   (split && extent->shared ? EXTENT_IS_SHARED : 0));
@@ -174,7 +174,7 @@ static ALWAYS_INLINE void record_take_item(struct record_reader *reader, struct 
 {
     item->object = NULL;
     item->sequence = record_take_number(reader) + previous_sequence;
-    item->deadline_wall_ms = record_take_number(reader) - 1;
+    item->deadline_ms = record_take_number(reader) - 1;
     uint32_t marks = (uint32_t)record_take_number(reader);
     item->marks = (marks & ~(ITEM_SHARED | MARK_SHARED)) | (marks & MARK_SHARED ? ITEM_SHARED : 0);
     item->offset = record_take_number(reader);
@@ -195,7 +195,7 @@ static void record_take_extent(struct record_reader *reader, struct journal_exte
     extent->count = (uint16_t)record_take_number(reader);
     extent->payload_bytes = record_take_number(reader);
     extent->body_bytes = record_take_number(reader);
-    extent->earliest_wall_ms = record_take_number(reader) - 1;
+    extent->earliest_ms = record_take_number(reader) - 1;
     uint64_t has = record_take_number(reader);
     extent->shared = split && (has & EXTENT_IS_SHARED);
     has -= extent->shared ? EXTENT_IS_SHARED : 0;

@@ -23,7 +23,7 @@ enum {
 /* One message in one place. */
 struct journal_item {
     uint64_t sequence;
-    uint64_t deadline_wall_ms;
+    uint64_t deadline_ms;
     struct stored_object *object; /* NULL in a load, for a put that is not written yet. */
     uint64_t offset;
     uint32_t head_size;
@@ -49,7 +49,7 @@ struct journal_extent {
     uint16_t count;
     uint64_t payload_bytes;
     uint64_t body_bytes;
-    uint64_t earliest_wall_ms;
+    uint64_t earliest_ms;
 
     /* What has changed since the directory was written. Either may be NULL. */
     uint8_t *gone;  /* A bit for each item. */

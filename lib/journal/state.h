@@ -28,8 +28,8 @@ struct journal_change {
             uint64_t queue;
             uint64_t sequence;
             union {
-                uint64_t last;             /* Of a removal or an amendment. */
-                uint64_t deadline_wall_ms; /* Of a put. */
+                uint64_t last;        /* Of a removal or an amendment. */
+                uint64_t deadline_ms; /* Of a put. */
             };
         };
         struct {
@@ -184,7 +184,7 @@ static inline struct journal_item warren__change_item(const struct journal_chang
 {
     return (struct journal_item){
         .sequence = change->sequence,
-        .deadline_wall_ms = change->deadline_wall_ms,
+        .deadline_ms = change->deadline_ms,
         .head_size = (uint32_t)payload.head.size,
         .body_size = (uint32_t)payload.body.size,
         .marks = warren__item_marks(change->deliveries,

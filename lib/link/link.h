@@ -124,7 +124,7 @@ struct link {
     pthread_t thread;
 
     /* The supervisor's. */
-    struct map_node cell;
+    struct map_cell cell;
     bool has_thread;
     bool wanted;
     bool spent; /* It lost its parameter before this survey, so one like its own is new. */

@@ -115,7 +115,7 @@ static uint64_t link_hash(const struct link *link)
 
 static struct link *link_find_namesake(const struct map *map, const struct link *link)
 {
-    struct map_node *cell = warren__map_find(map, link_hash(link));
+    struct map_cell *cell = warren__map_find(map, link_hash(link));
     for (; cell; cell = warren__map_find_next(cell)) {
         struct link *other = CONTAINER_OF(cell, struct link, cell);
         if (strcmp(other->name, link->name) == 0 && strcmp(other->vhost, link->vhost) == 0) {

@@ -3,8 +3,8 @@
 #include "message/message.h"
 
 struct copy {
-    struct map_node by_message;
-    struct map_node by_location;
+    struct map_cell by_message;
+    struct map_cell by_location;
     struct message *message;
     struct stored_at at;
     uint32_t checksum;
@@ -21,7 +21,7 @@ static uint64_t copy_location_hash(struct stored_at at)
 /* The mix is one to one, so equal hashes mean equal messages. */
 static struct copy *copy_of_locked(const struct copies *copies, const struct message *message)
 {
-    struct map_node *cell = warren__map_find(&copies->by_message, warren__mix((uintptr_t)message));
+    struct map_cell *cell = warren__map_find(&copies->by_message, warren__mix((uintptr_t)message));
     return cell ? CONTAINER_OF(cell, struct copy, by_message) : NULL;
 }
 
@@ -111,7 +111,7 @@ struct message *warren__copy_find(struct memory *memory, struct stored_at at)
     struct copies *copies = &memory->copies;
     struct message *found = NULL;
     warren__lock(&copies->lock);
-    for (struct map_node *cell = warren__map_find(&copies->by_location, copy_location_hash(at));
+    for (struct map_cell *cell = warren__map_find(&copies->by_location, copy_location_hash(at));
          cell && !found; cell = warren__map_find_next(cell)) {
         const struct copy *copy = CONTAINER_OF(cell, struct copy, by_location);
         if (copy->at.object_id == at.object_id && copy->at.offset == at.offset &&

@@ -26,7 +26,7 @@ void warren__loop_set_timer(warren_loop *loop, struct loop_timer *timer, uint64_
     warren__heap_remove(&loop->timers, &timer->node);
     if (due_ns != NEVER) {
         /* Never in this round, so that a timer that sets itself cannot hold the loop. */
-        timer->node = (struct heap_node){.key = MAX_OF(due_ns, loop->now_ns + 1)};
+        timer->node = (struct heap_cell){.key = MAX_OF(due_ns, loop->now_ns + 1)};
         warren__heap_insert(&loop->timers, &timer->node);
     }
 }
@@ -99,7 +99,7 @@ void warren__loop_queue_turn(warren_loop *loop, struct loop_turn *turn)
 {
     if (warren__list_is_empty(&turn->link)) {
         warren__list_append(&loop->turns, &turn->link);
-        turn->node = (struct heap_node){.key = turn->cost_ns, .tiebreak = loop->turns_queued++};
+        turn->node = (struct heap_cell){.key = turn->cost_ns, .tiebreak = loop->turns_queued++};
         warren__heap_insert(&loop->turns_by_cost, &turn->node);
     }
 }

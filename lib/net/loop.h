@@ -23,7 +23,7 @@ struct loop_watch {
 };
 
 struct loop_timer {
-    struct heap_node node; /* Starts zero. */
+    struct heap_cell node; /* Starts zero. */
     void (*fire)(struct loop_timer *timer);
 };
 
@@ -34,7 +34,7 @@ struct loop_task {
 
 struct loop_turn {
     struct list link;
-    struct heap_node node;
+    struct heap_cell node;
     uint64_t cost_ns; /* How long its turns have lately taken. */
     void (*run)(struct loop_turn *turn);
 };

@@ -238,7 +238,7 @@ static void block_set_earliest(struct backlog *backlog, struct block *block, uin
 
 static void requeued_enter(struct backlog *backlog, struct block *block)
 {
-    block->order = (struct heap_node){.key = (uint64_t)LANE_WAITING - block->lane,
+    block->order = (struct heap_cell){.key = (uint64_t)LANE_WAITING - block->lane,
                                       .tiebreak = warren__block_first_sequence(block)};
     warren__heap_insert(&backlog->requeued, &block->order);
 }

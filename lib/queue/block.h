@@ -39,14 +39,14 @@ enum block_place {
 
 struct block {
     union {
-        struct heap_node order; /* While it is requeued. */
+        struct heap_cell order; /* While it is requeued. */
         struct {
             struct list link;
             warren_delivery *delivery; /* Whose bundle it is. */
         };
     };
     struct list kind_link;   /* Among a backlog's resident blocks, or its paged ones. */
-    struct heap_node expiry; /* The key is no later than any deadline in the block. */
+    struct heap_cell expiry; /* The key is no later than any deadline in the block. */
     uint16_t lane;
     uint8_t place;  /* A block_place. */
     uint8_t reason; /* A warren_reason, if it is leaving; none if its delay is over. */

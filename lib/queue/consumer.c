@@ -67,45 +67,45 @@ static uint32_t *consumer_available_count(const warren_consumer *consumer)
     return consumer->returning ? &consumer->queue->returning_count : &consumer->queue->eager_count;
 }
 
-void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_standing standing)
+void warren__consumer_set_state(warren_consumer *consumer, enum consumer_state state)
 {
     struct queue *queue = consumer->queue;
-    if (standing == CONSUMER_AVAILABLE && queue->active && queue->active != consumer) {
-        standing = CONSUMER_ABSENT;
+    if (state == CONSUMER_AVAILABLE && queue->active && queue->active != consumer) {
+        state = CONSUMER_ABSENT;
     }
-    if (consumer->standing == CONSUMER_PARKED) {
+    if (consumer->state == CONSUMER_PARKED) {
         warren__list_remove(&consumer->siblings);
-    } else if (standing == CONSUMER_ABSENT || standing == CONSUMER_DETACHED) {
-        warren__consumer_pass_baton(consumer);
+    } else if (state == CONSUMER_ABSENT || state == CONSUMER_DETACHED) {
+        warren__consumer_pass_turn(consumer);
     }
-    if (consumer->standing == CONSUMER_AVAILABLE) {
+    if (consumer->state == CONSUMER_AVAILABLE) {
         --*consumer_available_count(consumer);
     }
     warren__list_remove(&consumer->turn_link);
-    consumer->standing = (uint8_t)standing;
-    if (standing == CONSUMER_AVAILABLE) {
+    consumer->state = (uint8_t)state;
+    if (state == CONSUMER_AVAILABLE) {
         ++*consumer_available_count(consumer);
         consumer_join_turns(consumer);
-    } else if (standing == CONSUMER_ALERTED) {
+    } else if (state == CONSUMER_ALERTED) {
         warren__list_append(&queue->alerted, &consumer->turn_link);
     }
 }
 
-warren_consumer *warren__consumer_pass_baton(warren_consumer *consumer)
+warren_consumer *warren__consumer_pass_turn(warren_consumer *consumer)
 {
     if (warren__list_is_empty(&consumer->siblings)) {
         return NULL;
     }
     warren_consumer *next = CONTAINER_OF(consumer->siblings.next, warren_consumer, siblings);
     warren__list_remove(&consumer->siblings);
-    next->standing = CONSUMER_ABSENT;
-    warren__consumer_set_standing(next, CONSUMER_AVAILABLE);
+    next->state = CONSUMER_ABSENT;
+    warren__consumer_set_state(next, CONSUMER_AVAILABLE);
     return next;
 }
 
 void warren__consumer_set_returning(warren_consumer *consumer, bool returning)
 {
-    bool available = consumer->standing == CONSUMER_AVAILABLE;
+    bool available = consumer->state == CONSUMER_AVAILABLE;
     *consumer_available_count(consumer) -= available;
     consumer->returning = returning;
     *consumer_available_count(consumer) += available;
@@ -120,7 +120,7 @@ void warren__queue_await_consumer(warren_consumer *consumer, uint64_t until_ms)
     consumer->queue->awaited_until_ms = until_ms;
 }
 
-void warren__consumer_rejoin(warren_consumer *consumer, struct aftermath *after)
+void warren__consumer_rejoin(warren_consumer *consumer, struct follow_up *after)
 {
     consumer->starved = consumer->alerted = consumer->needs_visit = false;
     warren__list_remove(&consumer->starved_link);
@@ -128,25 +128,25 @@ void warren__consumer_rejoin(warren_consumer *consumer, struct aftermath *after)
         warren__queue_await_consumer(consumer, consumer->queue->awaited_until_ms);
     }
     warren__consumer_refresh(consumer, after);
-    if (consumer->standing == CONSUMER_DETACHED) {
+    if (consumer->state == CONSUMER_DETACHED) {
         return;
     }
     warren__consumer_set_returning(consumer, consumer->options.push && consumer->mail_count);
     bool can_hear = consumer->options.push || consumer->options.on_delivery || consumer->waiting ||
                     consumer->ledger->has_descriptor;
-    if (!can_hear || consumer->standing != CONSUMER_AVAILABLE) {
-        warren__consumer_set_standing(consumer, can_hear ? CONSUMER_AVAILABLE : CONSUMER_ABSENT);
+    if (!can_hear || consumer->state != CONSUMER_AVAILABLE) {
+        warren__consumer_set_state(consumer, can_hear ? CONSUMER_AVAILABLE : CONSUMER_ABSENT);
     }
 }
 
-static void consumer_lock_and_rejoin(warren_consumer *consumer, struct aftermath *after)
+static void consumer_lock_and_rejoin(warren_consumer *consumer, struct follow_up *after)
 {
     warren__lock(&consumer->ledger->lock);
     warren__consumer_rejoin(consumer, after);
     warren__unlock(&consumer->ledger->lock);
 }
 
-void warren__queue_withdraw_alerts(struct queue *queue, struct aftermath *after)
+void warren__queue_withdraw_alerts(struct queue *queue, struct follow_up *after)
 {
     queue->alerted_descriptor = false;
     LIST_EACH (link, &queue->alerted) {
@@ -175,7 +175,7 @@ static COLD void consumer_join_holders(warren_consumer *consumer)
     while (queue->traits.single_active_consumer && !consumer->is_getter &&
            place != &queue->holders) {
         const warren_consumer *other = CONTAINER_OF(place, warren_consumer, holder_link);
-        if (other->standing != CONSUMER_DETACHED &&
+        if (other->state != CONSUMER_DETACHED &&
             other->options.priority >= consumer->options.priority) {
             break;
         }
@@ -196,7 +196,7 @@ static void consumer_claim_activity(warren_consumer *consumer)
     }
     queue->active = consumer;
     if (previous) {
-        warren__consumer_set_standing(previous, CONSUMER_ABSENT);
+        warren__consumer_set_state(previous, CONSUMER_ABSENT);
         warren__lock(&previous->ledger->lock);
         if (previous->in_flight && !previous->options.auto_ack) {
             warren__queue_await_consumer(previous, NEVER);
@@ -205,7 +205,7 @@ static void consumer_claim_activity(warren_consumer *consumer)
     }
 }
 
-warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after)
+warren_status warren__consumer_attach(warren_consumer *consumer, struct follow_up *after)
 {
     struct queue *queue = consumer->queue;
     warren__queue_lock(queue);
@@ -220,7 +220,7 @@ warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermat
         if (queue->traits.single_active_consumer) {
             consumer_claim_activity(consumer);
         }
-        consumer->standing = CONSUMER_ABSENT;
+        consumer->state = CONSUMER_ABSENT;
         consumer_lock_and_rejoin(consumer, after);
         warren__queue_advance(queue, after);
     }
@@ -228,12 +228,12 @@ warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermat
     return status;
 }
 
-static void queue_choose_active(struct queue *queue, struct aftermath *after)
+static void queue_choose_active(struct queue *queue, struct follow_up *after)
 {
     queue->active = NULL;
     LIST_EACH (link, &queue->holders) {
         warren_consumer *consumer = CONTAINER_OF(link, warren_consumer, holder_link);
-        if (consumer->standing != CONSUMER_DETACHED) {
+        if (consumer->state != CONSUMER_DETACHED) {
             queue->active = consumer;
             if (queue->awaited == consumer && queue->awaited_until_ms == NEVER) {
                 queue->awaited = NULL; /* It has nobody left to yield to. */
@@ -245,13 +245,13 @@ static void queue_choose_active(struct queue *queue, struct aftermath *after)
 }
 
 COLD void warren__consumer_detach_locked(warren_consumer *consumer, warren_status cause,
-                                         struct aftermath *after)
+                                         struct follow_up *after)
 {
     struct queue *queue = consumer->queue;
-    if (consumer->standing == CONSUMER_DETACHED) {
+    if (consumer->state == CONSUMER_DETACHED) {
         return;
     }
-    warren__consumer_set_standing(consumer, CONSUMER_DETACHED);
+    warren__consumer_set_state(consumer, CONSUMER_DETACHED);
     queue->has_exclusive_consumer = false;
     if (--queue->consumer_count == 0 && queue->settings->expires_ms != NEVER) {
         queue->last_used_ms = warren__start_ms(queue->services->timers);
@@ -266,7 +266,7 @@ COLD void warren__consumer_detach_locked(warren_consumer *consumer, warren_statu
 }
 
 void warren__consumer_detach(warren_consumer *consumer, warren_status cause,
-                             struct aftermath *after)
+                             struct follow_up *after)
 {
     struct queue *queue = consumer->queue;
     warren__queue_lock(queue);
@@ -318,7 +318,7 @@ void warren__consumer_let_go(warren_consumer *consumer)
     warren__release(ledger->owner);
 }
 
-COLD void warren__consumer_visit(warren_consumer *consumer, bool advance, struct aftermath *after)
+COLD void warren__consumer_visit(warren_consumer *consumer, bool advance, struct follow_up *after)
 {
     struct queue *queue = consumer->queue;
     warren__queue_lock(queue);
@@ -351,7 +351,7 @@ static warren_consumer *starved_choose(const struct ledger *ledger, struct list 
     return best;
 }
 
-void warren__ledger_revive(struct ledger *ledger, struct aftermath *after)
+void warren__ledger_revive(struct ledger *ledger, struct follow_up *after)
 {
     struct list waiting;
     warren__list_init(&waiting);
@@ -381,7 +381,7 @@ void warren__ledger_revive(struct ledger *ledger, struct aftermath *after)
     warren__unlock(&ledger->lock);
 }
 
-void warren__ledger_retry(struct ledger *ledger, struct aftermath *after)
+void warren__ledger_retry(struct ledger *ledger, struct follow_up *after)
 {
     warren__lock(&ledger->lock);
     ledger->retry_is_set = false;

@@ -9,26 +9,26 @@ warren_consumer *warren__consumer_create(struct ledger *ledger, struct queue *qu
                                          const warren_consumer_options *options, bool is_getter);
 
 /* Fails with WARREN_ERR_NOT_FOUND if the queue is deleted, or _ACCESS over exclusivity. */
-warren_status warren__consumer_attach(warren_consumer *consumer, struct aftermath *after);
+warren_status warren__consumer_attach(warren_consumer *consumer, struct follow_up *after);
 
 /*
  * Stops the queue serving it, for this cause. The caller visits the queue once the consumer's
  * deliveries are dealt with.
  */
 void warren__consumer_detach(warren_consumer *consumer, warren_status cause,
-                             struct aftermath *after);
+                             struct follow_up *after);
 
 /* Drops one hold. The consumer is freed when it has none, and nothing in flight. */
 void warren__consumer_let_go(warren_consumer *consumer);
 
 /* Tells the queue that the consumer may have room. With `advance`, the queue has changed too. */
-void warren__consumer_visit(warren_consumer *consumer, bool advance, struct aftermath *after);
+void warren__consumer_visit(warren_consumer *consumer, bool advance, struct follow_up *after);
 
 /* Visits for the consumers that the ledger's own limits no longer hold back. */
-void warren__ledger_revive(struct ledger *ledger, struct aftermath *after);
+void warren__ledger_revive(struct ledger *ledger, struct follow_up *after);
 
 /* The same when its retry timer has fired. */
-void warren__ledger_retry(struct ledger *ledger, struct aftermath *after);
+void warren__ledger_retry(struct ledger *ledger, struct follow_up *after);
 
 /* What a consumer does if it finds no message. */
 enum take_mode {
@@ -42,7 +42,7 @@ struct taken {
     uint64_t remaining;
     bool streaming;  /* It is looking at the inbox so often that it slows the publisher. */
     bool stalled;    /* A paged message is not on its way. */
-    bool cramped;    /* It may not hold more until memory is freed. */
+    bool lacks_room; /* It may not hold more until memory is freed. */
     bool unfinished; /* The queue needs another turn to find its front. */
     bool may_spin;   /* Nothing is lost by watching the queue before asking. */
 };
@@ -53,7 +53,7 @@ struct taken {
  * consumer ended.
  */
 warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mode,
-                                    struct taken *taken, struct aftermath *after);
+                                    struct taken *taken, struct follow_up *after);
 
 enum requeue_verdict {
     REQUEUED,
@@ -71,8 +71,8 @@ enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct 
 
 /* The same for one that is to leave. Without memory it is requeued. False if the queue is deleted.
  */
-bool warren__consumer_condemn(warren_consumer *consumer, struct entry entry, unsigned lane,
-                              warren_reason reason);
+bool warren__consumer_add_leaving(warren_consumer *consumer, struct entry entry, unsigned lane,
+                                  warren_reason reason);
 
 /*
  * Gives the queue a claimed bundle's block, which was rejected or requeued. The journal is open if
@@ -92,21 +92,21 @@ uint64_t warren__queue_retry_delay(struct queue *queue, uint32_t deliveries);
 
 /* ---- Within the queue layer, with the head lock held -------------------------------------- */
 
-void warren__consumer_set_standing(warren_consumer *consumer, enum consumer_standing standing);
+void warren__consumer_set_state(warren_consumer *consumer, enum consumer_state state);
 
 /* Leaves its ring of siblings to the next of them, which becomes available. NULL if it has none. */
-warren_consumer *warren__consumer_pass_baton(warren_consumer *consumer);
+warren_consumer *warren__consumer_pass_turn(warren_consumer *consumer);
 
 void warren__consumer_set_returning(warren_consumer *consumer, bool returning);
 
 /* Gives it a turn again, if it has a way to hear of a message. Hold its ledger's lock too. */
-void warren__consumer_rejoin(warren_consumer *consumer, struct aftermath *after);
+void warren__consumer_rejoin(warren_consumer *consumer, struct follow_up *after);
 
 /* The queue is empty, so those that were told otherwise go back to waiting. */
-void warren__queue_withdraw_alerts(struct queue *queue, struct aftermath *after);
+void warren__queue_withdraw_alerts(struct queue *queue, struct follow_up *after);
 
 void warren__consumer_detach_locked(warren_consumer *consumer, warren_status cause,
-                                    struct aftermath *after);
+                                    struct follow_up *after);
 
 void warren__tally_add(warren_counters *counters, const struct tally *tally);
 

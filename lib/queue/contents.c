@@ -33,7 +33,7 @@ static uint64_t queue_ready_count(const struct queue *queue)
 }
 
 void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue_report *report,
-                           struct aftermath *after)
+                           struct follow_up *after)
 {
     warren__queue_lock(queue);
     if (counts_as_use && queue->settings->expires_ms != NEVER) {
@@ -100,7 +100,7 @@ static struct emptied queue_empty(struct queue *queue, warren_reason reason)
     return emptied;
 }
 
-bool warren__queue_purge(struct queue *queue, struct emptied *emptied, struct aftermath *after)
+bool warren__queue_purge(struct queue *queue, struct emptied *emptied, struct follow_up *after)
 {
     struct backlog *backlog = &queue->backlog;
     *emptied = (struct emptied){0};
@@ -145,7 +145,7 @@ static unsigned queue_failed_condition(struct queue *queue, unsigned conditions)
 }
 
 unsigned warren__queue_retire(struct queue *queue, unsigned conditions, warren_reason reason,
-                              struct emptied *emptied, struct aftermath *after)
+                              struct emptied *emptied, struct follow_up *after)
 {
 
     warren__queue_lock(queue);
@@ -171,7 +171,7 @@ unsigned warren__queue_retire(struct queue *queue, unsigned conditions, warren_r
     queue->unfinished = queue->leaving_waits = false;
     queue->page_down_to = NEVER;
     if (reason != WARREN_REASON_NONE) {
-        warren__queue_tend_if_needed(queue, after);
+        warren__queue_maintain_if_needed(queue, after);
     }
     /* An idle channel's routes may keep the queue for ever, where compaction cannot find it. */
     warren__queue_free_inbox(queue);

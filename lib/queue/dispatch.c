@@ -117,13 +117,13 @@ static ALWAYS_INLINE warren_status consumer_ensure_record(warren_consumer *consu
 
 /* Takes one that memory holds back out of turn, until it settles something or a moment has passed.
  */
-static void consumer_cramp(warren_consumer *consumer, struct aftermath *after)
+static void consumer_await_room(warren_consumer *consumer, struct follow_up *after)
 {
     struct ledger *ledger = consumer->ledger;
-    if (consumer->standing == CONSUMER_DETACHED) {
+    if (consumer->state == CONSUMER_DETACHED) {
         return;
     }
-    warren__consumer_set_standing(consumer, CONSUMER_ABSENT);
+    warren__consumer_set_state(consumer, CONSUMER_ABSENT);
     if (consumer->mail_count && consumer->options.push) {
         return; /* It comes back when that runs out. */
     }
@@ -191,11 +191,11 @@ static bool consumer_park(warren_consumer *consumer)
         return false;
     }
     warren_consumer *leader = CONTAINER_OF(work->previous, warren_consumer, work_link);
-    if (leader->queue != consumer->queue || leader->standing != CONSUMER_ALERTED ||
+    if (leader->queue != consumer->queue || leader->state != CONSUMER_ALERTED ||
         leader->options.priority != consumer->options.priority) {
         return false;
     }
-    warren__consumer_set_standing(consumer, CONSUMER_PARKED);
+    warren__consumer_set_state(consumer, CONSUMER_PARKED);
     struct list *last = leader->siblings.previous;
     warren__list_splice(&leader->siblings, &consumer->siblings);
     warren__list_insert_after(last, &consumer->siblings);
@@ -206,7 +206,7 @@ static void consumer_alert(warren_consumer *consumer)
 {
     consumer->alerted = true;
     consumer->queue->alerted_descriptor |= consumer->ledger->has_descriptor;
-    warren__consumer_set_standing(consumer, CONSUMER_ALERTED);
+    warren__consumer_set_state(consumer, CONSUMER_ALERTED);
 }
 
 /* Takes a consumer with no room out of turn, and arranges for it to come back. */
@@ -227,7 +227,7 @@ static void consumer_pass_over(warren_consumer *consumer)
         }
         return;
     }
-    warren__consumer_set_standing(consumer, CONSUMER_ABSENT);
+    warren__consumer_set_state(consumer, CONSUMER_ABSENT);
 }
 
 static void consumer_mail(warren_consumer *consumer, struct front front)
@@ -243,11 +243,11 @@ static void consumer_mail(warren_consumer *consumer, struct front front)
 
 /* Gives a consumer that has room its turn, and more while nobody else is waiting for one. */
 static struct front consumer_serve(warren_consumer *consumer, struct front front, uint64_t fresh,
-                                   struct aftermath *after)
+                                   struct follow_up *after)
 {
     struct queue *queue = consumer->queue;
     struct ledger *ledger = consumer->ledger;
-    warren__consumer_pass_baton(consumer);
+    warren__consumer_pass_turn(consumer);
     const struct list *rival = consumer->turn_link.next;
     bool is_alone = rival == &queue->available ||
                     CONTAINER_OF(rival, warren_consumer, turn_link)->options.priority <
@@ -263,16 +263,16 @@ static struct front consumer_serve(warren_consumer *consumer, struct front front
     } else if (consumer->options.on_delivery || ledger->has_descriptor) {
         ledger->listening = false;
     } else {
-        warren__consumer_set_standing(consumer, CONSUMER_ABSENT);
+        warren__consumer_set_state(consumer, CONSUMER_ABSENT);
         return front;
     }
     if (!is_alone) {
-        warren__consumer_set_standing(consumer, CONSUMER_AVAILABLE);
+        warren__consumer_set_state(consumer, CONSUMER_AVAILABLE);
     }
     return front;
 }
 
-void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct aftermath *after)
+void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct follow_up *after)
 {
     if (warren__list_is_empty(&queue->available)) {
         return;
@@ -288,7 +288,7 @@ void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct aftermat
             consumer_pass_over(consumer);
         } else if (front.entry ? consumer_ensure_record(consumer, front) != WARREN_OK
                                : !consumer_load(consumer, front)) {
-            consumer_cramp(consumer, after);
+            consumer_await_room(consumer, after);
         } else {
             front = front.entry ? consumer_serve(consumer, front, fresh, after) : (struct front){0};
         }
@@ -311,7 +311,7 @@ static ALWAYS_INLINE bool take_must_advance(const struct queue *queue,
                 warren__backlog_front(&queue->backlog).block->lane);
 }
 
-static NO_INLINE void take_advance(warren_consumer *consumer, struct aftermath *after)
+static NO_INLINE void take_advance(warren_consumer *consumer, struct follow_up *after)
 {
     struct queue *queue = consumer->queue;
     if (consumer->is_getter && queue->settings->expires_ms != NEVER) {
@@ -324,7 +324,7 @@ static NO_INLINE void take_advance(warren_consumer *consumer, struct aftermath *
 }
 
 static ALWAYS_INLINE warren_status take_locked(warren_consumer *consumer, struct front front,
-                                               struct taken *taken, struct aftermath *after)
+                                               struct taken *taken, struct follow_up *after)
 {
     const struct queue *queue = consumer->queue;
     if (UNLIKELY(consumer->mail_count)) {
@@ -341,7 +341,7 @@ static ALWAYS_INLINE warren_status take_locked(warren_consumer *consumer, struct
                          !consumer->is_getter))) {
         return WARREN_ERR_EMPTY;
     } else if (UNLIKELY(!front.entry)) {
-        taken->cramped = front.block && !consumer_load(consumer, front);
+        taken->lacks_room = front.block && !consumer_load(consumer, front);
         taken->unfinished =
             !front.block && (queue->unfinished || (queue->requeue_holds && consumer->is_getter));
         if (front.block || taken->unfinished) {
@@ -353,14 +353,14 @@ static ALWAYS_INLINE warren_status take_locked(warren_consumer *consumer, struct
     } else {
         warren_status status = consumer_ensure_record(consumer, front);
         if (UNLIKELY(status != WARREN_OK)) {
-            taken->cramped = status == WARREN_ERR_WOULD_BLOCK;
+            taken->lacks_room = status == WARREN_ERR_WOULD_BLOCK;
             return status;
         }
         taken->delivery = consumer_receive(consumer, front);
         warren__delivery_hand_over(taken->delivery);
         if (UNLIKELY(!warren__list_is_empty(&consumer->siblings)) &&
-            consumer->standing == CONSUMER_ALERTED) {
-            warren_consumer *next = warren__consumer_pass_baton(consumer);
+            consumer->state == CONSUMER_ALERTED) {
+            warren_consumer *next = warren__consumer_pass_turn(consumer);
             consumer_alert(next);
             warren__consumer_refresh(next, after);
         }
@@ -373,7 +373,7 @@ static ALWAYS_INLINE bool take_must_rejoin(warren_consumer *consumer, enum take_
                                            warren_status status)
 {
     struct ledger *ledger = consumer->ledger;
-    if (consumer->standing == CONSUMER_DETACHED) {
+    if (consumer->state == CONSUMER_DETACHED) {
         return false;
     }
     if (UNLIKELY(status != WARREN_OK)) {
@@ -387,11 +387,11 @@ static ALWAYS_INLINE bool take_must_rejoin(warren_consumer *consumer, enum take_
         return !consumer->mail_count;
     }
     return UNLIKELY(ledger->has_descriptor) &&
-           (consumer->standing == CONSUMER_ABSENT || !warren__consumer_is_within_limits(consumer));
+           (consumer->state == CONSUMER_ABSENT || !warren__consumer_is_within_limits(consumer));
 }
 
 warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mode,
-                                    struct taken *taken, struct aftermath *after)
+                                    struct taken *taken, struct follow_up *after)
 {
     struct queue *queue = consumer->queue;
     struct ledger *ledger = consumer->ledger;
@@ -406,7 +406,7 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
     warren__lock(&ledger->lock);
     consumer->waiting = false;
     taken->delivery = NULL;
-    taken->cramped = taken->unfinished = false;
+    taken->lacks_room = taken->unfinished = false;
     warren_status status = take_locked(consumer, front, taken, after);
     ledger->backlogged = status == WARREN_OK && queue->backlog.ready && !consumer->is_getter &&
                          !consumer->options.push;
@@ -414,14 +414,14 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
         warren__refund_pay(&ledger->refund);
     }
     bool advance = take_must_rejoin(consumer, mode, status);
-    if (UNLIKELY(taken->cramped)) {
-        consumer_cramp(consumer, after);
+    if (UNLIKELY(taken->lacks_room)) {
+        consumer_await_room(consumer, after);
         advance = true;
     } else if (UNLIKELY(advance)) {
         warren__consumer_rejoin(consumer, after);
-        advance = consumer->standing == CONSUMER_AVAILABLE;
+        advance = consumer->state == CONSUMER_AVAILABLE;
     }
-    consumer->borrowed =
+    consumer->loan_kind =
         (uint8_t)(!advance && ledger->backlogged ? warren__loan_offer(consumer) : LOAN_NONE);
     warren__unlock(&ledger->lock);
 

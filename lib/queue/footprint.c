@@ -9,7 +9,7 @@ static warren_consumer *holder_at(const struct list *link)
     return CONTAINER_OF(link, warren_consumer, holder_link);
 }
 
-struct footprint warren__queue_measure(struct queue *queue, struct aftermath *after)
+struct footprint warren__queue_measure(struct queue *queue, struct follow_up *after)
 {
     warren__queue_lock(queue);
     warren__queue_advance(queue, after);
@@ -35,7 +35,7 @@ uint64_t warren__queue_hope_ns(struct queue *queue, uint64_t now_ns)
     LIST_EACH (link, &queue->holders) {
         const warren_consumer *consumer = holder_at(link);
         warren__lock(&consumer->ledger->lock);
-        if (consumer->standing != CONSUMER_DETACHED || consumer->in_flight) {
+        if (consumer->state != CONSUMER_DETACHED || consumer->in_flight) {
             uint64_t since_ns = atomic_load(consumer->ledger->stalled_since_ns);
             hope_ns = MAX_OF(hope_ns, since_ns && !consumer->options.auto_ack ? since_ns : now_ns);
         }
@@ -47,7 +47,7 @@ uint64_t warren__queue_hope_ns(struct queue *queue, uint64_t now_ns)
 }
 
 /* Mail that a pause keeps from its consumer goes back to the queue, where it can be paged. */
-static void consumer_return_mail(warren_consumer *consumer, struct aftermath *after)
+static void consumer_return_mail(warren_consumer *consumer, struct follow_up *after)
 {
     struct chain mail = {0};
     warren__consumer_recall_mail(consumer, &mail);
@@ -59,7 +59,7 @@ static void consumer_return_mail(warren_consumer *consumer, struct aftermath *af
 }
 
 static void consumer_shrink(warren_consumer *consumer, struct shrinking *shrinking,
-                            struct carver *carver, struct aftermath *after)
+                            struct carver *carver, struct follow_up *after)
 {
     struct ledger *ledger = consumer->ledger;
     if (shrinking->may_page && consumer->mail_count && !consumer->ended && ledger->paused &&
@@ -86,7 +86,7 @@ static void consumer_shrink(warren_consumer *consumer, struct shrinking *shrinki
     }
 }
 
-bool warren__queue_shrink(struct queue *queue, struct shrinking *shrinking, struct aftermath *after)
+bool warren__queue_shrink(struct queue *queue, struct shrinking *shrinking, struct follow_up *after)
 {
     struct carver own = {.account = queue->services->account};
     struct carver *carver = shrinking->is_thorough ? &own : NULL;

@@ -11,7 +11,7 @@ struct footprint {
     uint64_t leaving;
 };
 
-struct footprint warren__queue_measure(struct queue *queue, struct aftermath *after);
+struct footprint warren__queue_measure(struct queue *queue, struct follow_up *after);
 
 /* No less than the whole footprint, and closest just after measuring. It takes no lock. */
 static inline uint64_t warren__queue_estimate(const struct queue *queue)
@@ -37,6 +37,6 @@ struct shrinking {
 
 /* Returns whether it is through with the queue for this lap. */
 bool warren__queue_shrink(struct queue *queue, struct shrinking *shrinking,
-                          struct aftermath *after);
+                          struct follow_up *after);
 
 #endif

@@ -13,7 +13,7 @@ static struct list *held_blocks(struct queue *queue)
     return &warren__backlog_lane(&queue->backlog, LANE_HELD)->blocks;
 }
 
-bool warren__held_are_due(struct queue *queue, struct aftermath *after)
+bool warren__held_are_due(struct queue *queue, struct follow_up *after)
 {
     if (LIKELY(!queue->backlog.held) || queue->held.trying_count) {
         return false;

@@ -23,7 +23,7 @@ static inline uint64_t warren__held_bytes(const struct queue *queue)
 }
 
 /* Whether it is time to try them, and the first is in memory. If not, it arranges for that. */
-bool warren__held_are_due(struct queue *queue, struct aftermath *after);
+bool warren__held_are_due(struct queue *queue, struct follow_up *after);
 
 /* Takes out the first block for one turn, if they are due; or NULL. */
 struct block *warren__held_take(struct queue *queue);

@@ -185,7 +185,7 @@ static bool queue_overflows(const struct queue *queue, size_t body_size)
             length.body_bytes + body_size > settings->max_bytes);
 }
 
-bool warren__queue_would_refuse(struct queue *queue, size_t body_size, struct aftermath *after)
+bool warren__queue_would_refuse(struct queue *queue, size_t body_size, struct follow_up *after)
 {
     warren__queue_lock(queue);
     warren__queue_advance(queue, after);
@@ -208,7 +208,7 @@ static enum admission arrival_refuse(struct queue *queue, const struct arrival *
 }
 
 static enum admission arrival_place(struct queue *queue, struct arrival *arrival,
-                                    struct aftermath *after)
+                                    struct follow_up *after)
 {
     struct entry counted = {.message = arrival->message};
     warren__queue_count_arrival(queue, &counted);
@@ -247,7 +247,7 @@ static enum admission arrival_place(struct queue *queue, struct arrival *arrival
 }
 
 static enum admission arrival_place_once(struct queue *queue, struct arrival *arrival,
-                                         struct aftermath *after)
+                                         struct follow_up *after)
 {
     if (!queue->traits.deduplication_ms || !arrival->id.size) {
         return arrival_place(queue, arrival, after);
@@ -271,7 +271,7 @@ static enum admission arrival_place_once(struct queue *queue, struct arrival *ar
 }
 
 /* Shuts the gate and deals with the inbox, so that the arrival comes after all that was there. */
-static bool admit_earlier(struct queue *queue, struct aftermath *after)
+static bool admit_earlier(struct queue *queue, struct follow_up *after)
 {
     bool was_open = queue->gate_open;
     if ((was_open || queue->stalled) && !warren__queue_collect(queue, true)) {
@@ -290,7 +290,7 @@ static bool admit_earlier(struct queue *queue, struct aftermath *after)
 }
 
 enum admission warren__queue_admit(struct queue *queue, struct arrival *arrival,
-                                   struct aftermath *after)
+                                   struct follow_up *after)
 {
     warren__queue_lock(queue);
     enum admission admission = ADMISSION_GONE;

@@ -10,12 +10,12 @@ enum {
     PINNED_FAIR_BYTES = 4096 /* For each held delivery. */
 };
 
-void warren__aftermath_add_bell(struct aftermath *after, struct ledger *ledger)
+void warren__follow_up_add_bell(struct follow_up *after, struct ledger *ledger)
 {
     if (after->bell_count && after->bells[after->bell_count - 1] == ledger) {
         return;
     }
-    if (after->bell_count < AFTERMATH_MAX_BELLS) {
+    if (after->bell_count < FOLLOW_UP_MAX_BELLS) {
         warren__retain(ledger->owner);
         after->bells[after->bell_count++] = ledger;
     } else if (!atomic_exchange(&ledger->awaits_ringing, true)) {
@@ -25,7 +25,7 @@ void warren__aftermath_add_bell(struct aftermath *after, struct ledger *ledger)
     }
 }
 
-void warren__aftermath_ring(struct aftermath *after)
+void warren__follow_up_ring(struct follow_up *after)
 {
     for (unsigned at = 0; at < after->bell_count; at++) {
         warren__doorbell_notify(&after->bells[at]->bell);
@@ -170,16 +170,16 @@ void warren__ledger_audit(warren_delivery *delivery)
     warren__memory_notify(ledger->account->memory);
 }
 
-static void ledger_show(struct ledger *ledger, unsigned bit, bool on, struct aftermath *after)
+static void ledger_show(struct ledger *ledger, unsigned bit, bool on, struct follow_up *after)
 {
     /* These bits change only under the ledger's lock, so looking first is safe. */
     if (on != (bool)(warren__doorbell_bits(&ledger->bell) & bit) &&
         (on ? warren__doorbell_set : warren__doorbell_clear)(&ledger->bell, bit)) {
-        warren__aftermath_add_bell(after, ledger);
+        warren__follow_up_add_bell(after, ledger);
     }
 }
 
-void warren__ledger_refresh(struct ledger *ledger, struct aftermath *after)
+void warren__ledger_refresh(struct ledger *ledger, struct follow_up *after)
 {
     bool has_work =
         !warren__list_is_empty(&ledger->mail) || !warren__list_is_empty(&ledger->dispatchable);
@@ -189,7 +189,7 @@ void warren__ledger_refresh(struct ledger *ledger, struct aftermath *after)
     }
 }
 
-void warren__consumer_refresh(warren_consumer *consumer, struct aftermath *after)
+void warren__consumer_refresh(warren_consumer *consumer, struct follow_up *after)
 {
     struct ledger *ledger = consumer->ledger;
     bool has_callbacks = consumer->options.on_delivery;
@@ -203,7 +203,7 @@ void warren__consumer_refresh(warren_consumer *consumer, struct aftermath *after
                             &consumer->work_link);
     }
     if (has_work && consumer->waiting && warren__doorbell_set(&ledger->bell, BELL_CALL)) {
-        warren__aftermath_add_bell(after, ledger);
+        warren__follow_up_add_bell(after, ledger);
     }
     warren__ledger_refresh(ledger, after);
 }
@@ -389,7 +389,7 @@ static inline warren_delivery *consumer_pop_mail(warren_consumer *consumer)
     return delivery;
 }
 
-warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct aftermath *after)
+warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct follow_up *after)
 {
     struct ledger *ledger = consumer->ledger;
     if (ledger->slot_count == ledger->slot_capacity && !warren__ledger_add_slots(ledger)) {

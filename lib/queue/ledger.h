@@ -18,9 +18,9 @@
 #include "base/map.h"
 #include "base/spin.h"
 #include "base/timers.h"
-#include "queue/aftermath.h"
 #include "queue/block.h"
 #include "queue/doorbell.h"
+#include "queue/follow_up.h"
 
 enum delivery_stage {
     DELIVERY_MAILED,
@@ -129,9 +129,9 @@ struct warren_consumer {
     bool heeds_channel; /* It waits while the channel is at its limit, even with auto_ack. */
 
     /* Guarded by the queue's head lock. */
-    uint8_t standing; /* A consumer_standing. */
-    bool returning;   /* It has mail, and will visit the queue when that runs out. */
-    size_t reserved;  /* Requeues that the queue has room for. */
+    uint8_t state;   /* A consumer_state. */
+    bool returning;  /* It has mail, and will visit the queue when that runs out. */
+    size_t reserved; /* Requeues that the queue has room for. */
     struct list holder_link;
     struct list turn_link;
     struct list siblings; /* A ring, of which all but one are parked. */
@@ -165,13 +165,13 @@ struct warren_consumer {
 
     /* The channel's thread only. */
     struct spinner spinner;
-    struct spinner lingering;
-    bool caught_up;   /* With a stream of messages, so it should let some gather. */
-    uint8_t borrowed; /* The loan_kind that its last visit brought, though it may have ended. */
+    struct spinner gathering;
+    bool caught_up;    /* With a stream of messages, so it should let some gather. */
+    uint8_t loan_kind; /* The loan_kind that its last visit brought, though it may have ended. */
     bool closed;
 
     /* Guarded by the broker's registry mutex. */
-    struct map_node tag_node;
+    struct map_cell tag_cell;
 };
 
 struct ledger_slot {
@@ -192,7 +192,7 @@ struct ledger {
     /* While a publish holds up this ledger's settlements: when that last had grounds for hope. */
     _Atomic uint64_t *stalled_since_ns;
 
-    /* For one aftermath at a time. */
+    /* For one follow-up at a time. */
     atomic_bool awaits_ringing;
     struct ledger *next_to_ring;
 
@@ -204,7 +204,7 @@ struct ledger {
     bool has_descriptor;
     bool transactional;
     bool ranked;      /* One of its consumers has had a priority. */
-    bool lingering;   /* Its channel is closed, and is kept only for the deliveries in use. */
+    bool is_orphan;   /* Its channel is closed, and is kept only for the deliveries in use. */
     bool closed;      /* No timer may be set. */
     size_t in_flight; /* Of what `prefetch` limits. */
     size_t unsettled; /* A bundle counts once. */
@@ -307,8 +307,8 @@ void warren__ledger_audit(warren_delivery *delivery);
 /* ---- With the ledger's lock held ----------------------------------------------------------- */
 
 /* Brings the work lists and the bell up to date with the consumer, or with the ledger alone. */
-void warren__consumer_refresh(warren_consumer *consumer, struct aftermath *after);
-void warren__ledger_refresh(struct ledger *ledger, struct aftermath *after);
+void warren__consumer_refresh(warren_consumer *consumer, struct follow_up *after);
+void warren__ledger_refresh(struct ledger *ledger, struct follow_up *after);
 
 static inline bool warren__consumer_is_full(const warren_consumer *consumer)
 {
@@ -431,7 +431,7 @@ static ALWAYS_INLINE void warren__delivery_hand_over(warren_delivery *delivery)
 }
 
 /* Hands over the first of its mail, which must exist, or returns NULL if there is no memory. */
-warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct aftermath *after);
+warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct follow_up *after);
 
 /* Claims its mail, as unseen. */
 void warren__consumer_recall_mail(warren_consumer *consumer, struct chain *claimed);

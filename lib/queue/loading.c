@@ -42,7 +42,7 @@ static struct block *load_block_with_room(struct load *load, uint64_t weight)
 }
 
 static bool load_on_message(struct journal_load *request, uint64_t sequence,
-                            struct standing standing, struct payload payload)
+                            struct metadata metadata, struct payload payload)
 {
     struct load *load = CONTAINER_OF(request, struct load, request);
     if (!warren__message_head_is_valid(payload.head)) {
@@ -60,11 +60,10 @@ static bool load_on_message(struct journal_load *request, uint64_t sequence,
         load->failed = true;
         return false;
     }
-    unsigned flags = ENTRY_STORED | (standing.redelivered ? ENTRY_REDELIVERED : 0);
+    unsigned flags = ENTRY_STORED | (metadata.redelivered ? ENTRY_REDELIVERED : 0);
     struct entry *entry = &block->entries[block->end++];
-    *entry =
-        (struct entry){message, sequence,
-                       warren__entry_state(standing.deadline_wall_ms, standing.deliveries, flags)};
+    *entry = (struct entry){message, sequence,
+                            warren__entry_state(metadata.deadline_ms, metadata.deliveries, flags)};
     load->amount.count++;
     load->amount.body_bytes += payload.body.size;
     load->amount.resident_bytes += weight;
@@ -130,8 +129,8 @@ static void load_on_done(struct journal_load *request, warren_status status)
     struct load *load = CONTAINER_OF(request, struct load, request);
     struct queue *queue = load->queue;
     const struct queue_services *services = queue->services;
-    struct aftermath after;
-    warren__aftermath_init(&after);
+    struct follow_up after;
+    warren__follow_up_init(&after);
     warren__carver_close(&load->carver);
     warren__account_discharge(services->account, load->reserved_bytes);
     if (load->failed) {
@@ -159,7 +158,7 @@ static void load_on_done(struct journal_load *request, warren_status status)
         warren__list_remove(link);
         atomic_store(&waiter->outcome, status);
         if (warren__doorbell_set(&waiter->ledger->bell, waiter->bell_bit)) {
-            warren__aftermath_add_bell(&after, waiter->ledger);
+            warren__follow_up_add_bell(&after, waiter->ledger);
         }
     }
     warren__queue_unlock(queue);
@@ -230,7 +229,7 @@ bool warren__queue_load(struct queue *queue, struct block *block, struct demand 
 }
 
 /* Paged messages that are leaving have only their records in memory, which must not stop them. */
-void warren__queue_load_to_drop(struct queue *queue, struct block *block, struct aftermath *after)
+void warren__queue_load_to_drop(struct queue *queue, struct block *block, struct follow_up *after)
 {
     size_t held = block->place == BLOCK_LEAVING ? 0 : (size_t)queue->backlog.leaving_bytes;
     if (!queue->stalled && !warren__queue_load(queue, block, (struct demand){.held = held})) {

@@ -24,7 +24,7 @@ enum loan_kind warren__loan_offer(warren_consumer *consumer)
     /* Its last entry is kept back, since taking that removes the block. */
     consumer->loan = (struct loan){block->entries + block->first, block->entries + block->end - 1,
                                    0, consumer->gained_bytes};
-    queue->lent = true;
+    queue->has_loan = true;
     return block->expiry.key == NO_DEADLINE ? LOAN_TIMELESS : LOAN_TIMED;
 }
 
@@ -43,13 +43,13 @@ static void loan_end(struct queue *queue)
     queue->backlog.ready -= taken;
     queue->backlog.ready_bytes -= loan.body_bytes;
     queue->streak = taken < LOAN_MIN_ENTRIES ? 0 : queue->streak;
-    queue->lent = false;
+    queue->has_loan = false;
 }
 
 void warren__queue_lock(struct queue *queue)
 {
     warren__lock(&queue->head);
-    if (queue->lent) {
+    if (queue->has_loan) {
         loan_end(queue);
     }
 }

@@ -49,7 +49,7 @@ static ALWAYS_INLINE warren_delivery *warren__loan_take(warren_consumer *consume
         ledger->backlogged = true;
         ledger->listening = false;
     } else {
-        consumer->borrowed = LOAN_NONE;
+        consumer->loan_kind = LOAN_NONE;
     }
     warren__unlock(&ledger->lock);
     return delivery;

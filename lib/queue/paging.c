@@ -9,10 +9,10 @@ enum {
     LAZY_KEPT_RUNS = 3           /* The one being read, the next, and some slack. */
 };
 
-struct standing warren__entry_standing(const struct entry *entry, bool transient)
+struct metadata warren__entry_metadata(const struct entry *entry, bool transient)
 {
     uint64_t deadline_ms = warren__entry_deadline(entry);
-    return (struct standing){.deadline_wall_ms = deadline_ms == NO_DEADLINE ? NEVER : deadline_ms,
+    return (struct metadata){.deadline_ms = deadline_ms == NO_DEADLINE ? NEVER : deadline_ms,
                              .deliveries = warren__entry_deliveries(entry),
                              .redelivered = entry->state & ENTRY_REDELIVERED,
                              .transient = transient};
@@ -79,7 +79,7 @@ bool warren__queue_restore_run(struct queue *queue, const struct run *run)
     }
     /* Neither the heads' sizes nor the order of the deadlines is known. */
     uint64_t weight = run->body_bytes + 2 * (uint64_t)ENTRY_OVERHEAD_BYTES * run->count;
-    block->expiry.key = MIN_OF(run->earliest_wall_ms, NO_DEADLINE);
+    block->expiry.key = MIN_OF(run->earliest_ms, NO_DEADLINE);
     *warren__block_run(block) = (struct paged_run){
         .first = run->first,
         .last = run->last,
@@ -122,7 +122,7 @@ static void paging_fill_run(struct queue *queue, struct block *block, size_t fro
         } else {
             warren__journal_put(queue->services->journal,
                                 warren__queue_place(queue, entry, block->lane),
-                                warren__entry_standing(entry, true), entry->message);
+                                warren__entry_metadata(entry, true), entry->message);
         }
     }
     block->end = (uint16_t)from;

@@ -26,7 +26,7 @@ static inline struct place warren__queue_place(const struct queue *queue, const 
     return (struct place){.queue = queue->id, .sequence = entry->sequence, .lane = (uint16_t)lane};
 }
 
-struct standing warren__entry_standing(const struct entry *entry, bool transient);
+struct metadata warren__entry_metadata(const struct entry *entry, bool transient);
 
 /* Tell the open journal that a message is gone, or has been delivered so often. */
 void warren__queue_unstore(const struct queue *queue, struct place place);
@@ -73,7 +73,7 @@ size_t warren__queue_load_size(const struct queue *queue, const struct block *bl
 bool warren__queue_load(struct queue *queue, struct block *block, struct demand demand);
 
 /* The same for messages that are to leave. If it is refused, it is tried again. */
-void warren__queue_load_to_drop(struct queue *queue, struct block *block, struct aftermath *after);
+void warren__queue_load_to_drop(struct queue *queue, struct block *block, struct follow_up *after);
 
 bool warren__queue_is_loading(const struct queue *queue, const struct block *block);
 

@@ -54,9 +54,9 @@ static void look_at_requeued(struct look *look, struct backlog *backlog, size_t 
         look_at_block(look, block);
         blocks += peeked_precedes(&look->seen, &first);
     }
-    for (struct heap_node *node; (node = visited.least);) {
-        warren__heap_remove(&visited, node);
-        warren__heap_insert(&backlog->requeued, node);
+    for (struct heap_cell *resource; (resource = visited.least);) {
+        warren__heap_remove(&visited, resource);
+        warren__heap_insert(&backlog->requeued, resource);
     }
 }
 
@@ -75,7 +75,7 @@ static void look_at_lanes(struct look *look, struct backlog *backlog, size_t wan
     }
 }
 
-warren_status warren__queue_peek(struct queue *queue, struct peek *peek, struct aftermath *after)
+warren_status warren__queue_peek(struct queue *queue, struct peek *peek, struct follow_up *after)
 {
     size_t count = warren__peek_count(peek);
     struct look look = {.host = queue->services->host, .peek = peek, .seen.lane = LANE_WAITING};

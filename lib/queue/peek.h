@@ -32,7 +32,7 @@ static inline bool warren__peek_has_enough(const struct queue *queue, const stru
  * Goes on after the messages that it has. At a paged one it returns WARREN_ERR_WOULD_BLOCK, having
  * asked for a load, or WARREN_ERR_FULL if the memory bound refuses that.
  */
-warren_status warren__queue_peek(struct queue *queue, struct peek *peek, struct aftermath *after);
+warren_status warren__queue_peek(struct queue *queue, struct peek *peek, struct follow_up *after);
 
 void warren__peek_free(const warren_host *host, struct peek *peek);
 

@@ -5,8 +5,8 @@
 enum {
     /* A crash then loses no more settlements than the next start syncs one by one. */
     PROBATION_SYNC_INTERVAL = 64,
-    PATIENCE_LEAST_MS = 250,
-    PATIENCE_MOST_COUNT = 5
+    WAIT_LEAST_MS = 250,
+    WAIT_MOST_COUNT = 5
 };
 
 bool warren__probation_needs_sync(struct queue *queue, const struct entry *entry)
@@ -27,11 +27,11 @@ void warren__probation_begin(warren_consumer *consumer, const struct entry *entr
         return;
     }
     /* The likelier that it is guilty, the longer it is worth keeping the others waiting. */
-    if (count > PATIENCE_MOST_COUNT || count >= queue->settings->delivery_limit) {
-        count = PATIENCE_MOST_COUNT;
+    if (count > WAIT_MOST_COUNT || count >= queue->settings->delivery_limit) {
+        count = WAIT_MOST_COUNT;
     }
     warren__queue_await_consumer(consumer, warren__now_ms(queue->services->timers) +
-                                               ((uint64_t)PATIENCE_LEAST_MS << 2 * (count - 1)));
+                                               ((uint64_t)WAIT_LEAST_MS << 2 * (count - 1)));
     warren__queue_wake_by(queue, queue->awaited_until_ms);
 }
 

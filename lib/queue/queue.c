@@ -50,8 +50,8 @@ void warren__queue_free_settings(const warren_host *host, const struct settings 
 static void queue_on_timer(struct timer *timer)
 {
     struct queue *queue = CONTAINER_OF(timer, struct queue, timer);
-    struct aftermath after;
-    warren__aftermath_init(&after);
+    struct follow_up after;
+    warren__follow_up_init(&after);
     warren__queue_lock(queue);
     queue->timer_due_ms = NEVER;
     queue->retry_ms =
@@ -103,7 +103,7 @@ void warren__queue_destroy(struct queue *queue)
 }
 
 void warren__queue_configure(struct queue *queue, const struct settings *kept,
-                             struct aftermath *after)
+                             struct follow_up *after)
 {
     const struct queue_services *services = queue->services;
     warren__queue_lock(queue);
@@ -131,7 +131,7 @@ void warren__queue_configure(struct queue *queue, const struct settings *kept,
 
 /* False, having arranged another try, if that cannot be done in this turn. */
 static bool queue_drop_front(struct queue *queue, struct front front, warren_reason reason,
-                             size_t dropped, struct aftermath *after)
+                             size_t dropped, struct follow_up *after)
 {
     if (dropped >= QUEUE_DROPS_AT_ONCE) {
         queue->unfinished = true;
@@ -142,7 +142,7 @@ static bool queue_drop_front(struct queue *queue, struct front front, warren_rea
     } else {
         warren__queue_stall(queue);
     }
-    warren__queue_tend_if_needed(queue, after);
+    warren__queue_maintain_if_needed(queue, after);
     return false;
 }
 
@@ -159,7 +159,7 @@ static warren_reason queue_objection(const struct queue *queue, const struct ent
                : WARREN_REASON_EXPIRED;
 }
 
-struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struct aftermath *after)
+struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struct follow_up *after)
 {
     uint64_t now_ms = warren__now_ms(queue->services->timers);
     for (size_t dropped = 0;; dropped++) {
@@ -168,7 +168,7 @@ struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struc
             front.entry ? queue_objection(queue, front.entry, fresh, now_ms) : WARREN_REASON_NONE;
         if (objection == WARREN_REASON_NONE) {
             if (dropped) {
-                warren__queue_tend_if_needed(queue, after);
+                warren__queue_maintain_if_needed(queue, after);
             }
             bool is_held =
                 queue->requeue_holds && front.block && front.block->place != BLOCK_REQUEUED;
@@ -181,7 +181,7 @@ struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struc
 }
 
 /* It stops once the queue is behind: a message can still be paged until it is leaving. */
-void warren__queue_expire(struct queue *queue, struct aftermath *after)
+void warren__queue_expire(struct queue *queue, struct follow_up *after)
 {
     struct backlog *backlog = &queue->backlog;
     if (warren__backlog_earliest(backlog) == NO_DEADLINE) {
@@ -204,10 +204,10 @@ void warren__queue_expire(struct queue *queue, struct aftermath *after)
             break;
         }
     }
-    warren__queue_tend_if_needed(queue, after);
+    warren__queue_maintain_if_needed(queue, after);
 }
 
-void warren__queue_trim(struct queue *queue, struct aftermath *after)
+void warren__queue_trim(struct queue *queue, struct follow_up *after)
 {
     const struct backlog *backlog = &queue->backlog;
     for (size_t dropped = 0; queue->settings->overflow < WARREN_OVERFLOW_REJECT_PUBLISH &&
@@ -274,7 +274,7 @@ static void queue_set_timer(struct queue *queue)
     }
 }
 
-static void queue_apply_rules(struct queue *queue, uint64_t fresh, struct aftermath *after)
+static void queue_apply_rules(struct queue *queue, uint64_t fresh, struct follow_up *after)
 {
     if (UNLIKELY(queue->awaited)) {
         warren__probation_check(queue);
@@ -289,11 +289,11 @@ static void queue_apply_rules(struct queue *queue, uint64_t fresh, struct afterm
         warren__queue_check_lazy(queue);
     }
     queue_set_timer(queue);
-    warren__queue_tend_if_needed(queue, after);
+    warren__queue_maintain_if_needed(queue, after);
     warren__backlog_check(&queue->backlog);
 }
 
-void warren__queue_advance_fresh(struct queue *queue, uint64_t fresh, struct aftermath *after)
+void warren__queue_advance_fresh(struct queue *queue, uint64_t fresh, struct follow_up *after)
 {
     if (queue->deleted) {
         return;
@@ -314,7 +314,7 @@ void warren__queue_advance_fresh(struct queue *queue, uint64_t fresh, struct aft
     }
 }
 
-void warren__queue_advance(struct queue *queue, struct aftermath *after)
+void warren__queue_advance(struct queue *queue, struct follow_up *after)
 {
     warren__queue_advance_fresh(queue, NEVER, after);
 }

@@ -9,7 +9,7 @@
  *
  * The way out has its counterpart, the *loan*, which cannot be observed either: see loan.h.
  *
- * Routing, names and dead-lettering belong to the broker, which finds its work in an aftermath.
+ * Routing, names and dead-lettering belong to the broker, which finds its work in a follow-up.
  *
  * Lock order: the journal, head, then tail or one ledger's lock.
  */
@@ -36,10 +36,10 @@ struct queue_services {
 
     atomic_bool *lost_track; /* Set if the journal misses a change. */
 
-    /* Deals with the aftermath of a timer or a load. */
-    void (*finish)(const struct queue_services *services, struct aftermath *after);
+    /* Deals with the follow-up of a timer or a load. */
+    void (*finish)(const struct queue_services *services, struct follow_up *after);
 
-    /* Goes on tending a queue that was put off. */
+    /* Goes on maintaining a queue that was put off. */
     void (*on_put_off)(struct timer *timer);
 };
 
@@ -53,7 +53,7 @@ struct inbox {
     uint32_t capacity;
 };
 
-enum consumer_standing {
+enum consumer_state {
     CONSUMER_DETACHED,
     CONSUMER_ABSENT,    /* It will come to the queue when it wants a message. */
     CONSUMER_AVAILABLE, /* In `available`: it may have room. */
@@ -89,7 +89,7 @@ struct queue {
 
     /* What is seldom touched keeps the busy parts on cache lines of their own. */
     struct timer timer;
-    struct timer put_off; /* While it is set, it stands for an aftermath that has the queue. */
+    struct timer put_off; /* While it is set, it stands for a follow-up that has the queue. */
 
     /* `arrived_bytes` less this is no less than what the queue holds. Changed under head. */
     _Atomic uint64_t gone_bytes;
@@ -129,7 +129,7 @@ struct queue {
     struct lock head;
     bool gate_open;
     bool deleted;
-    bool tending;       /* Some thread has it in an aftermath. */
+    bool in_follow_up;  /* Some thread has it in a follow-up. */
     bool stalled;       /* Something failed for want of memory or storage, and is to be retried. */
     bool unfinished;    /* Expiring or trimming has been left for another turn. */
     bool leaving_waits; /* What is leaving has nowhere to go until the timer fires. */
@@ -138,7 +138,7 @@ struct queue {
     bool has_paged;
     bool was_read; /* Something has been paged in. */
     bool has_exclusive_consumer;
-    bool lent;               /* To `taker`. */
+    bool has_loan;           /* To `taker`. */
     uint8_t streak;          /* How many times in a row `taker` has come. */
     warren_consumer *taker;  /* Unless it has a loan, it may be gone. */
     uint32_t last_collected; /* How many the inbox last gave. */
@@ -162,8 +162,8 @@ struct queue {
 
     const struct settings *settings; /* One allocation with its strings, unless all are defaults. */
 
-    struct queue *next_to_tend;
-    bool turn_is_taken; /* A thread is tending it just now. */
+    struct queue *next_to_maintain;
+    bool turn_is_taken; /* A thread is maintaining it just now. */
     struct turn_waiter *turn_waiters;
     struct load *load;
     warren_status load_status; /* How the last one ended. */
@@ -198,7 +198,7 @@ void warren__queue_free_settings(const warren_host *host, const struct settings 
 
 /* Takes over such a copy, and applies it to what the queue holds and what comes later. */
 void warren__queue_configure(struct queue *queue, const struct settings *kept,
-                             struct aftermath *after);
+                             struct follow_up *after);
 
 /* ---- Arriving ------------------------------------------------------------------------------ */
 
@@ -230,10 +230,10 @@ enum admission {
 };
 
 enum admission warren__queue_admit(struct queue *queue, struct arrival *arrival,
-                                   struct aftermath *after);
+                                   struct follow_up *after);
 
 /* Whether a message with a body of this size would be refused just now. */
-bool warren__queue_would_refuse(struct queue *queue, size_t body_size, struct aftermath *after);
+bool warren__queue_would_refuse(struct queue *queue, size_t body_size, struct follow_up *after);
 
 enum {
     NORMAL_PRIORITY_MAX = 4 /* In a queue with two priorities. */
@@ -321,10 +321,10 @@ static ALWAYS_INLINE bool warren__queue_pass_gate(struct queue *queue, struct ar
 /* ---- With the head lock held -------------------------------------------------------------- */
 
 /* Collects the inbox, then dispatches, expires and trims, and sets the timer and the gate. */
-void warren__queue_advance(struct queue *queue, struct aftermath *after);
+void warren__queue_advance(struct queue *queue, struct follow_up *after);
 
 /* The same, where the message with the sequence `fresh` is delivered even if it has expired. */
-void warren__queue_advance_fresh(struct queue *queue, uint64_t fresh, struct aftermath *after);
+void warren__queue_advance_fresh(struct queue *queue, uint64_t fresh, struct follow_up *after);
 
 /* Files what is in the inbox, and sets the gate or shuts it. False if memory ran out. */
 bool warren__queue_collect(struct queue *queue, bool shut);
@@ -348,20 +348,20 @@ void warren__queue_stall(struct queue *queue);
 void warren__queue_wake_by(struct queue *queue, uint64_t due_ms);
 void warren__queue_retry_later(struct queue *queue);
 
-/* Has whoever tends the queue reclaim some memory. */
-void warren__queue_want_room(struct queue *queue, struct aftermath *after);
+/* Has whoever maintains the queue reclaim some memory. */
+void warren__queue_want_room(struct queue *queue, struct follow_up *after);
 
 /* Takes out what has expired, or come to the end of its delay. */
-void warren__queue_expire(struct queue *queue, struct aftermath *after);
+void warren__queue_expire(struct queue *queue, struct follow_up *after);
 
 /* Drops the head while the queue is over a length limit. */
-void warren__queue_trim(struct queue *queue, struct aftermath *after);
+void warren__queue_trim(struct queue *queue, struct follow_up *after);
 
 /*
  * The next message that can be delivered. On the way it drops expired ones, except the sequence
  * `fresh`. It finds none, though some are ready, if that takes another turn or a sweep holds them.
  */
-struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struct aftermath *after);
+struct front warren__queue_find_front(struct queue *queue, uint64_t fresh, struct follow_up *after);
 
 /* See probation.h. */
 static ALWAYS_INLINE bool warren__queue_doubts(const struct queue *queue, const struct entry *entry)
@@ -378,7 +378,7 @@ static ALWAYS_INLINE bool warren__queue_may_be_due(const struct queue *queue,
 }
 
 static ALWAYS_INLINE struct front warren__queue_front(struct queue *queue, uint64_t fresh,
-                                                      struct aftermath *after)
+                                                      struct follow_up *after)
 {
     struct front front = warren__backlog_front(&queue->backlog);
     if (LIKELY(!queue->requeue_holds) &&
@@ -390,7 +390,7 @@ static ALWAYS_INLINE struct front warren__queue_front(struct queue *queue, uint6
 }
 
 /* Gives messages to the consumers that have room, and alerts those that are busy. */
-void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct aftermath *after);
+void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct follow_up *after);
 
 enum {
     QUEUE_BEHIND_COUNT = 1024
@@ -402,11 +402,11 @@ static inline bool warren__queue_is_behind(const struct queue *queue)
     return queue->backlog.leaving_count > QUEUE_BEHIND_COUNT;
 }
 
-/* Has the aftermath's owner tend the queue or, if it is behind, help the thread that does. */
-void warren__queue_needs_tending(struct queue *queue, struct aftermath *after);
+/* Has the follow-up's owner maintain the queue or, if it is behind, help the thread that does. */
+void warren__queue_needs_maintenance(struct queue *queue, struct follow_up *after);
 
 /* The same, if there is anything to do. */
-void warren__queue_tend_if_needed(struct queue *queue, struct aftermath *after);
+void warren__queue_maintain_if_needed(struct queue *queue, struct follow_up *after);
 
 /* Allocates what a queue needs from its first message on. */
 bool warren__queue_prepare(struct queue *queue);
@@ -421,27 +421,27 @@ bool warren__queue_is_abandoned(const struct queue *queue);
  * leaves out the unacknowledged and what was delivered, as those take a look at every consumer.
  */
 void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue_report *report,
-                           struct aftermath *after);
+                           struct follow_up *after);
 
 /* Unlike a report, this also sees messages that are on their way in, out or round again. */
 bool warren__queue_holds_nothing(struct queue *queue, uint64_t *out_set_aside);
 
 /*
- * Takes out what is ready or delayed, for whoever tends the queue to discard. In a broker with
+ * Takes out what is ready or delayed, for whoever maintains the queue to discard. In a broker with
  * storage, the journal must be open. False without memory.
  */
 struct emptied {
     uint64_t ready;
     uint64_t count;
 };
-bool warren__queue_purge(struct queue *queue, struct emptied *emptied, struct aftermath *after);
+bool warren__queue_purge(struct queue *queue, struct emptied *emptied, struct follow_up *after);
 
 /*
  * Unless a condition fails, ends the queue: it is emptied, takes no more messages, and its
  * consumers are cancelled. Returns the condition that failed, or 0.
  */
 unsigned warren__queue_retire(struct queue *queue, unsigned conditions, warren_reason reason,
-                              struct emptied *emptied, struct aftermath *after);
+                              struct emptied *emptied, struct follow_up *after);
 
 enum {
     QUEUE_IF_ABANDONED = 256 /* One more condition. */

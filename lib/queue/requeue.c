@@ -38,8 +38,8 @@ enum requeue_verdict warren__consumer_requeue(warren_consumer *consumer, struct 
     return verdict;
 }
 
-bool warren__consumer_condemn(warren_consumer *consumer, struct entry entry, unsigned lane,
-                              warren_reason reason)
+bool warren__consumer_add_leaving(warren_consumer *consumer, struct entry entry, unsigned lane,
+                                  warren_reason reason)
 {
     struct queue *queue = consumer->queue;
     warren__queue_lock(queue);

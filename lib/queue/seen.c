@@ -314,7 +314,7 @@ void warren__seen_commit(struct queue *queue, struct seen_id *seen, const struct
     if (ids->to_store) {
         /* The publisher reserved room for this. */
         warren__journal_put(queue->services->journal, seen_place(queue, seen),
-                            (struct standing){.deadline_wall_ms = deadline_ms}, ids->to_store);
+                            (struct metadata){.deadline_ms = deadline_ms}, ids->to_store);
         ids->to_store = NULL;
     }
     seen_link(ids, seen);
@@ -346,7 +346,7 @@ struct seen_load {
 };
 
 static bool seen_on_message(struct journal_load *request, uint64_t sequence,
-                            struct standing standing, struct payload payload)
+                            struct metadata metadata, struct payload payload)
 {
     struct seen_load *load = CONTAINER_OF(request, struct seen_load, request);
     if (!warren__message_head_is_valid(payload.head)) {
@@ -360,7 +360,7 @@ static bool seen_on_message(struct journal_load *request, uint64_t sequence,
         return false;
     }
     seen->sequence = sequence;
-    seen->state = warren__entry_state(standing.deadline_wall_ms, 0, ENTRY_STORED);
+    seen->state = warren__entry_state(metadata.deadline_ms, 0, ENTRY_STORED);
     seen_link(load->queue->seen, seen);
     return true;
 }

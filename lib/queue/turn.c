@@ -13,13 +13,13 @@ struct turn_waiter {
     struct latch turn_ended;
 };
 
-void warren__queue_needs_tending(struct queue *queue, struct aftermath *after)
+void warren__queue_needs_maintenance(struct queue *queue, struct follow_up *after)
 {
-    if (!queue->tending) {
-        queue->tending = true;
+    if (!queue->in_follow_up) {
+        queue->in_follow_up = true;
         warren__retain(queue->owner);
-        queue->next_to_tend = NULL;
-        *(after->first ? &after->last->next_to_tend : &after->first) = queue;
+        queue->next_to_maintain = NULL;
+        *(after->first ? &after->last->next_to_maintain : &after->first) = queue;
         after->last = queue;
     } else if (!after->behind && warren__queue_is_behind(queue) && !queue->leaving_waits) {
         warren__retain(queue->owner);
@@ -27,10 +27,10 @@ void warren__queue_needs_tending(struct queue *queue, struct aftermath *after)
     }
 }
 
-void warren__queue_want_room(struct queue *queue, struct aftermath *after)
+void warren__queue_want_room(struct queue *queue, struct follow_up *after)
 {
     queue->wants_room = true;
-    warren__queue_needs_tending(queue, after);
+    warren__queue_needs_maintenance(queue, after);
 }
 
 static bool queue_has_stale_ids(const struct queue *queue)
@@ -50,7 +50,7 @@ static struct block *queue_next_leaving(const struct queue *queue)
     return block->capacity || queue->deleted ? block : NULL;
 }
 
-void warren__queue_tend_if_needed(struct queue *queue, struct aftermath *after)
+void warren__queue_maintain_if_needed(struct queue *queue, struct follow_up *after)
 {
     struct list *leaving = &queue->backlog.leaving;
     if (!warren__list_is_empty(leaving) && !queue->leaving_waits && !queue_next_leaving(queue)) {
@@ -60,7 +60,7 @@ void warren__queue_tend_if_needed(struct queue *queue, struct aftermath *after)
         queue->wants_room || queue->corrupt_count || !warren__list_is_empty(&queue->discarded) ||
         queue->page_down_to != NEVER || queue_has_stale_ids(queue) ||
         warren__seen_has_news(queue) || warren__queue_is_abandoned(queue)) {
-        warren__queue_needs_tending(queue, after);
+        warren__queue_needs_maintenance(queue, after);
     }
 }
 
@@ -99,7 +99,7 @@ bool warren__queue_begin_turn(struct queue *queue, bool is_helper, struct turn *
                           .is_abandoned = warren__queue_is_abandoned(queue),
                           .wants_room = queue->wants_room,
                           .stays = !is_helper && warren__queue_is_behind(queue)};
-    queue->tending &= is_helper || turn->stays;
+    queue->in_follow_up &= is_helper || turn->stays;
     queue->corrupt_count = 0;
     queue->wants_room = false;
     if (turn->leaving) {
@@ -140,7 +140,7 @@ static void turn_return_leaving(struct queue *queue, const struct turn *turn)
     }
 }
 
-void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct aftermath *after)
+void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct follow_up *after)
 {
     warren__queue_lock(queue);
     bool was_behind = warren__queue_is_behind(queue);
@@ -149,14 +149,14 @@ void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct
     } else if (turn->leaving) {
         turn_return_leaving(queue, turn);
     }
-    queue->tending &= !turn->stays;
+    queue->in_follow_up &= !turn->stays;
     struct queue *behind = after->behind;
     after->behind = queue; /* This turn was help enough. */
     if (queue->unfinished || was_behind != warren__queue_is_behind(queue) || turn->must_page ||
         turn->is_held) {
         warren__queue_advance(queue, after);
     }
-    warren__queue_tend_if_needed(queue, after);
+    warren__queue_maintain_if_needed(queue, after);
     after->behind = behind;
 
     struct turn_waiter *waiter = queue->turn_waiters;
@@ -170,7 +170,7 @@ void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct
     }
 }
 
-void warren__queue_forget_ids(struct queue *queue, struct aftermath *after)
+void warren__queue_forget_ids(struct queue *queue, struct follow_up *after)
 {
     warren__queue_lock(queue);
     warren__seen_expire(queue);

@@ -1,6 +1,6 @@
 /*
- * Tending a queue: what cannot be done under its lock is done in turns, by one thread at a time,
- * which keeps its dead letters in order.
+ * Maintaining a queue: what cannot be done under its lock is done in turns, by one thread at a
+ * time, which keeps its dead letters in order.
  */
 #ifndef WARREN_QUEUE_TURN_H
 #define WARREN_QUEUE_TURN_H
@@ -33,9 +33,9 @@ struct turn {
 bool warren__queue_begin_turn(struct queue *queue, bool is_helper, struct turn *turn);
 
 /* The journal must have been told of what has left. */
-void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct aftermath *after);
+void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct follow_up *after);
 
 /* Forgets ids whose time is over. A stored queue needs the journal open. */
-void warren__queue_forget_ids(struct queue *queue, struct aftermath *after);
+void warren__queue_forget_ids(struct queue *queue, struct follow_up *after);
 
 #endif

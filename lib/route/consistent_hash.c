@@ -31,7 +31,7 @@ struct ring_point {
 
 struct ring_member {
     struct list link;
-    struct map_node cell; /* In `leading`, unless it is dormant. */
+    struct map_cell cell; /* In `leading`, unless it is dormant. */
     struct list twins;    /* A circle of the destination's members, in order of arrival. */
     bool dormant;
     struct ring *ring;
@@ -167,7 +167,7 @@ static uint64_t ring_parse_weight(warren_bytes key)
 static void ring_enrol(struct ring_router *hash, struct ring_member *member)
 {
     uint64_t key = warren__mix((uintptr_t)member->destination);
-    struct map_node *first = warren__map_find(&hash->leading, key);
+    struct map_cell *first = warren__map_find(&hash->leading, key);
     member->dormant = first != NULL;
     warren__list_init(&member->twins);
     if (first) {

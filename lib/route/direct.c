@@ -3,7 +3,7 @@
 #include "route/kind.h"
 
 struct direct_entry {
-    struct map_node cell;
+    struct map_cell cell;
     struct route_set routes; /* Never empty. */
     uint8_t key_size;
     uint8_t key[];
@@ -17,7 +17,7 @@ struct direct_router {
 static ALWAYS_INLINE struct direct_entry *direct_find(const struct direct_router *direct,
                                                       warren_bytes key, uint64_t hash)
 {
-    for (struct map_node *cell = warren__map_find(&direct->entries, hash); cell;
+    for (struct map_cell *cell = warren__map_find(&direct->entries, hash); cell;
          cell = warren__map_find_next(cell)) {
         struct direct_entry *entry = CONTAINER_OF(cell, struct direct_entry, cell);
         if (warren__bytes_equal((warren_bytes){entry->key, entry->key_size}, key)) {

@@ -17,7 +17,7 @@ struct headers_term {
 };
 
 struct headers_vertex {
-    struct map_node link;
+    struct map_cell link;
     struct headers_vertex *parent;
     size_t value_edges;
     size_t presence_edges;
@@ -29,7 +29,7 @@ struct headers_vertex {
 
 /* An any-binding's `place`. Each member has the binding as its destination. */
 struct headers_choice {
-    struct map_node link;
+    struct map_cell link;
     size_t count;
     struct route members[];
 };
@@ -112,7 +112,7 @@ static struct headers_vertex *headers_find(const struct headers_router *headers,
                                            const struct headers_vertex *parent,
                                            const struct headers_term *term)
 {
-    for (struct map_node *link =
+    for (struct map_cell *link =
              warren__map_find(&headers->vertices, headers_edge_hash(parent, term));
          link; link = warren__map_find_next(link)) {
         struct headers_vertex *vertex = CONTAINER_OF(link, struct headers_vertex, link);

@@ -8,7 +8,7 @@
 #include "base/map.h"
 
 struct memory_object {
-    struct map_node cell;
+    struct map_cell cell;
     struct buffer contents;
     char name[];
 };
@@ -27,7 +27,7 @@ struct warren_memory_store {
 
 static struct memory_object *memory_object_find(const warren_memory_store *store, const char *name)
 {
-    for (struct map_node *cell =
+    for (struct map_cell *cell =
              warren__map_find(&store->objects, warren__hash(warren_text(name), 0));
          cell; cell = warren__map_find_next(cell)) {
         struct memory_object *object = CONTAINER_OF(cell, struct memory_object, cell);

@@ -135,7 +135,7 @@ static void *consume_all(void *context)
     warren_status status;
     unsigned taken_with_loan = 0;
     while ((status = warren_consumer_next(consumer, WARREN_FOREVER, &delivery)) == WARREN_OK) {
-        taken_with_loan += consumer->borrowed != LOAN_NONE;
+        taken_with_loan += consumer->loan_kind != LOAN_NONE;
         if (!warren_delivery_redelivered(delivery)) {
             follow_order(least, number_in(warren_delivery_body(delivery)));
         }

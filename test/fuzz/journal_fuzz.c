@@ -99,7 +99,7 @@ static void forge_put(struct forgery *forgery, warren_bytes piece)
         .lane = (uint16_t)(fields[1] < 128 ? fields[1] : fields[1] + 128),
         .object_id = forgery->object.id,
         .item = {.sequence = fields[2],
-                 .deadline_wall_ms = fields[3] * UINT64_C(1000) - 1,
+                 .deadline_ms = fields[3] * UINT64_C(1000) - 1,
                  .marks = fields[4],
                  .offset = forgery->object.size + BATCH_HEADER_SIZE + forgery->payloads.size,
                  .head_size = head_size,

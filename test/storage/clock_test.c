@@ -1,7 +1,7 @@
 /* Deadlines on a device whose date is stepped, is lost at boot, or both. */
 #include "broker_rig.h"
 
-#include "broker/store.h"
+#include "catalog/definition.h"
 
 #define MINUTE_MS UINT64_C(60000)
 #define HOUR_MS (60 * MINUTE_MS)

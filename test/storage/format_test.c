@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "broker/store.h"
 #include "broker_rig.h"
+#include "catalog/definition.h"
 #include "journal/batch.h"
 #include "journal/record.h"
 

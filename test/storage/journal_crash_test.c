@@ -22,7 +22,7 @@ enum {
 /* Its sequence is its position plus one. Times are numbers of commits. */
 struct model_message {
     struct place place;
-    struct standing standing;
+    struct metadata metadata;
     uint32_t label;
     size_t body_size;
     size_t born;
@@ -82,15 +82,15 @@ static bool is_alive(const struct model_message *message, size_t when)
     return message->born <= when && when < message->died;
 }
 
-static struct standing standing_at(const struct model_message *message, size_t when)
+static struct metadata standing_at(const struct model_message *message, size_t when)
 {
-    struct standing standing = message->standing;
+    struct metadata metadata = message->metadata;
     for (uint32_t i = 0; i < MAX_AMENDS && message->amended[i] && message->amended[i] <= when;
          i++) {
-        standing.deliveries = 10 + i;
-        standing.redelivered = true;
+        metadata.deliveries = 10 + i;
+        metadata.redelivered = true;
     }
-    return standing;
+    return metadata;
 }
 
 /* ---- The workload -------------------------------------------------------------------------- */
@@ -119,13 +119,13 @@ static void put_message(struct workload *work)
         *message = (struct model_message){
             .place = {work->queues[pick(work, 2) ? 0 : pick(work, QUEUES)],
                       (uint64_t)(message - work->messages) + 1, pick(work, 5) == 0 ? 300 : 0},
-            .standing = {pick(work, 3) ? NEVER : pick(work, 100000), (uint32_t)pick(work, 3),
+            .metadata = {pick(work, 3) ? NEVER : pick(work, 100000), (uint32_t)pick(work, 3),
                          pick(work, 9) == 0, pick(work, 7) == 0},
             .label = label,
             .body_size = body_size,
             .born = work->now,
             .died = ALIVE};
-        assert_true(rig_put(work->rig, message->place, message->standing, bytes));
+        assert_true(rig_put(work->rig, message->place, message->metadata, bytes));
     }
 }
 
@@ -234,14 +234,14 @@ static void make_changes(struct workload *work, bool draining)
 static bool item_matches(const struct rig_item *item, const struct model_message *message,
                          size_t when, bool doubted)
 {
-    struct standing standing = standing_at(message, when);
+    struct metadata metadata = standing_at(message, when);
     return item->place.queue == message->place.queue && item->place.lane == message->place.lane &&
            item->label == message->label && item->body_size == message->body_size &&
-           item->standing.deadline_wall_ms == standing.deadline_wall_ms &&
-           item->standing.deliveries == standing.deliveries &&
-           item->standing.transient == standing.transient &&
-           (item->standing.redelivered == standing.redelivered ||
-            (doubted && item->standing.redelivered));
+           item->metadata.deadline_ms == metadata.deadline_ms &&
+           item->metadata.deliveries == metadata.deliveries &&
+           item->metadata.transient == metadata.transient &&
+           (item->metadata.redelivered == metadata.redelivered ||
+            (doubted && item->metadata.redelivered));
 }
 
 static void check_load(struct workload *work)
@@ -335,7 +335,7 @@ static bool messages_match(const struct workload *work, const struct rig *rig, s
     for (size_t i = 0; i < rig->item_count; i++) {
         const struct rig_item *item = &rig->items[i];
         const struct model_message *message = &work->messages[item->place.sequence - 1];
-        if (!is_alive(message, when) || item->standing.transient ||
+        if (!is_alive(message, when) || item->metadata.transient ||
             !item_matches(item, message, when, true)) {
             return false;
         }
@@ -347,7 +347,7 @@ static bool messages_match(const struct workload *work, const struct rig *rig, s
     for (size_t i = 0; i < work->message_count; i++) {
         const struct model_message *message = &work->messages[i];
         bool excused = work->faulty && message->died_alone && message->died <= issued;
-        if (is_alive(message, when) && !message->standing.transient && !found[i] && !excused) {
+        if (is_alive(message, when) && !message->metadata.transient && !found[i] && !excused) {
             return false;
         }
     }

@@ -31,9 +31,9 @@ static void confirm_together(struct rig *rig, uint32_t count, size_t body_size)
     bool put = true;
     warren__journal_begin(rig->journal);
     for (uint32_t sequence = 1; sequence <= count; sequence++) {
-        put &= rig_put(rig, (struct place){.queue = 1, .sequence = sequence},
-                       (struct standing){.deadline_wall_ms = NEVER},
-                       rig_message(rig, sequence, body_size));
+        put &=
+            rig_put(rig, (struct place){.queue = 1, .sequence = sequence},
+                    (struct metadata){.deadline_ms = NEVER}, rig_message(rig, sequence, body_size));
     }
     confirm(rig, warren__journal_commit(rig->journal, true));
     assert_true(put);
@@ -398,7 +398,7 @@ static void deleting_a_queue_on_a_full_disk_spares_a_move_that_is_not_stored(voi
     disk_set_capacity(given->disk, 150000);
     warren__journal_begin(rig->journal);
     assert_true(warren__journal_remove(rig->journal, (struct place){.queue = 1, .sequence = 50}));
-    assert_true(rig_put(rig, (struct place){.queue = 2, .sequence = 101}, (struct standing){0},
+    assert_true(rig_put(rig, (struct place){.queue = 2, .sequence = 101}, (struct metadata){0},
                         rig_message(rig, 50, 200000)));
     warren__journal_commit(rig->journal, true);
     warren__journal_begin(rig->journal);
@@ -446,7 +446,7 @@ static size_t work_despite_failures(struct rig *rig)
     for (uint32_t i = 0; i < COUNT_OF(put); i++) {
         warren__journal_begin(rig->journal);
         put[i] = rig_put(rig, (struct place){.queue = 1, .sequence = 1 + (i ^ 1)},
-                         (struct standing){0}, rig_message(rig, i, 100));
+                         (struct metadata){0}, rig_message(rig, i, 100));
         live += put[i];
         if (i % 4 == 0 && put[i / 4]) {
             live -= warren__journal_remove(rig->journal,

@@ -149,11 +149,11 @@ struct rig_message *rig_message(struct rig *rig, uint32_t label, size_t body_siz
     return message;
 }
 
-bool rig_put(struct rig *rig, struct place place, struct standing standing,
+bool rig_put(struct rig *rig, struct place place, struct metadata metadata,
              struct rig_message *message)
 {
     retain(message);
-    bool put = warren__journal_put(rig->journal, place, standing, message);
+    bool put = warren__journal_put(rig->journal, place, metadata, message);
     if (!put) {
         release(message);
     }
@@ -165,7 +165,7 @@ uint64_t rig_publish(struct rig *rig, uint64_t queue, uint64_t sequence, size_t 
     struct rig_message *message = rig_message(rig, (uint32_t)sequence, body_size);
     warren__journal_begin(rig->journal);
     bool put = rig_put(rig, (struct place){.queue = queue, .sequence = sequence},
-                       (struct standing){.deadline_wall_ms = NEVER}, message);
+                       (struct metadata){.deadline_ms = NEVER}, message);
     uint64_t ticket = warren__journal_commit(rig->journal, true);
     assert_true(put);
     return ticket;
@@ -191,7 +191,7 @@ uint64_t rig_define(struct rig *rig, const char *key, const char *value)
     return ticket;
 }
 
-static bool on_message(struct journal_load *load, uint64_t sequence, struct standing standing,
+static bool on_message(struct journal_load *load, uint64_t sequence, struct metadata metadata,
                        struct payload payload)
 {
     struct rig_loading *loading = CONTAINER_OF(load, struct rig_loading, load);
@@ -208,7 +208,7 @@ static bool on_message(struct journal_load *load, uint64_t sequence, struct stan
     loading->next = sequence + 1;
     rig->items = grow(rig->items, rig->item_count, sizeof *rig->items);
     rig->items[rig->item_count++] = (struct rig_item){
-        {load->run.queue, sequence, load->run.lane}, standing, label, payload.body.size};
+        {load->run.queue, sequence, load->run.lane}, metadata, label, payload.body.size};
     return true;
 }
 
@@ -260,7 +260,7 @@ void rig_read_runs(struct rig *rig)
         uint64_t body_bytes = 0;
         for (size_t at = start; at < rig->item_count; at++) {
             body_bytes += rig->items[at].body_size;
-            assert_true(run->earliest_wall_ms <= rig->items[at].standing.deadline_wall_ms);
+            assert_true(run->earliest_ms <= rig->items[at].metadata.deadline_ms);
         }
         assert_int_equal(body_bytes, run->body_bytes);
         assert_true(run->count == 1 || !rig->run_bytes || body_bytes <= rig->run_bytes);

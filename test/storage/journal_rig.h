@@ -11,7 +11,7 @@ struct rig_message;
 /* What a load gave. */
 struct rig_item {
     struct place place;
-    struct standing standing;
+    struct metadata metadata;
     uint32_t label; /* What the message was made with. */
     size_t body_size;
 };
@@ -55,7 +55,7 @@ void rig_close(struct rig *rig, bool clean);
 struct rig_message *rig_message(struct rig *rig, uint32_t label, size_t body_size);
 
 /* Between begin and commit. If the first put of a message fails, the message is freed. */
-bool rig_put(struct rig *rig, struct place place, struct standing standing,
+bool rig_put(struct rig *rig, struct place place, struct metadata metadata,
              struct rig_message *message);
 
 /* Each is a commit of its own, in lane 0, and returns its ticket. The label is the sequence. */

@@ -123,7 +123,7 @@ static uint64_t put(struct bench *bench, uint64_t first, uint64_t last, uint64_t
         warren__message_retain(message);
         all &= warren__journal_put(
             bench->journal, (struct place){.queue = queue, .sequence = sequence},
-            (struct standing){.deadline_wall_ms = NEVER, .transient = transient}, message);
+            (struct metadata){.deadline_ms = NEVER, .transient = transient}, message);
     }
     uint64_t ticket = warren__journal_commit(bench->journal, true);
     assert_true(all);
@@ -149,10 +149,10 @@ static void drain(struct bench *bench, uint64_t queue, uint64_t last)
     assert_true(removed);
 }
 
-static bool on_message(struct journal_load *load, uint64_t sequence, struct standing standing,
+static bool on_message(struct journal_load *load, uint64_t sequence, struct metadata metadata,
                        struct payload payload)
 {
-    (void)standing;
+    (void)metadata;
     struct reading *reading = CONTAINER_OF(load, struct reading, load);
     if (reading->gate && reading->count == 0) {
         warren__latch_await(reading->gate);

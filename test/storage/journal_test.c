@@ -96,7 +96,7 @@ static void a_message_for_many_queues_is_stored_once(void **state)
         warren__journal_begin(rig->journal);
         for (uint64_t queue = 1; queue <= 30; queue++) {
             assert_true(rig_put(rig, (struct place){.queue = queue, .sequence = sequence},
-                                (struct standing){0}, message));
+                                (struct metadata){0}, message));
         }
         warren__journal_commit(rig->journal, true);
     }
@@ -134,7 +134,7 @@ static void a_crash_marks_what_was_there_as_redelivered_for_good(void **state)
     rig_close(rig, true);
     rig_open(rig, given->disk);
     assert_int_equal(rig_count(rig, 1), 1);
-    assert_false(rig->items[0].standing.redelivered);
+    assert_false(rig->items[0].metadata.redelivered);
 
     /* Nothing is written between opening and this crash, though the message could be delivered. */
     rig_lose_power(given, 1);
@@ -142,8 +142,8 @@ static void a_crash_marks_what_was_there_as_redelivered_for_good(void **state)
     rig_close(rig, true);
     rig_open(rig, given->disk);
     assert_int_equal(rig_count(rig, 1), 2);
-    assert_true(rig->items[0].standing.redelivered);
-    assert_false(rig->items[1].standing.redelivered);
+    assert_true(rig->items[0].metadata.redelivered);
+    assert_false(rig->items[1].metadata.redelivered);
 }
 
 static void stragglers_pin_nothing(void **state)
@@ -212,7 +212,7 @@ static void transient_messages_go_at_a_restart_with_their_space(void **state)
     warren__journal_begin(rig->journal);
     for (uint32_t sequence = 3000; sequence > 0; sequence--) {
         assert_true(rig_put(rig, (struct place){.queue = 1, .sequence = sequence},
-                            (struct standing){.transient = true}, rig_message(rig, sequence, 300)));
+                            (struct metadata){.transient = true}, rig_message(rig, sequence, 300)));
     }
     warren__journal_commit(rig->journal, false);
     settle(rig, disk);

@@ -1,0 +1,353 @@
+/* Checking, setting, deleting and listing policies. */
+#include "catalog/policy.h"
+
+#include "base/bytes.h"
+#include "channel/channel.h"
+#include "queue/settings.h"
+
+static const struct item_shape policy_shape = {
+    "policy", sizeof(struct broker_policy), 2, {"pattern", "apply-to"}};
+
+/* ---- Checking ------------------------------------------------------------------------------ */
+
+/* Keys about where RabbitMQ places and stores a queue. They change nothing that a client sees. */
+static const char policy_placement_keys[][24] = {"ha-mode",
+                                                 "ha-params",
+                                                 "ha-sync-mode",
+                                                 "ha-sync-batch-size",
+                                                 "ha-promote-on-shutdown",
+                                                 "ha-promote-on-failure",
+                                                 "initial-cluster-size",
+                                                 "target-group-size",
+                                                 "max-in-memory-length",
+                                                 "max-in-memory-bytes"};
+
+static bool policy_key_is_for_placement(warren_bytes key)
+{
+    for (size_t i = 0; i < COUNT_OF(policy_placement_keys); i++) {
+        if (warren__bytes_are(key, policy_placement_keys[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Streams and federation. Refusing their keys would lose the rest of a policy that has them. */
+static bool policy_key_is_for_absent_feature(warren_bytes key)
+{
+    return warren__bytes_are(key, "max-age") || warren__bytes_start_with(key, "stream-") ||
+           warren__bytes_start_with(key, "federation-upstream");
+}
+
+/* A stored policy may be from a version with looser checks of a queue's settings. */
+static warren_status policy_check_field(const warren_field *field, bool is_new, warren_error *error)
+{
+    warren_status status = warren__settings_check_policy(field, error);
+    if (status != WARREN_ERR_NOT_FOUND) {
+        return is_new ? status : WARREN_OK;
+    }
+    if (warren__bytes_are(field->name, "alternate-exchange")) {
+        if (field->value.type != WARREN_TYPE_STRING || field->value.bytes.size > WARREN_NAME_MAX) {
+            return FAIL(error, WARREN_ERR_INVALID,
+                        "'alternate-exchange' must be the name of an exchange, not %s",
+                        warren__value_text(&field->value).text);
+        }
+    } else if (!policy_key_is_for_placement(field->name) &&
+               !policy_key_is_for_absent_feature(field->name)) {
+        return FAIL(error, WARREN_ERR_INVALID, "'%.*s' is not a policy setting%s",
+                    BYTES_FORMAT(field->name),
+                    warren__bytes_start_with(field->name, "x-") ? "; those have no \"x-\"" : "");
+    }
+    return WARREN_OK;
+}
+
+static warren_status policy_check_definition(const warren_policy *policy, bool is_new,
+                                             warren_error *error)
+{
+    warren_table rest = policy->definition;
+    warren_field field;
+    if (rest.encoded.size == 0) {
+        return FAIL(error, WARREN_ERR_INVALID, "policy '%s' has an empty definition", policy->name);
+    }
+    warren_status status = WARREN_OK;
+    while (status == WARREN_OK && warren_table_next(&rest, &field)) {
+        status = policy_check_field(&field, is_new, error);
+    }
+    return status;
+}
+
+static warren_status policy_read_subjects(struct broker_policy *policy, warren_error *error)
+{
+    enum {
+        CLASSIC = 1 << POLICY_FOR_CLASSIC_QUEUE,
+        QUORUM = 1 << POLICY_FOR_QUORUM_QUEUE,
+        EXCHANGES = 1 << POLICY_FOR_EXCHANGE
+    };
+    static const struct {
+        char name[15];
+        uint8_t subjects;
+    } targets[] = {{"all", CLASSIC | QUORUM | EXCHANGES},
+                   {"queues", CLASSIC | QUORUM},
+                   {"classic_queues", CLASSIC},
+                   {"quorum_queues", QUORUM},
+                   {"exchanges", EXCHANGES},
+                   {"streams", 0}};
+    for (size_t i = 0; i < COUNT_OF(targets); i++) {
+        if (strcmp(policy->report.apply_to, targets[i].name) == 0) {
+            policy->subjects = targets[i].subjects;
+            return WARREN_OK;
+        }
+    }
+    return FAIL(error, WARREN_ERR_INVALID,
+                "the apply-to of policy '%s' must be all, queues, classic_queues, quorum_queues "
+                "or exchanges, not '%s'",
+                policy->report.name, policy->report.apply_to);
+}
+
+static warren_status policy_read(struct broker_policy *policy, bool is_new, warren_error *error)
+{
+    struct item *item = &policy->item;
+    warren_value value;
+    policy->report = (warren_policy){.vhost = item->key.parts[0].data,
+                                     .name = item->key.parts[1].data,
+                                     .pattern = item->texts[0],
+                                     .apply_to = item->texts[1]};
+    if (warren_table_find(item->value, "priority", &value) && warren_value_is_integer(&value)) {
+        policy->report.priority = (int32_t)value.integer;
+    }
+    if (warren_table_find(item->value, "definition", &value) && value.type == WARREN_TYPE_TABLE) {
+        policy->report.definition = value.table;
+    }
+    warren_status status = policy_read_subjects(policy, error);
+    if (status == WARREN_OK) {
+        status = policy_check_definition(&policy->report, is_new, error);
+    }
+    return status == WARREN_OK ? warren__item_compile(item, 0, error) : status;
+}
+
+static void policy_log_ignored_keys(const warren_host *host, const warren_policy *policy)
+{
+    warren_field field;
+    for (warren_table rest = policy->definition; warren_table_next(&rest, &field);) {
+        if (policy_key_is_for_absent_feature(field.name)) {
+            warren__log(host, WARREN_LOG_WARNING,
+                        "policy '%s' in vhost '%s': '%.*s' is kept but has no effect, as warren "
+                        "has no streams or federation",
+                        policy->name, policy->vhost, BYTES_FORMAT(field.name));
+        }
+    }
+}
+
+/* ---- A vhost's list ------------------------------------------------------------------------ */
+
+static bool policy_outranks(const warren_policy *a, const warren_policy *b)
+{
+    return a->priority != b->priority ? a->priority > b->priority : strcmp(a->name, b->name) > 0;
+}
+
+/* Takes one policy out of the list and puts another in. Either may be NULL. */
+static void policies_exchange_locked(struct vhost *vhost, struct item *out, struct item *in)
+{
+    if (out) {
+        warren__list_remove(&out->link);
+    }
+    if (!in) {
+        return;
+    }
+    const struct broker_policy *policy = (const struct broker_policy *)in;
+    struct list *place = &vhost->policies;
+    while (place->next != &vhost->policies &&
+           policy_outranks(&warren__policy_of(place->next)->report, &policy->report)) {
+        place = place->next;
+    }
+    warren__list_insert_after(place, &in->link);
+}
+
+/* ---- Changes ------------------------------------------------------------------------------- */
+
+/* Applying a policy may drop messages, so all that can fail is done before any of that. */
+struct policy_plan {
+    struct vhost *vhost;
+    struct item *replaced; /* Either may be NULL. */
+    struct item *added;
+    struct buffer effects; /* struct policy_effect */
+};
+
+struct policy_effect {
+    struct resource *resource;
+    const struct settings *settings; /* For a queue. */
+    char *alternate;                 /* For an exchange. */
+};
+
+static bool policy_may_concern(const struct item *policy, const struct resource *resource)
+{
+    return policy && warren__pattern_matches(policy->patterns[0], resource->name);
+}
+
+static warren_status policy_prepare_locked(struct policy_plan *plan, struct list *resources,
+                                           warren_error *error)
+{
+    const warren_host *host = plan->vhost->services.host;
+    LIST_EACH (link, resources) {
+        struct policy_effect effect = {.resource = CONTAINER_OF(link, struct resource, link)};
+        if (!policy_may_concern(plan->added, effect.resource) &&
+            !policy_may_concern(plan->replaced, effect.resource)) {
+            continue;
+        }
+        if (!warren__buffer_reserve(host, &plan->effects, sizeof effect)) {
+            return FAIL_NO_MEMORY(error);
+        }
+        warren_status status =
+            effect.resource->is_queue
+                ? warren__named_prepare_policy(warren__as_queue(effect.resource), &effect.settings,
+                                               error)
+                : warren__exchange_prepare_policy(warren__as_exchange(effect.resource),
+                                                  &effect.alternate, error);
+        if (status != WARREN_OK) {
+            return status;
+        }
+        warren__buffer_append(host, &plan->effects, &effect, sizeof effect);
+    }
+    return WARREN_OK;
+}
+
+/* Applies the effects or, with no `work`, discards them. */
+static void policy_conclude_locked(struct policy_plan *plan, struct work *work)
+{
+    const warren_host *host = plan->vhost->services.host;
+    const struct policy_effect *effects = (void *)plan->effects.data;
+    for (size_t at = 0; at < plan->effects.size / sizeof *effects; at++) {
+        struct policy_effect effect = effects[at];
+        if (!work) {
+            warren__queue_free_settings(host, effect.settings);
+            warren__free(host, effect.alternate);
+        } else if (effect.resource->is_queue) {
+            warren__named_apply_policy(work, warren__as_queue(effect.resource), effect.settings);
+        } else {
+            warren__exchange_apply_policy(warren__as_exchange(effect.resource), effect.alternate);
+        }
+    }
+    warren__buffer_free(host, &plan->effects);
+}
+
+static warren_status policy_carry_out(struct policy_plan *plan, bool store, struct work *work,
+                                      warren_error *error)
+{
+    struct vhost *vhost = plan->vhost;
+    struct item *added = plan->added;
+    warren__mutex_lock(&vhost->topology);
+    policies_exchange_locked(vhost, plan->replaced, added);
+    warren_status status = policy_prepare_locked(plan, &vhost->exchanges, error);
+    if (status == WARREN_OK) {
+        status = policy_prepare_locked(plan, &vhost->queues, error);
+    }
+    if (status == WARREN_OK && added && store) {
+        status = warren__store(vhost->broker, &added->key, added->value, error);
+    }
+    if (status != WARREN_OK) {
+        policies_exchange_locked(vhost, added, plan->replaced);
+    } else if (added) {
+        warren__item_publish(added);
+        policy_log_ignored_keys(vhost->services.host, &((struct broker_policy *)added)->report);
+    } else {
+        warren__item_withdraw(plan->replaced, true);
+    }
+    policy_conclude_locked(plan, status == WARREN_OK ? work : NULL);
+    warren__mutex_unlock(&vhost->topology);
+    return status;
+}
+
+/* Sets the policy to `value`, or deletes it if that is NULL. */
+static warren_status policy_put(warren_broker *broker, const struct definition_key *key,
+                                const warren_table *value, bool store, warren_error *error)
+{
+    struct policy_plan plan = {0};
+    warren__mutex_lock(&broker->admin);
+    warren_status status = warren__key_vhost(broker, key, &plan.vhost, error);
+    if (status != WARREN_OK) {
+        warren__mutex_unlock(&broker->admin);
+        return status;
+    }
+    struct work work;
+    warren__work_init(&work, plan.vhost);
+    plan.replaced = warren__item_find(broker, key);
+    if (value) {
+        status = warren__item_create(broker, &policy_shape, key, *value, &plan.added, error);
+    } else if (!plan.replaced) {
+        status = FAIL(error, WARREN_ERR_NOT_FOUND, "no policy '%.*s' in vhost '%s'",
+                      BYTES_FORMAT(key->parts[1]), plan.vhost->name);
+    }
+    if (plan.added) {
+        status = policy_read((struct broker_policy *)plan.added, store, error);
+    }
+    if (status == WARREN_OK) {
+        status = policy_carry_out(&plan, store, &work, error);
+    }
+    warren__item_release(plan.added);
+    warren__item_release(plan.replaced);
+    warren__mutex_unlock(&broker->admin);
+
+    /* Under no lock, as trimming a queue runs the event callback. */
+    warren__work_finish(&work);
+    warren__release(&plan.vhost->counted);
+    return status;
+}
+
+warren_status warren__policy_restore(warren_broker *broker, const struct definition_key *key,
+                                     warren_table value, warren_error *error)
+{
+    return policy_put(broker, key, &value, false, error);
+}
+
+static warren_status policy_change(warren_channel *channel, struct definition_key key,
+                                   const warren_table *value)
+{
+    return warren__store_finish(channel,
+                                policy_put(channel->broker, &key, value, true, &channel->error));
+}
+
+warren_status warren_policy_set(warren_channel *channel, const warren_policy *policy)
+{
+    warren_policy given = policy ? *policy : (warren_policy){0};
+    warren_status status = warren__item_enter(channel, "policy", given.name);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    if (!given.pattern) {
+        return FAIL(&channel->error, WARREN_ERR_INVALID, "policy '%s' has no pattern", given.name);
+    }
+    warren_table value =
+        WARREN_TABLE(warren_field_string("pattern", given.pattern),
+                     warren_field_string("apply-to", given.apply_to ? given.apply_to : "all"),
+                     warren_field_integer("priority", given.priority),
+                     warren_field_table("definition", given.definition));
+    return policy_change(channel, warren__key_in_vhost(DEFINITION_POLICY, given.vhost, given.name),
+                         &value);
+}
+
+warren_status warren_policy_delete(warren_channel *channel, const char *vhost, const char *name)
+{
+    warren_status status = warren__item_enter(channel, "policy", name);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    return policy_change(channel, warren__key_in_vhost(DEFINITION_POLICY, vhost, name), NULL);
+}
+
+struct policy_listing {
+    bool (*visit)(void *, const warren_policy *);
+    void *context;
+};
+
+static bool policy_visit(void *context, const struct item *item)
+{
+    const struct policy_listing *listing = context;
+    return listing->visit(listing->context, &((const struct broker_policy *)item)->report);
+}
+
+warren_status warren_policy_list(warren_channel *channel, const warren_filter *filter,
+                                 bool (*visit)(void *, const warren_policy *), void *context)
+{
+    return warren__items_visit(channel, DEFINITION_POLICY, filter, visit ? policy_visit : NULL,
+                               &(struct policy_listing){visit, context});
+}

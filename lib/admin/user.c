@@ -1,0 +1,262 @@
+/* Users: their password hashes and tags. What they may do is in access.c. */
+#include "catalog/user.h"
+
+#include "base/base64.h"
+#include "base/bytes.h"
+#include "base/os.h"
+#include "channel/channel.h"
+
+enum {
+    PASSWORD_HASH_TEXT_MAX = BASE64_ENCODED_SIZE(sizeof(struct password_hash))
+};
+
+static const struct item_shape user_shape = {
+    "user", sizeof(struct broker_user), 1, {"hash", "tags", "hashing"}};
+
+static const struct {
+    char name[8];
+    enum digest_kind digest;
+} user_hashings[] = {[WARREN_HASHING_SHA256] = {"SHA-256", DIGEST_SHA256},
+                     [WARREN_HASHING_SHA512] = {"SHA-512", DIGEST_SHA512},
+                     [WARREN_HASHING_MD5] = {"MD5", DIGEST_MD5}};
+
+/* ---- Passwords ----------------------------------------------------------------------------- */
+
+static size_t password_hash_size(warren_password_hashing hashing)
+{
+    return PASSWORD_SALT_SIZE + warren__digest_size(user_hashings[hashing].digest);
+}
+
+static void password_digest(struct password_hash *hash, size_t hashing, warren_bytes password)
+{
+    warren__digest(user_hashings[hashing].digest, (warren_bytes){hash->salt, sizeof hash->salt},
+                   password, hash->digest);
+}
+
+/* Every hashing is tried, so the time tells neither which one is used nor if the user exists. */
+static bool user_has_password(const struct broker_user *user, warren_bytes password)
+{
+    static const struct broker_user nobody = {.has_password = false};
+    user = user ? user : &nobody;
+    unsigned matches = 0;
+    for (size_t hashing = 0; hashing < COUNT_OF(user_hashings); hashing++) {
+        struct password_hash offered = {0};
+        memcpy(offered.salt, user->hash.salt, sizeof offered.salt);
+        password_digest(&offered, hashing, password);
+        matches |= (unsigned)warren__secrets_equal(&offered, &user->hash, sizeof offered)
+                   << hashing;
+    }
+    /* An empty password never works, as in RabbitMQ, whose tools store one to mean "none". */
+    return matches >> user->report.hashing & user->has_password & (password.size > 0);
+}
+
+static bool password_hash_write(const warren_user *user, char *out_text)
+{
+    struct password_hash hash = {0};
+    if (!warren__random(hash.salt, sizeof hash.salt)) {
+        return false;
+    }
+    password_digest(&hash, user->hashing, warren_text(user->password));
+    warren_bytes bytes = {&hash, password_hash_size(user->hashing)};
+    out_text[warren__base64_encode(bytes, out_text)] = '\0';
+    return true;
+}
+
+static warren_status password_hash_read(struct broker_user *user, warren_error *error)
+{
+    const warren_user *report = &user->report;
+    warren_bytes text = warren_text(report->password_hash);
+    uint8_t bytes[BASE64_DECODED_MAX(2 * PASSWORD_HASH_TEXT_MAX)]; /* With room for white space. */
+    size_t size;
+    if (BASE64_DECODED_MAX(text.size) > sizeof bytes ||
+        !warren__base64_decode(text, bytes, &size) ||
+        (size && size != password_hash_size(report->hashing))) {
+        return FAIL(
+            error, WARREN_ERR_INVALID,
+            "the password hash of user '%s' is not the base64 of a 4-byte salt and a %s hash",
+            report->name, user_hashings[report->hashing].name);
+    }
+    memcpy(&user->hash, bytes, size);
+    user->has_password = size > 0;
+    return WARREN_OK;
+}
+
+/* ---- Changes ------------------------------------------------------------------------------- */
+
+/* Other tags are kept, and mean nothing to the broker. */
+static unsigned user_tag_bits(const char *tags)
+{
+    static const char names[][14] = {"management", "policymaker", "monitoring", "administrator",
+                                     "impersonator"};
+    unsigned bits = 0;
+    while (*tags) {
+        tags += strspn(tags, " \t\r\n");
+        warren_bytes tag = {tags, strcspn(tags, ",")};
+        const char *after = tags + tag.size;
+        while (tag.size && strchr(" \t\r\n", tags[tag.size - 1])) {
+            tag.size--;
+        }
+        for (size_t i = 0; i < COUNT_OF(names); i++) {
+            bits |= (unsigned)warren__bytes_are(tag, names[i]) << i;
+        }
+        tags = after + (*after == ',');
+    }
+    return bits;
+}
+
+static warren_status user_read(struct broker_user *user, warren_error *error)
+{
+    const struct item *item = &user->item;
+    warren_value loopback;
+    warren_user *report = &user->report;
+    warren__list_init(&user->permissions);
+    report->name = item->key.parts[0].data;
+    report->password_hash = item->texts[0];
+    report->tags = item->texts[1];
+    report->loopback_only = strcmp(report->name, "guest") == 0 ||
+                            (warren_table_find(item->value, "loopback-only", &loopback) &&
+                             loopback.type == WARREN_TYPE_BOOL && loopback.boolean);
+    user->tags = user_tag_bits(report->tags);
+    for (size_t i = 0; i < COUNT_OF(user_hashings); i++) {
+        if (strcmp(item->texts[2], user_hashings[i].name) == 0) {
+            report->hashing = (warren_password_hashing)i;
+            return password_hash_read(user, error);
+        }
+    }
+    return FAIL(error, WARREN_ERR_CORRUPT, "user '%s' has an unknown hashing", report->name);
+}
+
+warren_status warren__user_define(warren_broker *broker, const struct definition_key *key,
+                                  warren_table value, bool store, warren_error *error)
+{
+    struct item *item;
+    warren_status status = warren__item_create(broker, &user_shape, key, value, &item, error);
+    struct broker_user *user = (struct broker_user *)item;
+    if (status == WARREN_OK) {
+        status = user_read(user, error);
+    }
+    if (status == WARREN_OK && store) {
+        status = warren__store(broker, key, item->value, error);
+    }
+    if (status == WARREN_OK) {
+        struct broker_user *replaced = warren__user_find(broker, user->report.name);
+        if (replaced) {
+            warren__list_splice(&user->permissions, &replaced->permissions);
+        }
+        atomic_store(&broker->access->has_password, user_has_password);
+        warren__item_publish(item);
+        warren__user_release(replaced);
+        warren__history_note_user(broker, store);
+    }
+    warren__item_release(item);
+    return status;
+}
+
+static const char *user_password_news(const struct broker_user *existing, const char *hash)
+{
+    if (!hash || !*hash) {
+        return "no password";
+    }
+    bool same = existing && strcmp(existing->report.password_hash, hash) == 0;
+    return same ? "the same password" : "a new password";
+}
+
+/* `user` has a hash in place of any password. */
+static warren_status user_set_locked(warren_channel *channel, warren_user user)
+{
+    warren_broker *broker = channel->broker;
+    struct broker_user *existing = warren__user_find(broker, user.name);
+    if (existing && !user.password_hash) {
+        user.password_hash = existing->report.password_hash;
+        user.hashing = existing->report.hashing;
+    }
+    struct definition_key key = warren__user_key(user.name);
+    warren_table value =
+        WARREN_TABLE(warren_field_string("hash", user.password_hash ? user.password_hash : ""),
+                     warren_field_string("hashing", user_hashings[user.hashing].name),
+                     warren_field_string("tags", user.tags ? user.tags : ""),
+                     warren_field_bool("loopback-only", user.loopback_only));
+    warren_status status = warren__user_define(broker, &key, value, true, &channel->error);
+    if (status == WARREN_OK) {
+        warren__log_change(
+            channel, "%s user %s, with %s%s and the tags %s", existing ? "changed" : "created",
+            warren__quoted(user.name).text, user_password_news(existing, user.password_hash),
+            user.loopback_only ? ", local logins only," : "", warren__quoted(user.tags).text);
+    }
+    if (status == WARREN_OK && existing) {
+        warren__connections_review(broker, user.name, "the user may now log in only locally");
+    }
+    warren__user_release(existing);
+    return status;
+}
+
+warren_status warren_user_set(warren_channel *channel, const warren_user *user)
+{
+    warren_user hashed = user ? *user : (warren_user){0};
+    warren_status status = warren__item_enter(channel, "user", hashed.name);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    warren_error *error = &channel->error;
+    if ((size_t)hashed.hashing >= COUNT_OF(user_hashings)) {
+        return FAIL(error, WARREN_ERR_INVALID, "user '%s' has an unknown hashing", hashed.name);
+    }
+    if (hashed.password && hashed.password_hash) {
+        return FAIL(error, WARREN_ERR_INVALID, "user '%s' has both a password and a password hash",
+                    hashed.name);
+    }
+    char text[PASSWORD_HASH_TEXT_MAX + 1];
+    if (hashed.password) {
+        if (!password_hash_write(&hashed, text)) {
+            return FAIL(error, WARREN_ERR_SYSTEM, "the system gave no random bytes for a salt");
+        }
+        hashed.password_hash = text;
+    }
+    warren_broker *broker = channel->broker;
+    warren__mutex_lock(&broker->admin);
+    status = user_set_locked(channel, hashed);
+    warren__mutex_unlock(&broker->admin);
+    return warren__store_finish(channel, status);
+}
+
+warren_status warren_user_delete(warren_channel *channel, const char *name)
+{
+    warren_status status = warren__item_enter(channel, "user", name);
+    if (status != WARREN_OK) {
+        return status;
+    }
+    warren_broker *broker = channel->broker;
+    warren__mutex_lock(&broker->admin);
+    struct broker_user *user = warren__user_find(broker, name);
+    if (user) {
+        LIST_EACH (link, &user->permissions) {
+            warren__item_withdraw(CONTAINER_OF(link, struct item, link), true);
+        }
+        warren__item_withdraw(&user->item, true);
+        warren__log_change(channel, "deleted user %s", warren__quoted(name).text);
+        warren__connections_review(broker, name, "the user was deleted");
+    } else {
+        status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no user '%s'", name);
+    }
+    warren__mutex_unlock(&broker->admin);
+    warren__user_release(user);
+    return warren__store_finish(channel, status);
+}
+
+struct user_listing {
+    bool (*visit)(void *, const warren_user *);
+    void *context;
+};
+
+static bool user_visit(void *context, const struct item *item)
+{
+    const struct user_listing *listing = context;
+    return listing->visit(listing->context, &((const struct broker_user *)item)->report);
+}
+
+warren_status warren_user_list(warren_channel *channel, const warren_filter *filter,
+                               bool (*visit)(void *, const warren_user *), void *context)
+{
+    return warren__items_visit(channel, DEFINITION_USER, filter, visit ? user_visit : NULL,
+                               &(struct user_listing){visit, context});
+}

@@ -1,0 +1,91 @@
+/*
+ * Definitions in the journal. Without storage, all of this does nothing and succeeds.
+ *
+ * A key is the kind, then each part with its length in four bytes; a value is a field table.
+ * Recovery reads keys in order, so a kind comes after those that it depends on.
+ */
+#ifndef WARREN_CATALOG_DEFINITION_H
+#define WARREN_CATALOG_DEFINITION_H
+
+#include "instance/instance.h"
+
+enum definition_kind {
+    DEFINITION_CLOCK = 'a',
+    DEFINITION_VHOST = 'b',
+    DEFINITION_USER = 'c',
+    DEFINITION_PERMISSION = 'd',
+    DEFINITION_POLICY = 'e',
+    DEFINITION_PARAMETER = 'f',
+    DEFINITION_EXCHANGE = 'g',
+    DEFINITION_QUEUE = 'h',
+    DEFINITION_BINDING = 'i'
+};
+
+enum {
+    DEFINITION_MAX_PARTS = 6
+};
+
+struct definition_key {
+    enum definition_kind kind;
+    size_t count;
+    warren_bytes parts[DEFINITION_MAX_PARTS]; /* Recovery gives each a terminator. */
+};
+
+/*
+ * Stores a definition, or fails if storage is failing. It cannot be taken back, so do it after
+ * all else that can fail, and under the lock that orders changes to that object.
+ */
+warren_status warren__store(warren_broker *broker, const struct definition_key *key,
+                            warren_table value, warren_error *error);
+
+/* Fails while storage is full or broken. */
+warren_status warren__store_check(warren_broker *broker, warren_error *error);
+
+/* Sets aside the room in which removals wait if memory fails. */
+bool warren__store_open(warren_broker *broker);
+
+/* Gives the journal any removals that are waiting there. False if there is still no memory. */
+bool warren__store_catch_up(warren_broker *broker);
+
+/* Removes a definition. This works on a full disk too, and without memory. */
+void warren__unstore(warren_broker *broker, const struct definition_key *key);
+
+/* Removes all of a queue's messages. */
+void warren__unstore_messages(warren_broker *broker, uint64_t queue_id);
+
+/*
+ * Ends a call that may have stored or removed something, with no lock held. If `status` is
+ * WARREN_OK it waits for the sync or, on a non-waiting channel, returns WARREN_PENDING.
+ */
+warren_status warren__store_finish(warren_channel *channel, warren_status status);
+
+/* A ticket for every change so far. */
+uint64_t warren__store_ticket(warren_broker *broker);
+
+/* Commits the open journal, so that warren__store_finish waits for it. */
+void warren__store_commit(warren_broker *broker);
+
+/* Stores the history (history.h), if the date or broker time has moved. The journal is open. */
+void warren__store_clock(warren_broker *broker, bool force);
+
+/* Splits a stored key into parts that point into it. False if it is malformed. */
+bool warren__definition_key_read(warren_bytes encoded, struct definition_key *out_key);
+
+/*
+ * Checks that a stored definition has the shape that its kind's reader relies on.
+ * Errors: WARREN_ERR_CORRUPT, _NO_MEMORY, or _UNSUPPORTED if its kind is from a newer version.
+ */
+warren_status warren__definition_check(const warren_host *host, warren_bytes key,
+                                       warren_table value, warren_error *error);
+
+/* Errors: WARREN_ERR_INVALID, with the name of a required hook that is missing. */
+warren_status warren__storage_check_hooks(const warren_storage *storage, warren_error *error);
+
+/* The only way to the journal, so that a program that has no storage does not link it. */
+struct warren_storage_engine {
+    /* Opens the journal and rebuilds the broker from it; a new one gets the vhost "/". */
+    warren_status (*recover)(warren_broker *broker, const warren_storage *storage,
+                             warren_error *error);
+};
+
+#endif

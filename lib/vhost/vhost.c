@@ -1,0 +1,246 @@
+/* A vhost's life, from its creation to its removal, and finding one by name. */
+#include "admin/parameter.h"
+#include "catalog/policy.h"
+#include "channel/channel.h"
+#include "channel/rights.h"
+
+enum {
+    RUN_MIN_BYTES = 2 * 1024,
+    RUN_MAX_BYTES = 256 * 1024
+};
+
+size_t warren__run_bytes(const warren_broker *broker)
+{
+    return MIN_OF(MAX_OF(broker->memory.limit / 64, (size_t)RUN_MIN_BYTES), (size_t)RUN_MAX_BYTES);
+}
+
+static struct vhost *vhost_lookup(warren_broker *broker, const char *name)
+{
+    for (struct map_cell *cell =
+             warren__map_find(&broker->vhosts, warren__hash(warren_text(name), broker->seed));
+         cell; cell = warren__map_find_next(cell)) {
+        struct vhost *vhost = CONTAINER_OF(cell, struct vhost, name_cell);
+        if (strcmp(vhost->name, name) == 0) {
+            return vhost;
+        }
+    }
+    return NULL;
+}
+
+struct vhost *warren__vhost_find_locked(warren_broker *broker, const char *name)
+{
+    struct vhost *vhost = vhost_lookup(broker, name ? name : "/");
+    if (vhost) {
+        warren__retain(&vhost->counted);
+    }
+    return vhost;
+}
+
+struct vhost *warren__vhost_find(warren_broker *broker, const char *name)
+{
+    warren__mutex_lock(&broker->registry);
+    struct vhost *vhost = warren__vhost_find_locked(broker, name);
+    warren__mutex_unlock(&broker->registry);
+    return vhost;
+}
+
+static void snapshot_add_vhost(const warren_host *host, struct buffer *vhosts, struct vhost *vhost)
+{
+    if (vhost && warren__buffer_append(host, vhosts, &vhost, sizeof(struct vhost *))) {
+        warren__retain(&vhost->counted);
+    }
+}
+
+bool warren__vhosts_snapshot(warren_broker *broker, const char *name, struct buffer *vhosts)
+{
+    warren__mutex_lock(&broker->registry);
+    if (name) {
+        snapshot_add_vhost(&broker->host, vhosts, vhost_lookup(broker, name));
+    } else {
+        MAP_EACH (cell, &broker->vhosts) {
+            snapshot_add_vhost(&broker->host, vhosts, CONTAINER_OF(cell, struct vhost, name_cell));
+        }
+    }
+    warren__mutex_unlock(&broker->registry);
+    return !vhosts->failed;
+}
+
+void warren__vhosts_release(warren_broker *broker, struct buffer *vhosts)
+{
+    for (size_t at = 0; at < vhosts->size / sizeof(struct vhost *); at++) {
+        warren__release(&((struct vhost **)(void *)vhosts->data)[at]->counted);
+    }
+    warren__buffer_free(&broker->host, vhosts);
+}
+
+void warren__accounts_free(warren_broker *broker)
+{
+    LIST_EACH (link, &broker->accounts) {
+        struct vhost_account *account = CONTAINER_OF(link, struct vhost_account, link);
+        if (atomic_load(&account->orphaned) && !atomic_load(&account->account.used)) {
+            warren__list_remove(link);
+            warren__free(&broker->host, account);
+        }
+    }
+}
+
+static void vhost_destroy(struct counted *counted)
+{
+    struct vhost *vhost = CONTAINER_OF(counted, struct vhost, counted);
+    const warren_host *host = vhost->services.host;
+    for (size_t at = 0; at < VHOST_STRIPES; at++) {
+        warren__map_free(host, &vhost->stripes[at].exchanges);
+        warren__map_free(host, &vhost->stripes[at].queues);
+    }
+    warren__map_free(host, &vhost->bindings);
+    warren__buffer_free(host, &vhost->settings);
+    warren__lock_destroy(&vhost->totals_lock);
+    for (size_t i = 0; i < VHOST_STRIPES; i++) {
+        warren__wide_lock_destroy(&vhost->stripes[i].lock);
+    }
+    warren__mutex_destroy(&vhost->topology);
+    atomic_store(&vhost->account->orphaned, true);
+    warren__free(host, vhost);
+}
+
+static struct vhost *vhost_allocate(warren_broker *broker, const char *name)
+{
+    size_t name_size = strlen(name) + 1;
+    struct vhost *vhost = warren__allocate_zeroed(&broker->host, sizeof *vhost + name_size);
+    struct vhost_account *account = warren__allocate_zeroed(&broker->host, sizeof *account);
+    if (!vhost || !account) {
+        warren__free(&broker->host, vhost);
+        warren__free(&broker->host, account);
+        return NULL;
+    }
+    account->account.memory = &broker->memory;
+    warren__counted_init(&vhost->counted, vhost_destroy);
+    vhost->broker = broker;
+    vhost->name = memcpy(vhost + 1, name, name_size);
+    vhost->account = account;
+    vhost->services = (struct queue_services){
+        .host = &broker->host,
+        .timers = &broker->timers,
+        .account = &account->account,
+        .journal = broker->journal,
+        .run_bytes = warren__run_bytes(broker),
+        .ack_timeout_ms = broker->options.ack_timeout_ms ? broker->options.ack_timeout_ms : NEVER,
+        .stopping = &broker->stopping,
+        .lost_track = &broker->lost_track,
+        .finish = warren__services_finish,
+        .on_put_off = warren__on_put_off};
+    warren__mutex_init(&vhost->topology, &broker->host, LOCK_TOPOLOGY);
+    warren__lock_init(&vhost->totals_lock, &broker->host, LOCK_VHOST_TOTALS);
+    for (size_t i = 0; i < VHOST_STRIPES; i++) {
+        warren__wide_lock_init(&vhost->stripes[i].lock, &broker->host);
+    }
+    warren__list_init(&vhost->exchanges);
+    warren__list_init(&vhost->queues);
+    warren__list_init(&vhost->policies);
+    warren__list_init(&vhost->parameters);
+    warren__mutex_lock(&broker->registry);
+    warren__accounts_free(broker);
+    warren__list_append(&broker->accounts, &account->link);
+    warren__mutex_unlock(&broker->registry);
+    return vhost;
+}
+
+/* Removes everything in a vhost that is in no table. */
+static void vhost_dismantle(struct vhost *vhost, bool erase, struct work *work)
+{
+    warren__mutex_lock(&vhost->topology);
+    vhost->deleted = true;
+    while (!warren__list_is_empty(&vhost->exchanges)) {
+        warren__resource_remove(work, CONTAINER_OF(vhost->exchanges.next, struct resource, link),
+                                erase);
+    }
+    while (!warren__list_is_empty(&vhost->queues)) {
+        warren__named_delete(
+            work, warren__as_queue(CONTAINER_OF(vhost->queues.next, struct resource, link)), 0,
+            erase, NULL);
+    }
+    warren__policies_clear(vhost, erase);
+    warren__mutex_unlock(&vhost->topology);
+    warren__parameters_clear(vhost, erase);
+}
+
+static bool connection_is_in_vhost(warren_connection *connection, const void *vhost)
+{
+    return connection->vhost == vhost;
+}
+
+void warren__vhost_take_out(struct vhost *vhost, bool erase, struct work *work)
+{
+    warren_broker *broker = vhost->broker;
+    warren__mutex_lock(&broker->registry);
+    warren__map_remove(&broker->vhosts, &vhost->name_cell);
+    warren__mutex_unlock(&broker->registry);
+    warren__connections_end_if(broker, connection_is_in_vhost, vhost, "its vhost was deleted");
+    if (erase) {
+        warren__unstore(broker,
+                        &(struct definition_key){DEFINITION_VHOST, 1, {warren_text(vhost->name)}});
+        warren__access_forget_vhost(broker, vhost->name);
+    }
+    warren__work_init(work, vhost);
+    vhost_dismantle(vhost, erase, work);
+}
+
+void warren__vhost_close(struct vhost *vhost)
+{
+    struct work work;
+    warren__vhost_take_out(vhost, false, &work);
+    warren__work_finish(&work);
+    warren__release(&vhost->counted);
+}
+
+/* Takes over the encoded settings. */
+static void vhost_configure(struct vhost *vhost, struct buffer *settings)
+{
+    warren_broker *broker = vhost->broker;
+    warren_table table = warren__table_view(warren__buffer_bytes(settings));
+    uint64_t limit = (uint64_t)warren__table_get(table, "memory-limit").integer;
+    warren__mutex_lock(&vhost->topology);
+    struct buffer previous = vhost->settings;
+    vhost->settings = *settings;
+    *settings = previous;
+    vhost->quorum_by_default =
+        warren__bytes_are(warren__table_get(table, "default-queue-type").bytes, "quorum");
+    atomic_store(&vhost->account->account.limit,
+                 limit && limit < broker->memory.limit ? (size_t)limit : broker->memory.limit);
+    warren__mutex_unlock(&vhost->topology);
+    warren__account_charge(&vhost->account->account, 0); /* Measures it against the new limit. */
+}
+
+warren_status warren__vhost_put(warren_broker *broker, const char *name, warren_table table,
+                                bool store, warren_error *error)
+{
+    struct buffer settings = {0};
+    struct vhost *vhost = vhost_lookup(broker, name);
+    struct vhost *created = NULL;
+    warren_status status = warren__table_append(&broker->host, &settings, table, "vhost", error);
+    if (status == WARREN_OK && !vhost) {
+        vhost = created = vhost_allocate(broker, name);
+        status = created ? warren__exchanges_predeclare(created, error) : FAIL_NO_MEMORY(error);
+    }
+    if (status == WARREN_OK && store) {
+        status = warren__store(broker,
+                               &(struct definition_key){DEFINITION_VHOST, 1, {warren_text(name)}},
+                               table, error);
+    }
+    if (status == WARREN_OK) {
+        vhost_configure(vhost, &settings);
+    }
+    if (created && status == WARREN_OK) {
+        warren__mutex_lock(&broker->registry);
+        warren__map_insert(&broker->host, &broker->vhosts, &created->name_cell,
+                           warren__hash(warren_text(name), broker->seed));
+        warren__mutex_unlock(&broker->registry);
+    } else if (created) {
+        struct work work;
+        warren__work_init(&work, created);
+        vhost_dismantle(created, false, &work);
+        warren__release(&created->counted);
+    }
+    warren__buffer_free(&broker->host, &settings);
+    return status;
+}

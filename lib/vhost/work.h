@@ -1,0 +1,146 @@
+/*
+ * One call's dealings with queues and the journal, and what it leaves until it holds no lock.
+ *
+ * A message's put has to reach the journal before its removal. So the journal is opened before a
+ * stored message is enqueued, and stays open until the commit, which also makes the changes atomic.
+ */
+#ifndef WARREN_VHOST_WORK_H
+#define WARREN_VHOST_WORK_H
+
+#include "queue/paging.h"
+#include "vhost/routing.h"
+
+/* For making and routing messages on a thread that has no channel. */
+struct workspace {
+    struct carver carver;
+    struct reach reach;
+    struct buffer properties;
+};
+
+/* About how many messages one call moves or discards before the timer thread takes over. */
+enum {
+    WORK_STEPS = 4096
+};
+
+struct work {
+    struct vhost *vhost;
+    bool journal_open;
+    bool needs_sync;   /* Someone is going to wait for the commit. */
+    bool is_unhurried; /* It may take as many steps as there are. */
+    struct buffer *events;
+    struct workspace *space;
+    struct follow_up after;
+};
+
+static inline void warren__work_init(struct work *work, struct vhost *vhost)
+{
+    work->vhost = vhost;
+    work->journal_open = work->needs_sync = work->is_unhurried = false;
+    work->events = NULL;
+    work->space = NULL;
+    warren__follow_up_init(&work->after);
+}
+
+/* No queue's lock may be held. */
+struct journal *warren__work_journal(struct work *work);
+
+/* Closes the journal if it is open. Returns the ticket to wait for, or 0 if no sync is needed. */
+uint64_t warren__work_commit(struct work *work);
+
+/* NULL without memory. */
+struct workspace *warren__work_space(struct work *work);
+
+uint64_t warren__work_finish_all(struct work *work);
+
+/* Commits, as above, and then wakes threads, maintains queues and reports events. Hold no lock. */
+static inline uint64_t warren__work_finish(struct work *work)
+{
+    if (LIKELY(!work->journal_open && !work->events && !work->space &&
+               warren__follow_up_is_empty(&work->after))) {
+        warren__memory_notify(&work->vhost->broker->memory);
+        return 0;
+    }
+    return warren__work_finish_all(work);
+}
+
+/* The `finish` and `on_put_off` of a vhost's queue services. */
+void warren__services_finish(const struct queue_services *services, struct follow_up *after);
+void warren__on_put_off(struct timer *timer);
+
+/* Whether a timer's bulk work must be put off again, as storage is behind. A shutdown waits
+ * instead. */
+bool warren__storage_holds_back(const warren_broker *broker);
+
+static inline bool warren__wants_events(const struct vhost *vhost)
+{
+    return UNLIKELY(vhost->broker->options.on_event);
+}
+
+/* What happened to `count` messages. `queue` and `message` may be NULL. */
+struct noted_event {
+    warren_event_kind kind;
+    warren_reason reason;
+    struct named_queue *queue;
+    struct message *message;
+    uint64_t count;
+};
+
+void warren__work_record(struct work *work, struct noted_event event);
+
+static inline void warren__work_note(struct work *work, warren_event_kind kind,
+                                     struct named_queue *queue, struct message *message)
+{
+    if (warren__wants_events(work->vhost)) {
+        warren__work_record(work,
+                            (struct noted_event){kind, WARREN_REASON_NONE, queue, message, 1});
+    }
+}
+
+/* Count messages that a queue dropped or dead-lettered; the second also notes the event. */
+void warren__count_loss(struct noted_event loss);
+void warren__work_lose(struct work *work, struct noted_event loss);
+
+/* Tells the journal that an entry is gone, if it knew of it. */
+void warren__work_unstore(struct work *work, struct queue *queue, const struct entry *entry,
+                          unsigned lane);
+
+void warren__work_unstore_block(struct work *work, struct queue *queue, const struct block *block);
+
+/* ---- Transfers- ---------------------------------------------------------------------------- */
+
+/* Takes a turn at maintaining the queue. Returns its steps, or SIZE_MAX if storage has fallen
+ * behind.
+ */
+size_t warren__maintain(struct work *work, struct queue *queue, bool is_helper);
+
+/* Counts a block's messages as lost with their deleted queue, and leaves it empty. */
+void warren__lose_with_queue(struct work *work, struct queue *queue, struct block *block);
+
+enum {
+    TRANSFER_MAY_RETURN = 1, /* As a dead letter, to its own queue. */
+    TRANSFER_PAST_BOUND = 2,
+    TRANSFER_IS_NEXT = 4,   /* It need not wait behind others that are leaving. */
+    TRANSFER_MAY_REJOIN = 8 /* A held dead letter that cannot go is held again, at the tail. */
+};
+
+struct transfer {
+    struct queue *queue;
+    struct entry entry;
+    unsigned lane;
+    unsigned reason; /* As a leaving block's. */
+    unsigned liberties;
+};
+
+enum transferred {
+    TRANSFERRED,
+    TRANSFER_NO_ROOM, /* Under the memory bound. */
+    TRANSFER_NOT_YET  /* There is no memory, or it may not return. */
+};
+
+/*
+ * Sends an entry to the dead-letter exchange, to wait for its retry, or on from its delay; or drops
+ * it. Unless it has transferred, it is still the caller's.
+ */
+enum transferred warren__transfer(struct work *work, const struct transfer *transfer);
+
+#endif
