@@ -17,7 +17,7 @@
 
 #include <warren/amqp.h>
 
-#include "amqp/codec.h"
+#include "amqp_codec/codec.h"
 #include "base/map.h"
 #include "net/login_brake.h"
 

@@ -101,6 +101,14 @@ static inline bool warren__bytes_are(warren_bytes bytes, const char *text)
     return bytes.size == size && (size == 0 || memcmp(bytes.data, text, size) == 0);
 }
 
+/* Whether they are the same but for the case of ASCII letters. */
+bool warren__bytes_equal_caseless(warren_bytes a, warren_bytes b);
+
+static inline bool warren__bytes_are_caseless(warren_bytes bytes, const char *text)
+{
+    return warren__bytes_equal_caseless(bytes, warren_text(text));
+}
+
 static inline bool warren__bytes_start_with(warren_bytes bytes, const char *prefix)
 {
     size_t size = strlen(prefix);

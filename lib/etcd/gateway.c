@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/base64.h"
-#include "net/http_message.h"
+#include "http_parser/parser.h"
 
 enum {
     ETCD_CLIENT_PORT = 2379,

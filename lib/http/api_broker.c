@@ -255,8 +255,7 @@ static warren_bytes import_unwrap(const struct http_request *request)
 {
     warren_bytes type = warren__http_field(&request->head, "content-type");
     warren_bytes rest = request->body;
-    if (!warren__http_same_word(warren__bytes_cut(&type, ';'),
-                                warren_text("multipart/form-data"))) {
+    if (!warren__bytes_are_caseless(warren__bytes_cut(&type, ';'), "multipart/form-data")) {
         return rest;
     }
     warren_bytes boundary = warren__bytes_cut(&rest, '\r');

@@ -34,20 +34,19 @@ static bool health_is_listening(const struct http_request *request, warren_bytes
     const struct http_site *site = request->site;
     uint64_t port = 0;
     warren__decimal_read(wanted, &port);
-    if (warren__http_same_word(wanted, warren_text("amqp091")) ||
-        warren__http_same_word(wanted, warren_text("amqp0-9-1"))) {
+    if (warren__bytes_are_caseless(wanted, "amqp091") ||
+        warren__bytes_are_caseless(wanted, "amqp0-9-1")) {
         wanted = warren_text("amqp");
     }
     for (size_t i = 0; i < site->endpoint_count; i++) {
         const struct site_endpoint *endpoint = &site->endpoints[i];
         if (by_port ? port && endpoint->port == port
-                    : warren__http_same_word(wanted, warren_text(endpoint->protocol))) {
+                    : warren__bytes_are_caseless(wanted, endpoint->protocol)) {
             return true;
         }
     }
     return by_port ? port && port == request->peer.local_port
-                   : warren__http_same_word(wanted,
-                                            warren_text(request->peer.secure ? "https" : "http"));
+                   : warren__bytes_are_caseless(wanted, request->peer.secure ? "https" : "http");
 }
 
 warren_status warren__api_health(struct http_request *request)

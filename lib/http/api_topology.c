@@ -6,7 +6,7 @@ static bool deletion_requires(struct http_request *request, const char *conditio
 {
     warren_bytes value = warren__request_parameter(request, condition);
     bool required = warren__request_flag(request, condition);
-    if (value.data && !required && !warren__http_same_word(value, warren_text("false"))) {
+    if (value.data && !required && !warren__bytes_are_caseless(value, "false")) {
         warren__form_refuse(&request->form, condition, "must be true or false");
     }
     return required;

@@ -189,8 +189,8 @@ static void conversation_heed_head(struct session *session)
     if (!conversation->admitted) {
         conversation_answer(session);
     } else if (conversation_is_within_limit(session, conversation->body.left)) {
-        if (!head->is_old && warren__http_same_word(warren__http_field(head, "expect"),
-                                                    warren_text("100-continue"))) {
+        if (!head->is_old &&
+            warren__bytes_are_caseless(warren__http_field(head, "expect"), "100-continue")) {
             conversation_send_text(session, "HTTP/1.1 100 Continue\r\n\r\n");
         }
         conversation_restart_clock(session);

@@ -11,7 +11,7 @@ static bool guard_is_listed_name(const struct http_site *site, warren_bytes name
 {
     warren_bytes listed;
     for (const char *rest = site->host_names; warren__tags_next(&rest, &listed);) {
-        if (warren__http_same_word(listed, name)) {
+        if (warren__bytes_equal_caseless(listed, name)) {
             return true;
         }
     }
@@ -32,7 +32,7 @@ static bool guard_is_own_host(const struct http_site *site, warren_bytes authori
         label = warren__bytes_cut(&rest, '.');
         numeric = numeric && warren__decimal_read(label, &number);
     }
-    return numeric || warren__http_same_word(label, warren_text("localhost")) ||
+    return numeric || warren__bytes_are_caseless(label, "localhost") ||
            guard_is_listed_name(site, name);
 }
 
@@ -50,7 +50,7 @@ static bool guard_is_cross_site(const struct http_request *request)
     }
     warren__bytes_cut(&origin, '/');
     warren__bytes_cut(&origin, '/');
-    return origin.size == 0 || !warren__http_same_word(origin, request->head.host);
+    return origin.size == 0 || !warren__bytes_equal_caseless(origin, request->head.host);
 }
 
 /* A proxy on this machine connects from loopback, wherever its client is. */
@@ -66,7 +66,7 @@ static bool guard_log_in(struct http_request *request)
     char login[GUARD_LOGIN_MAX];
     size_t size;
     warren_bytes encoded = warren__http_field(&request->head, "authorization");
-    if (!warren__http_same_word(warren__bytes_cut(&encoded, ' '), warren_text("basic")) ||
+    if (!warren__bytes_are_caseless(warren__bytes_cut(&encoded, ' '), "basic") ||
         BASE64_DECODED_MAX(encoded.size) > sizeof login ||
         !warren__base64_decode(encoded, login, &size)) {
         return false;

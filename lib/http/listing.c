@@ -15,7 +15,8 @@ static bool listing_admits(const struct http_request *request, warren_bytes name
     }
     warren_bytes part = request->name_part;
     for (size_t i = 0; part.size > 0 && i + part.size <= name.size; i++) {
-        if (warren__http_same_word((warren_bytes){(const char *)name.data + i, part.size}, part)) {
+        if (warren__bytes_equal_caseless((warren_bytes){(const char *)name.data + i, part.size},
+                                         part)) {
             return true;
         }
     }

@@ -124,5 +124,5 @@ warren_bytes warren__request_parameter(struct http_request *request, const char 
 
 bool warren__request_flag(struct http_request *request, const char *name)
 {
-    return warren__http_same_word(warren__request_parameter(request, name), warren_text("true"));
+    return warren__bytes_are_caseless(warren__request_parameter(request, name), "true");
 }

@@ -14,7 +14,7 @@
 #include "admin_json/rows.h"
 #include "http/rates.h"
 #include "http/room.h"
-#include "net/http_message.h"
+#include "http_parser/parser.h"
 #include "net/login_brake.h"
 
 struct site_endpoint {

@@ -2,7 +2,7 @@
 #ifndef WARREN_LINK_REMOTE_H
 #define WARREN_LINK_REMOTE_H
 
-#include "amqp/codec.h"
+#include "amqp_codec/codec.h"
 #include "link/link.h"
 
 enum {

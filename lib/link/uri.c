@@ -3,7 +3,6 @@
 
 #include "base/digits.h"
 #include "link/definition.h"
-#include "net/http_message.h"
 
 enum {
     URI_PLAIN_PORT = 5672,
@@ -67,9 +66,9 @@ static warren_status uri_read_option(warren_bytes value, struct link_uri *uri, w
                number <= INT32_MAX) {
         uri->timeout_ms = (uint32_t)number;
     } else if (warren__bytes_are(name, "auth_mechanism") &&
-               (warren__http_same_word(value, warren_text("external")) ||
-                warren__http_same_word(value, warren_text("plain")))) {
-        uri->external_login = warren__http_same_word(value, warren_text("external"));
+               (warren__bytes_are_caseless(value, "external") ||
+                warren__bytes_are_caseless(value, "plain"))) {
+        uri->external_login = warren__bytes_are_caseless(value, "external");
     } else if (!is_number ||
                !(warren__bytes_are(name, "channel_max") || warren__bytes_are(name, "frame_max"))) {
         return FAIL(
@@ -123,13 +122,13 @@ warren_status warren__link_uri_parse(warren_bytes text, struct link_uri *out_uri
 {
     warren_bytes rest = text;
     warren_bytes scheme = warren__bytes_cut(&rest, '/');
-    *out_uri = (struct link_uri){.secure = warren__http_same_word(scheme, warren_text("amqps:")),
+    *out_uri = (struct link_uri){.secure = warren__bytes_are_caseless(scheme, "amqps:"),
                                  .user = "guest",
                                  .password = "guest",
                                  .vhost = "/",
                                  .heartbeat_s = URI_HEARTBEAT_S,
                                  .timeout_ms = URI_TIMEOUT_MS};
-    if ((!out_uri->secure && !warren__http_same_word(scheme, warren_text("amqp:"))) ||
+    if ((!out_uri->secure && !warren__bytes_are_caseless(scheme, "amqp:")) ||
         !warren__bytes_start_with(rest, "/")) {
         return FAIL(error, WARREN_ERR_INVALID, "it must start with amqp:// or amqps://");
     }

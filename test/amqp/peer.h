@@ -8,7 +8,7 @@
 #include <warren/admin.h>
 #include <warren/amqp.h>
 
-#include "amqp/codec.h"
+#include "amqp_codec/codec.h"
 #include "support/support.h"
 
 enum {

@@ -8,7 +8,7 @@
 
 #include "base/base64.h"
 #include "etcd/gateway.h"
-#include "net/http_message.h"
+#include "http_parser/parser.h"
 
 enum {
     MEMBERS = 2,

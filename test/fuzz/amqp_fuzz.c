@@ -12,7 +12,7 @@
 static void send_frames(struct stage *stage, warren_bytes rest)
 {
     while (rest.size > 0) {
-        warren_bytes frame = warren__http_cut(&rest, '|');
+        warren_bytes frame = warren__bytes_cut(&rest, '|');
         if (frame.size == 1) {
             time_pass_until(warren__deadline_after(1000));
             warren_broker_run_timers(stage->broker);

@@ -6,7 +6,7 @@
 #include <warren/warren.h>
 
 #include "base/bytes.h"
-#include "net/http_message.h"
+#include "http_parser/parser.h"
 #include "support/wrapper.h"
 
 /* NOLINTNEXTLINE(readability-identifier-naming): libFuzzer chose the name. */

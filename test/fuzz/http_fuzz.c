@@ -14,7 +14,7 @@ enum {
 
 static void send_request(struct stage *stage, warren_bytes body)
 {
-    stage_send(stage, warren__http_cut(&body, '\n'));
+    stage_send(stage, warren__bytes_cut(&body, '\n'));
     char head[200];
     (void)snprintf(head, sizeof head,
                    " HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n"
@@ -43,7 +43,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         warren_bytes rest = {data, size};
         for (int sent = 0; sent < REQUESTS_MAX && rest.size > 0; sent++) {
             stage_connect(&stage, listener);
-            send_request(&stage, warren__http_cut(&rest, '|'));
+            send_request(&stage, warren__bytes_cut(&rest, '|'));
         }
     }
     stage_close(&stage);

@@ -3,7 +3,7 @@
 bool piece_next(warren_bytes *rest, struct piece *out_piece)
 {
     while (rest->size > 0) {
-        warren_bytes whole = warren__http_cut(rest, '|');
+        warren_bytes whole = warren__bytes_cut(rest, '|');
         if (bytes_take(&whole, &out_piece->letter, 1)) {
             out_piece->bytes = whole;
             return true;

@@ -70,12 +70,12 @@ static void forge_bytes(struct forgery *forgery, warren_bytes bytes)
 
 static void forge_definition(struct forgery *forgery, warren_bytes value)
 {
-    warren_bytes parts = warren__http_cut(&value, '=');
-    warren_bytes kind = warren__http_cut(&parts, ',');
+    warren_bytes parts = warren__bytes_cut(&value, '=');
+    warren_bytes kind = warren__bytes_cut(&parts, ',');
     struct buffer key = {0};
     warren__buffer_append(&forgery->host, &key, kind.data, kind.size);
     while (parts.size > 0) {
-        warren_bytes part = warren__http_cut(&parts, ',');
+        warren_bytes part = warren__bytes_cut(&parts, ',');
         uint8_t *at = warren__buffer_extend(&forgery->host, &key, 4 + part.size);
         warren__store_bytes(warren__store32(at, (uint32_t)part.size), part);
     }

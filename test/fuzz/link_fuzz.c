@@ -192,7 +192,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     time_begin();
     warren_host host = warren__host_with_defaults(&(warren_host){.log = checked_log()});
     struct json_document document = {0};
-    if (warren__json_read(&host, warren__http_cut(&scene.script, '\n'), &document, NULL) ==
+    if (warren__json_read(&host, warren__bytes_cut(&scene.script, '\n'), &document, NULL) ==
         WARREN_OK) {
         struct form form = {.host = &host, .object = document.root};
         struct link link = {.host = &host, .vhost = "/", .name = "l"};

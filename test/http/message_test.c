@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "net/http_message.h"
+#include "http_parser/parser.h"
 
 #define POST "POST / HTTP/1.1\r\n"
 #define CHUNKED POST "Transfer-Encoding: chunked\r\n\r\n"

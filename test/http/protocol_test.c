@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "net/http_message.h"
+#include "http_parser/parser.h"
 
 #define HERE "Host: localhost\r\n" ADMIN_LOGIN
 

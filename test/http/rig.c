@@ -4,7 +4,7 @@
 
 #include "base/base64.h"
 #include "base/os.h"
-#include "net/http_message.h"
+#include "http_parser/parser.h"
 
 enum {
     PATIENCE_MS = 20000

@@ -1,5 +1,5 @@
 /* The framing of HTTP/1.1. What two readers could understand differently is refused. */
-#include "net/http_message.h"
+#include "http_parser/parser.h"
 
 #include "base/digits.h"
 
@@ -14,36 +14,6 @@ static warren_bytes http_take(warren_bytes *rest, size_t size)
         *rest = (warren_bytes){(const uint8_t *)rest->data + size, rest->size - size};
     }
     return taken;
-}
-
-warren_bytes warren__http_cut(warren_bytes *rest, char separator)
-{
-    const char *found = rest->size ? memchr(rest->data, separator, rest->size) : NULL;
-    warren_bytes before =
-        http_take(rest, found ? (size_t)(found - (const char *)rest->data) : rest->size);
-    http_take(rest, found != NULL);
-    return before;
-}
-
-static int http_lower(uint8_t byte)
-{
-    return byte >= 'A' && byte <= 'Z' ? byte | 0x20 : byte;
-}
-
-bool warren__http_same_word(warren_bytes a, warren_bytes b)
-{
-    const uint8_t *left = a.data;
-    const uint8_t *right = b.data;
-    bool same = a.size == b.size;
-    for (size_t i = 0; same && i < a.size; i++) {
-        same = http_lower(left[i]) == http_lower(right[i]);
-    }
-    return same;
-}
-
-static bool http_word_is(warren_bytes word, const char *text)
-{
-    return warren__http_same_word(word, (warren_bytes){text, strlen(text)});
 }
 
 static warren_bytes http_trim(warren_bytes text)
@@ -63,7 +33,7 @@ static warren_bytes http_trim(warren_bytes text)
 static bool http_take_line(warren_bytes *rest, warren_bytes *out_line)
 {
     warren_bytes after = *rest;
-    *out_line = warren__http_cut(&after, '\n');
+    *out_line = warren__bytes_cut(&after, '\n');
     if (out_line->size == rest->size) {
         return false;
     }
@@ -100,15 +70,16 @@ static bool http_has_control(warren_bytes line)
 static bool http_read_target(warren_bytes target, struct http_head *head)
 {
     warren_bytes rest = target;
-    warren_bytes scheme = warren__http_cut(&rest, ':');
-    bool is_url = (http_word_is(scheme, "http") || http_word_is(scheme, "https")) &&
+    warren_bytes scheme = warren__bytes_cut(&rest, ':');
+    bool is_url = (warren__bytes_are_caseless(scheme, "http") ||
+                   warren__bytes_are_caseless(scheme, "https")) &&
                   warren__bytes_start_with(rest, "//");
     head->target = target;
     if (is_url) {
         http_take(&rest, 2);
         warren_bytes ahead = rest;
-        ahead = warren__http_cut(&ahead, '?');
-        head->host = http_take(&rest, warren__http_cut(&ahead, '/').size);
+        ahead = warren__bytes_cut(&ahead, '?');
+        head->host = http_take(&rest, warren__bytes_cut(&ahead, '/').size);
         head->target = rest;
     }
     return is_url ? head->host.size > 0
@@ -117,11 +88,11 @@ static bool http_read_target(warren_bytes target, struct http_head *head)
 
 static bool http_read_start(warren_bytes line, bool is_response, struct http_head *head)
 {
-    warren_bytes first = warren__http_cut(&line, ' ');
-    warren_bytes second = warren__http_cut(&line, ' ');
+    warren_bytes first = warren__bytes_cut(&line, ' ');
+    warren_bytes second = warren__bytes_cut(&line, ' ');
     warren_bytes version = is_response ? first : line;
     uint64_t minor = 0;
-    if (!warren__bytes_are(warren__http_cut(&version, '.'), "HTTP/1") || version.size != 1 ||
+    if (!warren__bytes_are(warren__bytes_cut(&version, '.'), "HTTP/1") || version.size != 1 ||
         !warren__decimal_read(version, &minor)) {
         return false;
     }
@@ -142,23 +113,24 @@ static const char *http_read_field(warren_bytes line, struct http_head *head,
                                    struct http_body *body, bool *framed)
 {
     warren_bytes value = line;
-    warren_bytes name = warren__http_cut(&value, ':');
+    warren_bytes name = warren__bytes_cut(&value, ':');
     if (name.size == line.size || !http_is_token(name) || http_has_control(value)) {
         return "a header is malformed";
     }
     value = http_trim(value);
-    if (http_word_is(name, "host")) {
+    if (warren__bytes_are_caseless(name, "host")) {
         head->host = head->host.data ? head->host : value;
         head->host_fields++;
     }
-    if (http_word_is(name, "connection")) {
+    if (warren__bytes_are_caseless(name, "connection")) {
         while (value.size > 0) {
-            head->keep_alive &= !http_word_is(http_trim(warren__http_cut(&value, ',')), "close");
+            head->keep_alive &=
+                !warren__bytes_are_caseless(http_trim(warren__bytes_cut(&value, ',')), "close");
         }
         return NULL;
     }
-    bool counted = http_word_is(name, "content-length");
-    if (!counted && !http_word_is(name, "transfer-encoding")) {
+    bool counted = warren__bytes_are_caseless(name, "content-length");
+    if (!counted && !warren__bytes_are_caseless(name, "transfer-encoding")) {
         return NULL;
     }
     if (*framed) {
@@ -170,7 +142,9 @@ static const char *http_read_field(warren_bytes line, struct http_head *head,
     }
     if (!counted) {
         body->state = HTTP_BODY_CHUNK_SIZE;
-        return http_word_is(value, "chunked") ? NULL : "the only Transfer-Encoding is chunked";
+        return warren__bytes_are_caseless(value, "chunked")
+                   ? NULL
+                   : "the only Transfer-Encoding is chunked";
     }
     bool valid = warren__decimal_read(value, &body->left);
     body->state = body->left ? HTTP_BODY_COUNTED : HTTP_BODY_DONE;
@@ -235,7 +209,7 @@ warren_bytes warren__http_field(const struct http_head *head, const char *name)
 {
     warren_bytes line;
     for (warren_bytes rest = head->fields; http_take_line(&rest, &line);) {
-        if (http_word_is(warren__http_cut(&line, ':'), name)) {
+        if (warren__bytes_are_caseless(warren__bytes_cut(&line, ':'), name)) {
             return http_trim(line);
         }
     }
@@ -244,7 +218,7 @@ warren_bytes warren__http_field(const struct http_head *head, const char *name)
 
 static bool http_read_chunk_size(warren_bytes line, struct http_body *body)
 {
-    warren_bytes digits = http_trim(warren__http_cut(&line, ';'));
+    warren_bytes digits = http_trim(warren__bytes_cut(&line, ';'));
     body->left = 0;
     for (size_t i = 0; i < digits.size; i++) {
         int digit = warren__hex_digit(((const uint8_t *)digits.data)[i]);

@@ -1,4 +1,4 @@
-#include "amqp/codec.h"
+#include "amqp_codec/codec.h"
 
 #include <stdio.h>
 

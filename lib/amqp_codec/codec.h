@@ -2,8 +2,8 @@
  * AMQP 0-9-1 frames, for servers and clients alike. Reading is in place, one field after another;
  * writing goes straight into a session's output.
  */
-#ifndef WARREN_AMQP_CODEC_H
-#define WARREN_AMQP_CODEC_H
+#ifndef WARREN_AMQP_CODEC_CODEC_H
+#define WARREN_AMQP_CODEC_CODEC_H
 
 #include <warren/message.h>
 

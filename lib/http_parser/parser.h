@@ -2,8 +2,8 @@
  * Reading HTTP/1.1 requests and responses as their bytes arrive. Nothing here allocates or does
  * I/O, and every result borrows the input.
  */
-#ifndef WARREN_NET_HTTP_MESSAGE_H
-#define WARREN_NET_HTTP_MESSAGE_H
+#ifndef WARREN_HTTP_PARSER_PARSER_H
+#define WARREN_HTTP_PARSER_PARSER_H
 
 #include "base/bytes.h"
 #include "base/host.h"
@@ -63,11 +63,5 @@ warren_bytes warren__http_field(const struct http_head *head, const char *name);
  */
 warren_status warren__http_read_body(struct http_body *body, warren_bytes *input,
                                      warren_bytes *out_piece, warren_error *error);
-
-/* Takes what comes before the first `separator` off `rest`, and the separator too; or all of it. */
-warren_bytes warren__http_cut(warren_bytes *rest, char separator);
-
-/* Whether two runs of bytes are the same but for the case of ASCII letters. */
-bool warren__http_same_word(warren_bytes a, warren_bytes b);
 
 #endif
