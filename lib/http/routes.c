@@ -23,7 +23,7 @@ enum resource_audience {
  * In a path, a capital letter stands for a part of it: V the vhost, N the name, E the name of an
  * exchange, C the component, D the destination, T its type ("q" or "e"), and X anything else.
  */
-struct resource {
+struct api_resource {
     const char *path;
     enum resource_shape shape;
     enum resource_audience readers;
@@ -45,7 +45,7 @@ struct resource {
     warren__api_nothing, warren__api_unenforced, warren__api_nothing
 #define AS_ACTION(post) RESOURCE_CUSTOM, FOR_ANYONE, FOR_ANYONE, NULL, warren__api_##post, NULL
 
-static const struct resource resources[] = {
+static const struct api_resource resources[] = {
     {"api/overview", AS_VIEW(FOR_ANYONE, overview)},
     {"api/whoami", AS_VIEW(FOR_ANYONE, whoami)},
     {"api/auth", AS_TEXT(FOR_ANYONE, auth)},
@@ -218,8 +218,8 @@ static bool resource_match_part(struct http_request *request, warren_bytes wante
     }
 }
 
-static const struct resource *resource_find(struct http_request *request,
-                                            const struct resource_path *path)
+static const struct api_resource *resource_find(struct http_request *request,
+                                                const struct resource_path *path)
 {
     for (size_t i = 0; i < COUNT_OF(resources); i++) {
         warren_bytes rest = warren_text(resources[i].path);
@@ -265,7 +265,8 @@ static warren_status resource_authorize(struct http_request *request,
 
 /* ---- Running it ---------------------------------------------------------------------------- */
 
-static warren_status resource_read(struct http_request *request, const struct resource *resource)
+static warren_status resource_read(struct http_request *request,
+                                   const struct api_resource *resource)
 {
     if (resource->shape == RESOURCE_LIST) {
         return warren__listing_answer(request, resource->get);
@@ -304,8 +305,8 @@ static warren_status resource_run_with_form(struct http_request *request, http_h
 }
 
 /* A look at the object first tells a creation from an update, and finds a missing one. */
-static warren_status resource_change(struct http_request *request, const struct resource *resource,
-                                     bool removing)
+static warren_status resource_change(struct http_request *request,
+                                     const struct api_resource *resource, bool removing)
 {
     request->answer.code = 204;
     if (resource->shape == RESOURCE_SINGLE) {
@@ -325,7 +326,7 @@ static warren_status resource_change(struct http_request *request, const struct 
 
 /* What only administrators may change is changed on a channel that names them in the log. */
 static warren_status resource_administer(struct http_request *request,
-                                         const struct resource *resource, bool removing)
+                                         const struct api_resource *resource, bool removing)
 {
     struct request_actor actor = warren__request_actor(request);
     warren_channel *shared = request->admin;
@@ -340,7 +341,7 @@ static warren_status resource_administer(struct http_request *request,
     return status;
 }
 
-static warren_status resource_run(struct http_request *request, const struct resource *resource)
+static warren_status resource_run(struct http_request *request, const struct api_resource *resource)
 {
     warren_bytes method = request->head.method;
     const char *setter = resource->shape == RESOURCE_SINGLE ? "PUT" : "POST";
@@ -410,7 +411,7 @@ void warren__request_serve(struct http_request *request, warren_channel **admin)
         status = warren_channel_open(request->site->broker, &options, admin);
     }
     if (status == WARREN_OK) {
-        const struct resource *resource = resource_find(request, &path);
+        const struct api_resource *resource = resource_find(request, &path);
         request->admin = *admin;
         status = resource ? resource_run(request, resource) : WARREN_ERR_NOT_FOUND;
     }
