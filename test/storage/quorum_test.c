@@ -22,9 +22,11 @@ static int finish(void **state)
     return 0;
 }
 
+/* Only a real change waits for all that other threads have written. */
 static void sync_and_lose_power(struct site *site)
 {
     DECLARE(.name = "synced");
+    assert_ok(warren_queue_delete(site->channel, "synced", 0, NULL));
     site_lose_power(site, 1);
 }
 
