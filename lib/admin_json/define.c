@@ -127,7 +127,7 @@ warren_status warren__define_user(warren_channel *channel, const struct object_n
     user.password = warren__form_text(form, "password", NULL);
     user.password_hash = warren__form_text(form, "password_hash", NULL);
     user.hashing = (warren_password_hashing)warren__form_choice(form, "hashing_algorithm",
-                                                                warren__hashing_names());
+                                                                warren__hashing_names);
     user.tags = warren__form_tags(form, "tags");
     user.loopback_only = warren__form_flag(form, "loopback_only", was_loopback_only);
     if (!user.password || !*user.password) { /* With no hash either, the old one is revoked. */

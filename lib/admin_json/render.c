@@ -115,20 +115,17 @@ void warren__render_vhost(struct json_writer *json, const warren_vhost_report *v
     }
 }
 
-const char *const *warren__hashing_names(void)
-{
-    static const char *const names[] = {[WARREN_HASHING_SHA256] = "rabbit_password_hashing_sha256",
-                                        [WARREN_HASHING_SHA512] = "rabbit_password_hashing_sha512",
-                                        [WARREN_HASHING_MD5] = "rabbit_password_hashing_md5",
-                                        NULL};
-    return names;
-}
+const char *const warren__hashing_names[] = {
+    [WARREN_HASHING_SHA256] = "rabbit_password_hashing_sha256",
+    [WARREN_HASHING_SHA512] = "rabbit_password_hashing_sha512",
+    [WARREN_HASHING_MD5] = "rabbit_password_hashing_md5",
+    NULL};
 
 void warren__render_user(struct json_writer *json, const warren_user *user)
 {
     warren__json_put_string(json, "name", user->name);
     warren__json_put_bytes(json, "password_hash", warren_text(user->password_hash));
-    warren__json_put_string(json, "hashing_algorithm", warren__hashing_names()[user->hashing]);
+    warren__json_put_string(json, "hashing_algorithm", warren__hashing_names[user->hashing]);
     warren__render_tags(json, user->tags);
     warren__render_table(json, "limits", (warren_table){0});
     if (user->loopback_only && strcmp(user->name, "guest") != 0) {

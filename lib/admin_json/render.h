@@ -31,6 +31,6 @@ static inline warren_bytes warren__key_of_binding(const warren_binding *binding)
 }
 
 /* RabbitMQ's names for each warren_password_hashing, then NULL. */
-const char *const *warren__hashing_names(void);
+extern const char *const warren__hashing_names[];
 
 #endif

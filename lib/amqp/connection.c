@@ -554,17 +554,13 @@ static void amqp_close(struct session *session, const char *failure)
     warren__free(session->host, connection);
 }
 
-const struct protocol *warren__amqp_protocol(void)
-{
-    static const struct protocol protocol = {.open = amqp_accept,
-                                             .receive = amqp_receive,
-                                             .service = amqp_service,
-                                             .expire = amqp_expire,
-                                             .hang_up = amqp_hang_up,
-                                             .stop = amqp_stop,
-                                             .count_buffers = amqp_count_buffers,
-                                             .wind_down = amqp_wind_down,
-                                             .close = amqp_close,
-                                             .hears_out = true};
-    return &protocol;
-}
+const struct protocol warren__amqp_protocol = {.open = amqp_accept,
+                                               .receive = amqp_receive,
+                                               .service = amqp_service,
+                                               .expire = amqp_expire,
+                                               .hang_up = amqp_hang_up,
+                                               .stop = amqp_stop,
+                                               .count_buffers = amqp_count_buffers,
+                                               .wind_down = amqp_wind_down,
+                                               .close = amqp_close,
+                                               .hears_out = true};

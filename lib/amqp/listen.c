@@ -127,7 +127,7 @@ warren_status warren_amqp_listen(warren_broker *broker, const warren_amqp_option
     }
     struct listener_service service = {.name = "AMQP",
                                        .default_port = AMQP_PORT,
-                                       .protocol = warren__amqp_protocol(),
+                                       .protocol = &warren__amqp_protocol,
                                        .owner = server,
                                        .on_close = amqp_server_unmount};
     status = warren__listener_open(host, &given.listener, &service, &server->listener, given.error);

@@ -202,7 +202,7 @@ static inline bool amqp_terminate(warren_bytes bytes, struct amqp_name *out_name
 
 /* ---- connection.c -------------------------------------------------------------------------- */
 
-const struct protocol *warren__amqp_protocol(void);
+extern const struct protocol warren__amqp_protocol;
 
 /* Sends connection.close, unless that is done. Never from one of a channel's callbacks. */
 COLD void warren__amqp_refuse(struct amqp_connection *connection, enum amqp_code code,

@@ -386,13 +386,9 @@ static void conversation_close(struct session *session, const char *failure)
     warren__free(session->host, conversation);
 }
 
-const struct protocol *warren__http_protocol(void)
-{
-    static const struct protocol protocol = {.open = conversation_open,
-                                             .receive = conversation_receive,
-                                             .service = conversation_service,
-                                             .expire = conversation_expire,
-                                             .count_buffers = conversation_count_buffers,
-                                             .close = conversation_close};
-    return &protocol;
-}
+const struct protocol warren__http_protocol = {.open = conversation_open,
+                                               .receive = conversation_receive,
+                                               .service = conversation_service,
+                                               .expire = conversation_expire,
+                                               .count_buffers = conversation_count_buffers,
+                                               .close = conversation_close};

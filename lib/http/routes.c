@@ -45,7 +45,7 @@ struct api_resource {
     warren__api_nothing, warren__api_unenforced, warren__api_nothing
 #define AS_ACTION(post) RESOURCE_CUSTOM, FOR_ANYONE, FOR_ANYONE, NULL, warren__api_##post, NULL
 
-static const struct api_resource resources[] = {
+static const struct api_resource api_resources[] = {
     {"api/overview", AS_VIEW(FOR_ANYONE, overview)},
     {"api/whoami", AS_VIEW(FOR_ANYONE, whoami)},
     {"api/auth", AS_TEXT(FOR_ANYONE, auth)},
@@ -221,8 +221,8 @@ static bool resource_match_part(struct http_request *request, warren_bytes wante
 static const struct api_resource *resource_find(struct http_request *request,
                                                 const struct resource_path *path)
 {
-    for (size_t i = 0; i < COUNT_OF(resources); i++) {
-        warren_bytes rest = warren_text(resources[i].path);
+    for (size_t i = 0; i < COUNT_OF(api_resources); i++) {
+        warren_bytes rest = warren_text(api_resources[i].path);
         size_t matched = 0;
         bool alike = true;
         request->id = (struct object_name){0};
@@ -232,7 +232,7 @@ static const struct api_resource *resource_find(struct http_request *request,
                 resource_match_part(request, warren__bytes_cut(&rest, '/'), path->parts[matched++]);
         }
         if (alike && rest.size == 0 && matched == path->count) {
-            return &resources[i];
+            return &api_resources[i];
         }
     }
     return NULL;

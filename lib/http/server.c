@@ -109,7 +109,7 @@ static warren_status http_server_start(struct http_server *server,
     listening.threads = MAX_OF(listening.threads, 1);
     listening.max_connections =
         listening.max_connections ? listening.max_connections : HTTP_DEFAULT_CONNECTIONS;
-    struct listener_service service = {"HTTP", HTTP_DEFAULT_PORT, warren__http_protocol(), server,
+    struct listener_service service = {"HTTP", HTTP_DEFAULT_PORT, &warren__http_protocol, server,
                                        http_server_free};
     return warren__listener_open(site->host, &listening, &service, &server->listener,
                                  options->error);

@@ -13,6 +13,6 @@ struct http_server {
 };
 
 /* For sessions whose owner is a struct http_server. */
-const struct protocol *warren__http_protocol(void);
+extern const struct protocol warren__http_protocol;
 
 #endif

@@ -143,8 +143,7 @@ static void link_end_select_uri(struct link_end *end, size_t index)
 
 static warren_status link_end_open(struct link_end *end)
 {
-    end->calls =
-        end->uri.address.text[0] ? warren__link_remote_calls() : warren__link_local_calls();
+    end->calls = end->uri.address.text[0] ? &warren__link_remote_calls : &warren__link_local_calls;
     return end->calls->open(end);
 }
 

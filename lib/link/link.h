@@ -49,8 +49,8 @@ struct link_end_calls {
     void (*close)(struct link_end *end);
 };
 
-const struct link_end_calls *warren__link_local_calls(void);
-const struct link_end_calls *warren__link_remote_calls(void);
+extern const struct link_end_calls warren__link_local_calls;
+extern const struct link_end_calls warren__link_remote_calls;
 
 struct link_end {
     struct link *link;

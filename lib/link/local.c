@@ -247,18 +247,14 @@ static void local_close(struct link_end *end)
     }
 }
 
-const struct link_end_calls *warren__link_local_calls(void)
-{
-    static const struct link_end_calls CALLS = {.open = local_open,
-                                                .declare_queue = local_declare_queue,
-                                                .bind_queue = local_bind_queue,
-                                                .unbind_queue = local_unbind_queue,
-                                                .delete_queue = local_delete_queue,
-                                                .consume = local_consume,
-                                                .publish = local_publish,
-                                                .acknowledge = local_acknowledge,
-                                                .receive = local_receive,
-                                                .flush = local_flush,
-                                                .close = local_close};
-    return &CALLS;
-}
+const struct link_end_calls warren__link_local_calls = {.open = local_open,
+                                                        .declare_queue = local_declare_queue,
+                                                        .bind_queue = local_bind_queue,
+                                                        .unbind_queue = local_unbind_queue,
+                                                        .delete_queue = local_delete_queue,
+                                                        .consume = local_consume,
+                                                        .publish = local_publish,
+                                                        .acknowledge = local_acknowledge,
+                                                        .receive = local_receive,
+                                                        .flush = local_flush,
+                                                        .close = local_close};

@@ -164,7 +164,7 @@ static warren_status remote_dial(struct remote_end *remote)
         return status;
     }
     remote->session =
-        warren__session_create(link->loop, warren__link_remote_protocol(), NULL, descriptor);
+        warren__session_create(link->loop, &warren__link_remote_protocol, NULL, descriptor);
     if (!remote->session) {
         close(descriptor);
         return FAIL_NO_MEMORY(&end->error);
@@ -377,18 +377,14 @@ static void remote_flush(struct link_end *end)
     }
 }
 
-const struct link_end_calls *warren__link_remote_calls(void)
-{
-    static const struct link_end_calls CALLS = {.open = remote_open,
-                                                .declare_queue = remote_declare_queue,
-                                                .bind_queue = remote_bind_queue,
-                                                .unbind_queue = remote_unbind_queue,
-                                                .delete_queue = remote_delete_queue,
-                                                .consume = remote_consume,
-                                                .publish = remote_publish,
-                                                .acknowledge = remote_acknowledge,
-                                                .receive = remote_receive,
-                                                .flush = remote_flush,
-                                                .close = remote_close};
-    return &CALLS;
-}
+const struct link_end_calls warren__link_remote_calls = {.open = remote_open,
+                                                         .declare_queue = remote_declare_queue,
+                                                         .bind_queue = remote_bind_queue,
+                                                         .unbind_queue = remote_unbind_queue,
+                                                         .delete_queue = remote_delete_queue,
+                                                         .consume = remote_consume,
+                                                         .publish = remote_publish,
+                                                         .acknowledge = remote_acknowledge,
+                                                         .receive = remote_receive,
+                                                         .flush = remote_flush,
+                                                         .close = remote_close};

@@ -54,7 +54,7 @@ struct remote_end {
 };
 
 /* How a session reads the peer's frames into the remote_end that is its state. */
-const struct protocol *warren__link_remote_protocol(void);
+extern const struct protocol warren__link_remote_protocol;
 
 void warren__link_remote_fail(struct remote_end *remote, warren_status status, const char *format,
                               ...) PRINTF_LIKE(3, 4);

@@ -305,13 +305,9 @@ static void remote_session_close(struct session *session, const char *failure)
     remote->is_open = false;
 }
 
-const struct protocol *warren__link_remote_protocol(void)
-{
-    static const struct protocol PROTOCOL = {.open = remote_session_open,
-                                             .receive = remote_session_receive,
-                                             .expire = remote_session_expire,
-                                             .hang_up = remote_session_hang_up,
-                                             .count_buffers = remote_session_count_buffers,
-                                             .close = remote_session_close};
-    return &PROTOCOL;
-}
+const struct protocol warren__link_remote_protocol = {.open = remote_session_open,
+                                                      .receive = remote_session_receive,
+                                                      .expire = remote_session_expire,
+                                                      .hang_up = remote_session_hang_up,
+                                                      .count_buffers = remote_session_count_buffers,
+                                                      .close = remote_session_close};

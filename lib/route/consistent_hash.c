@@ -396,12 +396,9 @@ static void ring_clear(struct router *router)
     }
 }
 
-struct router_kind warren__consistent_hash_kind(void)
-{
-    return (struct router_kind){.size = sizeof(struct ring_router),
-                                .configure = ring_configure,
-                                .add = ring_add,
-                                .remove = ring_remove,
-                                .match = ring_match,
-                                .clear = ring_clear};
-}
+const struct router_kind warren__consistent_hash_kind = {.size = sizeof(struct ring_router),
+                                                         .configure = ring_configure,
+                                                         .add = ring_add,
+                                                         .remove = ring_remove,
+                                                         .match = ring_match,
+                                                         .clear = ring_clear};

@@ -77,11 +77,8 @@ static void direct_clear(struct router *router)
     warren__map_free(router->host, &direct->entries);
 }
 
-struct router_kind warren__direct_kind(void)
-{
-    return (struct router_kind){.size = sizeof(struct direct_router),
-                                .add = direct_add,
-                                .remove = direct_remove,
-                                .match = direct_match,
-                                .clear = direct_clear};
-}
+const struct router_kind warren__direct_kind = {.size = sizeof(struct direct_router),
+                                                .add = direct_add,
+                                                .remove = direct_remove,
+                                                .match = direct_match,
+                                                .clear = direct_clear};

@@ -34,11 +34,8 @@ static void fanout_clear(struct router *router)
     warren__route_set_free(router->host, &((struct fanout_router *)router)->routes);
 }
 
-struct router_kind warren__fanout_kind(void)
-{
-    return (struct router_kind){.size = sizeof(struct fanout_router),
-                                .add = fanout_add,
-                                .remove = fanout_remove,
-                                .match = fanout_match,
-                                .clear = fanout_clear};
-}
+const struct router_kind warren__fanout_kind = {.size = sizeof(struct fanout_router),
+                                                .add = fanout_add,
+                                                .remove = fanout_remove,
+                                                .match = fanout_match,
+                                                .clear = fanout_clear};

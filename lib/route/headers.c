@@ -393,12 +393,9 @@ static void headers_clear(struct router *router)
     }
 }
 
-struct router_kind warren__headers_kind(void)
-{
-    return (struct router_kind){.size = sizeof(struct headers_router),
-                                .configure = headers_configure,
-                                .add = headers_add,
-                                .remove = headers_remove,
-                                .match = headers_match,
-                                .clear = headers_clear};
-}
+const struct router_kind warren__headers_kind = {.size = sizeof(struct headers_router),
+                                                 .configure = headers_configure,
+                                                 .add = headers_add,
+                                                 .remove = headers_remove,
+                                                 .match = headers_match,
+                                                 .clear = headers_clear};

@@ -28,10 +28,10 @@ struct router {
     bool reads_properties;
 };
 
-struct router_kind warren__direct_kind(void);
-struct router_kind warren__fanout_kind(void);
-struct router_kind warren__topic_kind(void);
-struct router_kind warren__headers_kind(void);
-struct router_kind warren__consistent_hash_kind(void);
+extern const struct router_kind warren__direct_kind;
+extern const struct router_kind warren__fanout_kind;
+extern const struct router_kind warren__topic_kind;
+extern const struct router_kind warren__headers_kind;
+extern const struct router_kind warren__consistent_hash_kind;
 
 #endif

@@ -3,32 +3,22 @@
 #include "base/os.h"
 #include "route/kind.h"
 
-static struct router_kind router_kind_of(warren_exchange_type type)
-{
-    switch (type) {
-    case WARREN_EXCHANGE_DIRECT:
-        return warren__direct_kind();
-    case WARREN_EXCHANGE_FANOUT:
-        return warren__fanout_kind();
-    case WARREN_EXCHANGE_TOPIC:
-        return warren__topic_kind();
-    case WARREN_EXCHANGE_HEADERS:
-        return warren__headers_kind();
-    case WARREN_EXCHANGE_CONSISTENT_HASH:
-        return warren__consistent_hash_kind();
-    }
-    return (struct router_kind){0};
-}
+static const struct router_kind *const router_kinds[] = {
+    [WARREN_EXCHANGE_DIRECT] = &warren__direct_kind,
+    [WARREN_EXCHANGE_FANOUT] = &warren__fanout_kind,
+    [WARREN_EXCHANGE_TOPIC] = &warren__topic_kind,
+    [WARREN_EXCHANGE_HEADERS] = &warren__headers_kind,
+    [WARREN_EXCHANGE_CONSISTENT_HASH] = &warren__consistent_hash_kind};
 
 warren_status warren__router_create(const warren_host *host, warren_exchange_type type,
                                     warren_table arguments, struct router **out_router,
                                     warren_error *error)
 {
     *out_router = NULL;
-    struct router_kind kind = router_kind_of(type);
-    if (kind.size == 0) {
+    if ((size_t)type >= COUNT_OF(router_kinds)) {
         return FAIL(error, WARREN_ERR_INVALID, "%d is not an exchange type", (int)type);
     }
+    struct router_kind kind = *router_kinds[type];
     uint64_t seed = 0;
     if (!warren__random(&seed, sizeof seed)) {
         return FAIL(error, WARREN_ERR_SYSTEM, "the system gave no random bytes");

@@ -309,11 +309,8 @@ static void topic_clear(struct router *router)
     topic_free_contents(router->host, &((struct topic_router *)router)->root);
 }
 
-struct router_kind warren__topic_kind(void)
-{
-    return (struct router_kind){.size = sizeof(struct topic_router),
-                                .add = topic_add,
-                                .remove = topic_remove,
-                                .match = warren__topic_match,
-                                .clear = topic_clear};
-}
+const struct router_kind warren__topic_kind = {.size = sizeof(struct topic_router),
+                                               .add = topic_add,
+                                               .remove = topic_remove,
+                                               .match = warren__topic_match,
+                                               .clear = topic_clear};
