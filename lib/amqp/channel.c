@@ -293,14 +293,13 @@ static amqp_handler *amqp_handler_for(uint32_t method)
         return warren__amqp_exchange_declare;
     case AMQP_EXCHANGE_DELETE:
         return warren__amqp_exchange_delete;
-    case AMQP_EXCHANGE_BIND:
-    case AMQP_EXCHANGE_UNBIND:
-        return warren__amqp_exchange_binding;
     case AMQP_QUEUE_DECLARE:
         return warren__amqp_queue_declare;
+    case AMQP_EXCHANGE_BIND:
+    case AMQP_EXCHANGE_UNBIND:
     case AMQP_QUEUE_BIND:
     case AMQP_QUEUE_UNBIND:
-        return warren__amqp_queue_binding;
+        return warren__amqp_binding;
     case AMQP_QUEUE_PURGE:
         return warren__amqp_queue_purge;
     case AMQP_QUEUE_DELETE:

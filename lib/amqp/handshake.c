@@ -42,15 +42,6 @@ static warren_bytes amqp_find_string(warren_table table, const char *name)
     return found ? value.bytes : (warren_bytes){0};
 }
 
-/* Takes the bytes before the next zero, and the zero. */
-static warren_bytes amqp_take_terminated(struct amqp_reader *reader)
-{
-    const uint8_t *zero = memchr(reader->at, 0, (size_t)(reader->end - reader->at));
-    warren_bytes bytes = amqp_take_bytes(reader, zero ? (size_t)(zero - reader->at) : SIZE_MAX);
-    amqp_take8(reader);
-    return bytes;
-}
-
 /* Returns NULL, or what is wrong. */
 static const char *amqp_read_login(warren_bytes start_ok, struct amqp_login *out_login)
 {
@@ -69,12 +60,11 @@ static const char *amqp_read_login(warren_bytes start_ok, struct amqp_login *out
     warren_bytes user;
     bool complete;
     if (warren__bytes_are(mechanism, "PLAIN")) {
-        start = response.data;
-        struct amqp_reader parts = {start, start + response.size, false};
-        amqp_take_terminated(&parts); /* Whom to act as, which RabbitMQ ignores too. */
-        user = amqp_take_terminated(&parts);
-        out_login->password = amqp_take_rest(&parts);
-        complete = !parts.failed;
+        out_login->password = response;
+        /* First comes whom to act as, which RabbitMQ ignores too. */
+        warren_bytes ignored = warren__bytes_cut(&out_login->password, '\0');
+        user = warren__bytes_cut(&out_login->password, '\0');
+        complete = ignored.size + user.size + 2 <= response.size;
     } else if (warren__bytes_are(mechanism, "AMQPLAIN")) {
         user = amqp_find_string((warren_table){.encoded = response}, "LOGIN");
         out_login->password = amqp_find_string((warren_table){.encoded = response}, "PASSWORD");

@@ -78,16 +78,10 @@ static warren_status amqp_server_configure(struct amqp_server *server,
 static void amqp_server_free(void *context)
 {
     struct amqp_server *server = context;
+    warren_broker_unmount(server->broker, server);
     warren__brake_destroy(&server->brake);
     warren__buffer_free(server->host, &server->properties);
     warren__free(server->host, server);
-}
-
-static void amqp_server_unmount(void *context)
-{
-    struct amqp_server *server = context;
-    warren_broker_unmount(server->broker, server);
-    amqp_server_free(server);
 }
 
 static void amqp_server_close(void *context)
@@ -121,18 +115,17 @@ warren_status warren_amqp_listen(warren_broker *broker, const warren_amqp_option
             warren__explain(given.error, "cannot mount a listener: %s", warren_status_text(status));
         }
     }
+    if (status == WARREN_OK) {
+        struct listener_service service = {.name = "AMQP",
+                                           .default_port = AMQP_PORT,
+                                           .protocol = &warren__amqp_protocol,
+                                           .owner = server,
+                                           .on_close = amqp_server_free};
+        status =
+            warren__listener_open(host, &given.listener, &service, &server->listener, given.error);
+    }
     if (status != WARREN_OK) {
         amqp_server_free(server);
-        return status;
-    }
-    struct listener_service service = {.name = "AMQP",
-                                       .default_port = AMQP_PORT,
-                                       .protocol = &warren__amqp_protocol,
-                                       .owner = server,
-                                       .on_close = amqp_server_unmount};
-    status = warren__listener_open(host, &given.listener, &service, &server->listener, given.error);
-    if (status != WARREN_OK) {
-        amqp_server_unmount(server);
     } else if (out_listener) {
         *out_listener = server->listener;
     }

@@ -289,11 +289,10 @@ typedef void amqp_handler(struct amqp_channel *channel, struct amqp_reader *fiel
 
 amqp_handler warren__amqp_exchange_declare;
 amqp_handler warren__amqp_exchange_delete;
-amqp_handler warren__amqp_exchange_binding;
 amqp_handler warren__amqp_queue_declare;
-amqp_handler warren__amqp_queue_binding;
 amqp_handler warren__amqp_queue_purge;
 amqp_handler warren__amqp_queue_delete;
+amqp_handler warren__amqp_binding;
 
 /* ---- publish.c ----------------------------------------------------------------------------- */
 

@@ -42,16 +42,6 @@ bool warren__amqp_name_queue(struct amqp_channel *channel, warren_bytes name,
     return amqp_name_object(channel, name.size ? name : warren_text(channel->last_queue), out_name);
 }
 
-static warren_binding amqp_binding(const struct amqp_name *source, warren_bytes key,
-                                   const struct amqp_name *destination, warren_table arguments)
-{
-    return (warren_binding){.exchange = source->text,
-                            .key = key.size ? key.data : NULL,
-                            .key_size = (uint16_t)key.size,
-                            .destination = destination->text,
-                            .arguments = arguments};
-}
-
 /* ---- Exchanges ----------------------------------------------------------------------------- */
 
 void warren__amqp_exchange_declare(struct amqp_channel *channel, struct amqp_reader *fields)
@@ -99,31 +89,6 @@ void warren__amqp_exchange_delete(struct amqp_channel *channel, struct amqp_read
     }
 }
 
-void warren__amqp_exchange_binding(struct amqp_channel *channel, struct amqp_reader *fields)
-{
-    bool bind = channel->method == AMQP_EXCHANGE_BIND;
-    amqp_take16(fields);
-    warren_bytes to = amqp_take_short(fields);
-    warren_bytes from = amqp_take_short(fields);
-    warren_bytes key = amqp_take_short(fields);
-    bool no_wait = amqp_take8(fields) & 1;
-    warren_table arguments = amqp_take_table(fields);
-    struct amqp_name destination;
-    struct amqp_name source;
-    if (!warren__amqp_fields_are_whole(channel, fields) ||
-        !warren__amqp_table_is_sound(channel, arguments) ||
-        !amqp_name_object(channel, to, &destination) || !amqp_name_object(channel, from, &source)) {
-        return;
-    }
-    warren_binding binding = amqp_binding(&source, key, &destination, arguments);
-    warren_status status = bind ? warren_exchange_bind(channel->core, &binding)
-                                : warren_exchange_unbind(channel->core, &binding);
-    if (warren__amqp_succeeded(channel, status) && !no_wait) {
-        warren__amqp_answer(channel, bind ? AMQP_EXCHANGE_BIND_OK : AMQP_EXCHANGE_UNBIND_OK,
-                            AMQP_NO_FIELDS);
-    }
-}
-
 /* ---- Queues -------------------------------------------------------------------------------- */
 
 void warren__amqp_queue_declare(struct amqp_channel *channel, struct amqp_reader *fields)
@@ -161,35 +126,6 @@ void warren__amqp_queue_declare(struct amqp_channel *channel, struct amqp_reader
     }
 }
 
-void warren__amqp_queue_binding(struct amqp_channel *channel, struct amqp_reader *fields)
-{
-    bool bind = channel->method == AMQP_QUEUE_BIND;
-    amqp_take16(fields);
-    warren_bytes queue = amqp_take_short(fields);
-    warren_bytes exchange = amqp_take_short(fields);
-    warren_bytes key = amqp_take_short(fields);
-    bool no_wait = bind && amqp_take8(fields) & 1;
-    warren_table arguments = amqp_take_table(fields);
-    struct amqp_name destination;
-    struct amqp_name source;
-    if (!warren__amqp_fields_are_whole(channel, fields) ||
-        !warren__amqp_table_is_sound(channel, arguments) ||
-        !warren__amqp_name_queue(channel, queue, &destination) ||
-        !amqp_name_object(channel, exchange, &source)) {
-        return;
-    }
-    if (queue.size == 0 && key.size == 0) {
-        key = warren_text(destination.text);
-    }
-    warren_binding binding = amqp_binding(&source, key, &destination, arguments);
-    warren_status status = bind ? warren_queue_bind(channel->core, &binding)
-                                : warren_queue_unbind(channel->core, &binding);
-    if (warren__amqp_succeeded(channel, status) && !no_wait) {
-        warren__amqp_answer(channel, bind ? AMQP_QUEUE_BIND_OK : AMQP_QUEUE_UNBIND_OK,
-                            AMQP_NO_FIELDS);
-    }
-}
-
 void warren__amqp_queue_purge(struct amqp_channel *channel, struct amqp_reader *fields)
 {
     amqp_take16(fields);
@@ -220,5 +156,47 @@ void warren__amqp_queue_delete(struct amqp_channel *channel, struct amqp_reader 
                                warren_queue_delete(channel->core, name.text, conditions, &count)) &&
         !no_wait) {
         warren__amqp_answer(channel, AMQP_QUEUE_DELETE_OK, AMQP_FIELDS(amqp_u32(count)));
+    }
+}
+
+/* ---- Bindings ------------------------------------------------------------------------------ */
+
+/* Binds or unbinds, a queue or an exchange. The four methods have nearly the same fields. */
+void warren__amqp_binding(struct amqp_channel *channel, struct amqp_reader *fields)
+{
+    uint32_t method = channel->method;
+    bool to_queue = method >> 16 == AMQP_CLASS_QUEUE;
+    amqp_take16(fields);
+    warren_bytes to = amqp_take_short(fields);
+    warren_bytes from = amqp_take_short(fields);
+    warren_bytes key = amqp_take_short(fields);
+    bool no_wait = method != AMQP_QUEUE_UNBIND && amqp_take8(fields) & 1;
+    warren_table arguments = amqp_take_table(fields);
+    struct amqp_name destination;
+    struct amqp_name source;
+    if (!warren__amqp_fields_are_whole(channel, fields) ||
+        !warren__amqp_table_is_sound(channel, arguments) ||
+        !(to_queue ? warren__amqp_name_queue : amqp_name_object)(channel, to, &destination) ||
+        !amqp_name_object(channel, from, &source)) {
+        return;
+    }
+    if (to_queue && to.size == 0 && key.size == 0) {
+        key = warren_text(destination.text);
+    }
+    warren_binding binding = {.exchange = source.text,
+                              .key = key.size ? key.data : NULL,
+                              .key_size = (uint16_t)key.size,
+                              .destination = destination.text,
+                              .arguments = arguments};
+    warren_status status =
+        method == AMQP_QUEUE_BIND || method == AMQP_EXCHANGE_BIND
+            ? (to_queue ? warren_queue_bind : warren_exchange_bind)(channel->core, &binding)
+            : (to_queue ? warren_queue_unbind : warren_exchange_unbind)(channel->core, &binding);
+    if (warren__amqp_succeeded(channel, status) && !no_wait) {
+        /* Only this one's answer does not have the next number. */
+        warren__amqp_answer(channel,
+                            method == AMQP_EXCHANGE_UNBIND ? AMQP_EXCHANGE_UNBIND_OK
+                                                           : (enum amqp_method)(method + 1),
+                            AMQP_NO_FIELDS);
     }
 }

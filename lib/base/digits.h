@@ -14,6 +14,20 @@ static inline int warren__hex_digit(int character)
     return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
 }
 
+/* False unless the text is one or more hexadecimal digits whose value fits. */
+static inline bool warren__hex_read(warren_bytes text, uint64_t *out_number)
+{
+    *out_number = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        int digit = warren__hex_digit(((const uint8_t *)text.data)[i]);
+        if (digit < 0 || *out_number > UINT64_MAX >> 4) {
+            return false;
+        }
+        *out_number = *out_number << 4 | (unsigned)digit;
+    }
+    return text.size > 0;
+}
+
 /* False unless the text is one or more decimal digits whose value fits. */
 static inline bool warren__decimal_read(warren_bytes text, uint64_t *out_number)
 {

@@ -406,16 +406,6 @@ struct json_writer *warren__gateway_begin(struct gateway *gateway)
 
 /* ---- Values -------------------------------------------------------------------------------- */
 
-void warren__gateway_put_bytes(struct json_writer *writer, const char *name, warren_bytes bytes)
-{
-    warren__json_put_raw(writer, name, warren_text("\""));
-    char *text =
-        warren__buffer_extend(writer->host, &writer->text, BASE64_ENCODED_SIZE(bytes.size) + 1);
-    if (text) {
-        text[warren__base64_encode(bytes, text)] = '"';
-    }
-}
-
 void warren__gateway_put_integer(struct json_writer *writer, const char *name, int64_t integer)
 {
     char text[24];

@@ -80,7 +80,6 @@ warren_status warren__gateway_call(struct gateway *gateway, const char *path, ui
 warren_status warren__gateway_call_member(struct gateway *gateway, size_t member, const char *path,
                                           uint64_t deadline_ns);
 
-void warren__gateway_put_bytes(struct json_writer *writer, const char *name, warren_bytes bytes);
 void warren__gateway_put_integer(struct json_writer *writer, const char *name, int64_t integer);
 
 /* An integer member, which is 0 if it is left out. */

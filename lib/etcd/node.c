@@ -158,6 +158,18 @@ static warren_status node_check_options(const warren_etcd_options *options)
     return WARREN_OK;
 }
 
+static void node_destroy(struct counted *counted)
+{
+    warren_etcd *node = CONTAINER_OF(counted, warren_etcd, counted);
+    warren_host host = node->members.host;
+    warren__gateway_free(&node->gateway);
+    warren__etcd_members_free(&node->members);
+    warren__beacon_close(&node->interrupt);
+    pthread_cond_destroy(&node->changed);
+    warren__mutex_destroy(&node->lock);
+    warren__free(&host, node);
+}
+
 static warren_status node_new(const warren_etcd_options *options, warren_etcd **out_node)
 {
     warren_host host = warren__host_with_defaults(&options->host);
@@ -175,9 +187,9 @@ static warren_status node_new(const warren_etcd_options *options, warren_etcd **
         .on_active = options->on_active,
         .on_standby = options->on_standby,
         .context = options->context,
-        .references = 1,
         .worth_rescuing = true,
     };
+    warren__counted_init(&node->counted, node_destroy);
     warren__mutex_init(&node->lock, &host, LOCK_LEAF);
     node->members.attempt_ns = node->lease_s * NS_PER_SECOND / ATTEMPTS_PER_LEASE;
     (void)snprintf(node->cluster, sizeof node->cluster, "%s", options->cluster);
@@ -192,22 +204,6 @@ static warren_status node_new(const warren_etcd_options *options, warren_etcd **
     }
     warren__free(&host, node);
     return FAIL(options->error, WARREN_ERR_SYSTEM, "no descriptor is free");
-}
-
-void warren__etcd_release(warren_etcd *node)
-{
-    warren__mutex_lock(&node->lock);
-    bool last = --node->references == 0;
-    warren__mutex_unlock(&node->lock);
-    if (last) {
-        warren_host host = node->members.host;
-        warren__gateway_free(&node->gateway);
-        warren__etcd_members_free(&node->members);
-        warren__beacon_close(&node->interrupt);
-        pthread_cond_destroy(&node->changed);
-        warren__mutex_destroy(&node->lock);
-        warren__free(&host, node);
-    }
 }
 
 /* Fails only for what waiting would not put right, such as a wrong password. */
@@ -247,7 +243,7 @@ warren_status warren_etcd_open(const warren_etcd_options *options, warren_etcd *
         status = FAIL(options->error, WARREN_ERR_SYSTEM, "cannot start a thread for the node");
     }
     if (status != WARREN_OK) {
-        warren__etcd_release(node);
+        warren__release(&node->counted);
         return status;
     }
     *out_etcd = node;
@@ -265,5 +261,5 @@ void warren_etcd_close(warren_etcd *etcd)
     pthread_cond_broadcast(&etcd->changed);
     warren__mutex_unlock(&etcd->lock);
     pthread_join(etcd->thread, NULL);
-    warren__etcd_release(etcd);
+    warren__release(&etcd->counted);
 }

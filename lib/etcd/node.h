@@ -11,6 +11,7 @@
 
 #include <warren/etcd.h>
 
+#include "base/counted.h"
 #include "etcd/gateway.h"
 
 #define NS_PER_SECOND (1000 * NS_PER_MS)
@@ -25,6 +26,8 @@ struct etcd_key {
 };
 
 struct warren_etcd {
+    struct counted counted; /* By the host, and by each term. */
+
     /* Constant once open. */
     struct etcd_members members;
     char cluster[ETCD_NAME_MAX + 1];
@@ -47,7 +50,6 @@ struct warren_etcd {
     struct mutex lock;
     pthread_cond_t changed;  /* Signalled for any change below, and when a term ends. */
     struct beacon interrupt; /* Raised when `closing` is set, and when a term ends. */
-    unsigned references;     /* The host's, and one for each term. */
     bool closing;
     int64_t removed_revision; /* Of the latest removal that is not yet compacted, or 0. */
     bool over_quota;          /* etcd has refused a write for lack of space. */
@@ -56,6 +58,8 @@ struct warren_etcd {
 
 /* One spell as the active node. Once it has ended, its storage fails for good. */
 struct term {
+    struct counted counted; /* By the node's thread, and by the storage. */
+
     /* Constant. */
     warren_etcd *node;
     int64_t lease;
@@ -66,7 +70,6 @@ struct term {
     uint64_t renewed_ns; /* When the latest renewal that succeeded was sent. */
 
     /* Guarded by the node's lock. */
-    unsigned references; /* The node's thread's, and the storage's. */
     bool ended;
     struct beacon end; /* Raised when `ended` is set. */
     warren_error reason;
@@ -76,7 +79,6 @@ struct term {
 
 struct etcd_key warren__etcd_key(const warren_etcd *node, const char *format, ...)
     PRINTF_LIKE(2, 3);
-void warren__etcd_release(warren_etcd *node);
 
 /* ---- term.c -------------------------------------------------------------------------------- */
 
@@ -91,8 +93,6 @@ void warren__term_end(struct term *term, const char *format, ...) PRINTF_LIKE(2,
 
 /* On the node's thread, after the end: hands the lease back, and releases the term. */
 void warren__term_finish(struct term *term);
-
-void warren__term_release(struct term *term);
 
 /*
  * Starts a transaction that takes effect only while the term owns the cluster, and no write with a

@@ -96,25 +96,17 @@ static struct etcd_key piece_key(const struct etcd_storage *storage, const char 
 
 static void put_key_range(struct json_writer *writer, struct etcd_key first, struct etcd_key limit)
 {
-    warren__gateway_put_bytes(writer, "key", warren_text(first.text));
-    warren__gateway_put_bytes(writer, "range_end", warren_text(limit.text));
+    warren__json_put_base64(writer, "key", warren_text(first.text));
+    warren__json_put_base64(writer, "range_end", warren_text(limit.text));
 }
 
 /* Reads the hexadecimal number that ends a key or a value. */
 static bool trailing_number(warren_bytes text, uint64_t *out_number)
 {
-    *out_number = 0;
-    if (text.size < ETCD_NUMBER_DIGITS) {
-        return false;
-    }
-    for (size_t i = text.size - ETCD_NUMBER_DIGITS; i < text.size; i++) {
-        int digit = warren__hex_digit(((const uint8_t *)text.data)[i]);
-        if (digit < 0) {
-            return false;
-        }
-        *out_number = *out_number << 4 | (unsigned)digit;
-    }
-    return true;
+    return text.size >= ETCD_NUMBER_DIGITS &&
+           warren__hex_read((warren_bytes){(const char *)text.data + text.size - ETCD_NUMBER_DIGITS,
+                                           ETCD_NUMBER_DIGITS},
+                            out_number);
 }
 
 /* Makes a call for a hook. If etcd stalls or refuses, another node may do better. */
@@ -161,8 +153,8 @@ static void operation_put(struct json_writer *writer, struct etcd_key key, warre
 {
     warren__json_begin_object(writer, NULL);
     warren__json_begin_object(writer, "request_put");
-    warren__gateway_put_bytes(writer, "key", warren_text(key.text));
-    warren__gateway_put_bytes(writer, "value", value);
+    warren__json_put_base64(writer, "key", warren_text(key.text));
+    warren__json_put_base64(writer, "value", value);
     warren__json_end_object(writer);
     warren__json_end_object(writer);
 }
@@ -496,7 +488,7 @@ static void etcd_hook_close(void *context)
     struct term *term = storage->term;
     etcd_storage_free(storage);
     warren__term_end(term, "the storage was closed");
-    warren__term_release(term);
+    warren__release(&term->counted);
 }
 
 warren_status warren__etcd_storage_open(struct term *term, warren_storage *out_storage,
@@ -526,9 +518,7 @@ warren_status warren__etcd_storage_open(struct term *term, warren_storage *out_s
         warren__log(storage->host, WARREN_LOG_WARNING,
                     "etcd has only one voting member, so nothing is replicated");
     }
-    warren__mutex_lock(&node->lock);
-    term->references++;
-    warren__mutex_unlock(&node->lock);
+    warren__retain(&term->counted);
     *out_storage = (warren_storage){.engine = warren_journal_engine(),
                                     .list = etcd_hook_list,
                                     .create = etcd_hook_create,

@@ -16,7 +16,7 @@ enum {
 
 static void put_owner_key(const warren_etcd *node, struct json_writer *writer)
 {
-    warren__gateway_put_bytes(writer, "key", warren_text(warren__etcd_key(node, "owner").text));
+    warren__json_put_base64(writer, "key", warren_text(warren__etcd_key(node, "owner").text));
 }
 
 void warren__term_put_owner(const struct term *term, struct json_writer *writer,
@@ -27,7 +27,7 @@ void warren__term_put_owner(const struct term *term, struct json_writer *writer,
     warren__json_begin_object(writer, NULL);
     warren__json_begin_object(writer, "request_put");
     put_owner_key(term->node, writer);
-    warren__gateway_put_bytes(writer, "value", warren_text(value));
+    warren__json_put_base64(writer, "value", warren_text(value));
     warren__gateway_put_integer(writer, "lease", term->lease);
     warren__json_end_object(writer);
     warren__json_end_object(writer);
@@ -57,7 +57,7 @@ struct json_writer *warren__term_fence(const struct term *term, struct gateway *
     put_owner_key(term->node, writer);
     warren__json_put_string(writer, "target", "VALUE");
     warren__json_put_string(writer, "result", "LESS");
-    warren__gateway_put_bytes(writer, "value", warren_text(limit));
+    warren__json_put_base64(writer, "value", warren_text(limit));
     warren__json_end_object(writer);
 
     warren__json_end_array(writer);
@@ -226,6 +226,15 @@ static warren_status owner_claim(const struct term *term)
     return FAIL(&gateway->error, WARREN_ERR_LOCKED, "another node took the lease first");
 }
 
+static void term_destroy(struct counted *counted)
+{
+    struct term *term = CONTAINER_OF(counted, struct term, counted);
+    warren_etcd *node = term->node;
+    warren__beacon_close(&term->end);
+    warren__free(&node->members.host, term);
+    warren__release(&node->counted);
+}
+
 warren_status warren__term_begin(warren_etcd *node, struct term **out_term)
 {
     warren_error *error = &node->gateway.error;
@@ -240,14 +249,13 @@ warren_status warren__term_begin(warren_etcd *node, struct term **out_term)
     if (!term) {
         return FAIL_NO_MEMORY(error);
     }
-    *term = (struct term){.node = node, .references = 1};
+    *term = (struct term){.node = node};
     if (!warren__beacon_open(&term->end)) {
         warren__free(&node->members.host, term);
         return FAIL(error, WARREN_ERR_SYSTEM, "no descriptor is free");
     }
-    warren__mutex_lock(&node->lock);
-    node->references++;
-    warren__mutex_unlock(&node->lock);
+    warren__counted_init(&term->counted, term_destroy);
+    warren__retain(&node->counted);
 
     status = lease_grant(term);
     if (status == WARREN_OK) {
@@ -264,7 +272,7 @@ warren_status warren__term_begin(warren_etcd *node, struct term **out_term)
     if (term->lease) {
         lease_revoke(term);
     }
-    warren__term_release(term);
+    warren__release(&term->counted);
     return status;
 }
 
@@ -274,18 +282,5 @@ void warren__term_finish(struct term *term)
 {
     pthread_join(term->renewer, NULL);
     lease_revoke(term);
-    warren__term_release(term);
-}
-
-void warren__term_release(struct term *term)
-{
-    warren_etcd *node = term->node;
-    warren__mutex_lock(&node->lock);
-    bool last = --term->references == 0;
-    warren__mutex_unlock(&node->lock);
-    if (last) {
-        warren__beacon_close(&term->end);
-        warren__free(&node->members.host, term);
-        warren__etcd_release(node);
-    }
+    warren__release(&term->counted);
 }

@@ -208,13 +208,8 @@ static void put_json_payload(const struct message_view *view, warren_bytes body)
     warren__json_put_string(json, "payload_encoding", is_text ? "string" : "base64");
     if (is_text) {
         warren__json_put_bytes(json, "payload", text);
-        return;
-    }
-    warren__json_put_raw(json, "payload", warren_text("\""));
-    char *room =
-        warren__buffer_extend(json->host, &json->text, BASE64_ENCODED_SIZE(shown.size) + 1);
-    if (room) {
-        room[warren__base64_encode(shown, room)] = '"';
+    } else {
+        warren__json_put_base64(json, "payload", shown);
     }
 }
 

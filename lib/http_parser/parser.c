@@ -216,21 +216,6 @@ warren_bytes warren__http_field(const struct http_head *head, const char *name)
     return (warren_bytes){NULL, 0};
 }
 
-static bool http_read_chunk_size(warren_bytes line, struct http_body *body)
-{
-    warren_bytes digits = http_trim(warren__bytes_cut(&line, ';'));
-    body->left = 0;
-    for (size_t i = 0; i < digits.size; i++) {
-        int digit = warren__hex_digit(((const uint8_t *)digits.data)[i]);
-        if (digit < 0 || body->left > UINT64_MAX >> 4) {
-            return false;
-        }
-        body->left = body->left << 4 | (unsigned)digit;
-    }
-    body->state = body->left ? HTTP_BODY_CHUNK_DATA : HTTP_BODY_TRAILERS;
-    return digits.size > 0;
-}
-
 static warren_status http_read_chunk_line(struct http_body *body, warren_bytes *input,
                                           warren_error *error)
 {
@@ -246,7 +231,8 @@ static warren_status http_read_chunk_line(struct http_body *body, warren_bytes *
         valid = valid && size_before - input->size == line.size + 2 && !http_has_control(line);
     }
     if (body->state == HTTP_BODY_CHUNK_SIZE) {
-        valid = valid && http_read_chunk_size(line, body);
+        valid = valid && warren__hex_read(http_trim(warren__bytes_cut(&line, ';')), &body->left);
+        body->state = body->left ? HTTP_BODY_CHUNK_DATA : HTTP_BODY_TRAILERS;
     } else if (body->state == HTTP_BODY_CHUNK_END) {
         valid = valid && line.size == 0;
         body->state = HTTP_BODY_CHUNK_SIZE;

@@ -123,6 +123,8 @@ void warren__json_put_bytes(struct json_writer *writer, const char *name, warren
 /* The same for a C string. NULL gives null. */
 void warren__json_put_string(struct json_writer *writer, const char *name, const char *string);
 
+void warren__json_put_base64(struct json_writer *writer, const char *name, warren_bytes bytes);
+
 void warren__json_put_integer(struct json_writer *writer, const char *name, int64_t integer);
 void warren__json_put_count(struct json_writer *writer, const char *name, uint64_t count);
 void warren__json_put_bool(struct json_writer *writer, const char *name, bool boolean);

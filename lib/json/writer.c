@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/base64.h"
+
 static void json_append(struct json_writer *writer, const void *data, size_t size)
 {
     uint8_t *at = warren__buffer_extend(writer->host, &writer->text, size);
@@ -106,6 +108,16 @@ void warren__json_put_string(struct json_writer *writer, const char *name, const
         warren__json_put_bytes(writer, name, (warren_bytes){string, strlen(string)});
     } else {
         warren__json_put_raw(writer, name, (warren_bytes)WARREN_TEXT_INIT("null"));
+    }
+}
+
+void warren__json_put_base64(struct json_writer *writer, const char *name, warren_bytes bytes)
+{
+    warren__json_put_raw(writer, name, warren_text("\""));
+    char *text =
+        warren__buffer_extend(writer->host, &writer->text, BASE64_ENCODED_SIZE(bytes.size) + 1);
+    if (text) {
+        text[warren__base64_encode(bytes, text)] = '"';
     }
 }
 

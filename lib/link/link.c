@@ -121,7 +121,7 @@ static warren_status link_end_declare(struct link_end *end)
         status = end->calls->declare_queue(end, false, &ready);
     }
     if (status == WARREN_OK && is_source && side->exchange.text[0]) {
-        status = end->calls->bind_queue(end);
+        status = end->calls->set_binding(end, true);
     }
     if (status == WARREN_OK && is_source && end->link->remaining == DELETE_AFTER_QUEUE_LENGTH) {
         end->link->remaining = ready;
@@ -286,7 +286,8 @@ static void link_back_off(struct link *link, uint64_t delay_ms)
 static void link_retire_queue(struct link *link)
 {
     struct link_end *source = &link->source;
-    if (link_end_open(source) != WARREN_OK || source->calls->unbind_queue(source) != WARREN_OK ||
+    if (link_end_open(source) != WARREN_OK ||
+        source->calls->set_binding(source, false) != WARREN_OK ||
         source->calls->delete_queue(source) != WARREN_OK) {
         warren__log(link->host, WARREN_LOG_WARNING,
                     "link '%s' leaves its queue '%s' behind at %s: %s", link->name,

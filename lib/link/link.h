@@ -28,8 +28,7 @@ struct link_end_calls {
 
     /* WARREN_ERR_NOT_FOUND leaves the end usable. */
     warren_status (*declare_queue)(struct link_end *end, bool passive, uint64_t *out_ready);
-    warren_status (*bind_queue)(struct link_end *end);
-    warren_status (*unbind_queue)(struct link_end *end);
+    warren_status (*set_binding)(struct link_end *end, bool bound);
 
     /* Only if it has no message and no consumer. */
     warren_status (*delete_queue)(struct link_end *end);

@@ -130,24 +130,14 @@ static warren_status local_declare_queue(struct link_end *end, bool passive, uin
     return local_check(end, status);
 }
 
-static warren_binding local_binding(const struct link_side *side)
+static warren_status local_set_binding(struct link_end *end, bool bound)
 {
-    return (warren_binding){
+    const struct local_end *local = end->state;
+    const struct link_side *side = end->side;
+    warren_binding binding = {
         .exchange = side->exchange.text, .key = side->key.text, .destination = side->queue.text};
-}
-
-static warren_status local_bind_queue(struct link_end *end)
-{
-    const struct local_end *local = end->state;
-    warren_binding binding = local_binding(end->side);
-    return local_check(end, warren_queue_bind(local->channel, &binding));
-}
-
-static warren_status local_unbind_queue(struct link_end *end)
-{
-    const struct local_end *local = end->state;
-    warren_binding binding = local_binding(end->side);
-    return local_check(end, warren_queue_unbind(local->channel, &binding));
+    return local_check(end, bound ? warren_queue_bind(local->channel, &binding)
+                                  : warren_queue_unbind(local->channel, &binding));
 }
 
 static warren_status local_delete_queue(struct link_end *end)
@@ -249,8 +239,7 @@ static void local_close(struct link_end *end)
 
 const struct link_end_calls warren__link_local_calls = {.open = local_open,
                                                         .declare_queue = local_declare_queue,
-                                                        .bind_queue = local_bind_queue,
-                                                        .unbind_queue = local_unbind_queue,
+                                                        .set_binding = local_set_binding,
                                                         .delete_queue = local_delete_queue,
                                                         .consume = local_consume,
                                                         .publish = local_publish,

@@ -249,22 +249,14 @@ static warren_status remote_declare_queue(struct link_end *end, bool passive, ui
     return remote->failure;
 }
 
-static warren_status remote_bind_queue(struct link_end *end)
+static warren_status remote_set_binding(struct link_end *end, bool bound)
 {
     const struct link_side *side = end->side;
-    return remote_call(end->state, AMQP_QUEUE_BIND,
+    struct amqp_field no_wait = {.width = bound}; /* Unbinding has no such field. */
+    return remote_call(end->state, bound ? AMQP_QUEUE_BIND : AMQP_QUEUE_UNBIND,
                        AMQP_FIELDS(amqp_u16(0), remote_text(side->queue.text),
                                    remote_text(side->exchange.text), remote_text(side->key.text),
-                                   amqp_u8(0), amqp_u32(0)));
-}
-
-static warren_status remote_unbind_queue(struct link_end *end)
-{
-    const struct link_side *side = end->side;
-    return remote_call(end->state, AMQP_QUEUE_UNBIND,
-                       AMQP_FIELDS(amqp_u16(0), remote_text(side->queue.text),
-                                   remote_text(side->exchange.text), remote_text(side->key.text),
-                                   amqp_u32(0)));
+                                   no_wait, amqp_u32(0)));
 }
 
 static warren_status remote_delete_queue(struct link_end *end)
@@ -379,8 +371,7 @@ static void remote_flush(struct link_end *end)
 
 const struct link_end_calls warren__link_remote_calls = {.open = remote_open,
                                                          .declare_queue = remote_declare_queue,
-                                                         .bind_queue = remote_bind_queue,
-                                                         .unbind_queue = remote_unbind_queue,
+                                                         .set_binding = remote_set_binding,
                                                          .delete_queue = remote_delete_queue,
                                                          .consume = remote_consume,
                                                          .publish = remote_publish,

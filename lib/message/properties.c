@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 
+#include "base/digits.h"
 #include "message/table_format.h"
 
 enum property {
@@ -93,14 +94,9 @@ static bool property_parse_expiration(warren_bytes text, uint64_t *out_ms)
     const uint8_t *digits = text.data;
     size_t first = text.size > 1 && (digits[0] == '+' || digits[0] == '-');
     uint64_t ms = 0;
-    for (size_t i = first; i < text.size; i++) {
-        unsigned digit = digits[i] - (unsigned)'0';
-        if (digit > 9 || ms > (UINT64_MAX - digit) / 10) {
-            return false;
-        }
-        ms = 10 * ms + digit;
-    }
-    if (text.size == 0 || (digits[0] == '-' && ms > 0)) {
+    if (text.size == 0 ||
+        !warren__decimal_read((warren_bytes){digits + first, text.size - first}, &ms) ||
+        (digits[0] == '-' && ms > 0)) {
         return false;
     }
     *out_ms = ms;
