@@ -7,7 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "amqp/server.h"
+#include "amqp/channel.h"
 
 /* ---- Waiting ------------------------------------------------------------------------------- */
 

@@ -2,7 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "amqp/server.h"
+#include "amqp/channel.h"
 
 enum {
     /* The largest frame before tuning: room for a token as the password. */

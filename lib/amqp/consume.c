@@ -4,7 +4,7 @@
  * A delivery's handle is released as soon as its bytes are copied to the output or, if its body is
  * large, written to the stream. The client settles it later, by tag.
  */
-#include "amqp/server.h"
+#include "amqp/channel.h"
 
 enum {
     AMQP_CONSUME_NO_ACK = 2,

@@ -1,5 +1,5 @@
 /* What the methods' handlers share: checking fields, acting on the broker's status, answering. */
-#include "amqp/server.h"
+#include "amqp/channel.h"
 
 bool warren__amqp_fields_are_whole(struct amqp_channel *channel, const struct amqp_reader *fields)
 {

@@ -5,7 +5,7 @@
  * frame goes from there to the broker. Only a message that the input ends in the middle of has
  * those few bytes copied.
  */
-#include "amqp/server.h"
+#include "amqp/channel.h"
 
 enum {
     AMQP_PUBLISH_MANDATORY = 1,

@@ -1,5 +1,5 @@
 /* The exchange and queue methods. */
-#include "amqp/server.h"
+#include "amqp/channel.h"
 
 enum {
     AMQP_DECLARE_PASSIVE = 1,

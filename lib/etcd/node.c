@@ -2,6 +2,7 @@
  * A node's life: it stands by, serves a term, and stands by again, on a thread of its own.
  */
 #include "etcd/node.h"
+#include "etcd/term.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -12,7 +12,7 @@
 #include <stdio.h>
 
 #include "base/map.h"
-#include "etcd/node.h"
+#include "etcd/term.h"
 
 /* By default etcd takes 1.5 MiB and 128 operations in a transaction. */
 enum {

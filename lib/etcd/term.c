@@ -8,7 +8,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "etcd/node.h"
+#include "etcd/term.h"
 
 enum {
     RENEWALS_PER_LEASE = 5

@@ -1,6 +1,6 @@
 /* Vhosts, users and permissions. */
 #include "base/map.h"
-#include "http/request.h"
+#include "http/api.h"
 
 static bool list_vhost_row(void *context, const warren_vhost_report *vhost)
 {

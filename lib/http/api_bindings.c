@@ -4,7 +4,7 @@
  */
 #include <stdio.h>
 
-#include "http/request.h"
+#include "http/api.h"
 
 /* The fields' hashes are added, as their order makes no difference to a binding. */
 static bool put_arguments_hash(const warren_host *host, struct buffer *out, warren_table arguments)

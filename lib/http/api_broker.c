@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "definitions/export.h"
-#include "http/request.h"
+#include "http/api.h"
 
 enum {
     IMPORT_WARNINGS_MAX = 1000 /* In an answer. The log gets them all. */

@@ -1,7 +1,7 @@
 /* Connections, channels and consumers. Without the monitoring tag, users see only their own. */
 #include <stdio.h>
 
-#include "http/request.h"
+#include "http/api.h"
 
 struct client_name {
     char text[WARREN_NAME_MAX + 32];

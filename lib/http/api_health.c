@@ -1,5 +1,5 @@
 /* Health checks. A failed one answers 503, with its reason. */
-#include "http/request.h"
+#include "http/api.h"
 
 static bool note_blocked_connection(void *context, const warren_connection_report *connection)
 {

@@ -1,6 +1,6 @@
 /* Messages in and out: publish, trace, get, peek, purge and redrive. */
 #include "base/base64.h"
-#include "http/request.h"
+#include "http/api.h"
 
 enum {
     MESSAGES_ANSWER_BYTES = 32 << 20 /* A get or a peek adds no message once it has this much. */

@@ -1,7 +1,7 @@
 /* Policies, parameters, and the links that some parameters define. */
 #include <time.h>
 
-#include "http/request.h"
+#include "http/api.h"
 
 static bool list_policy_row(void *request, const warren_policy *policy)
 {

@@ -1,5 +1,5 @@
 /* Exchanges and queues. */
-#include "http/request.h"
+#include "http/api.h"
 
 /* A condition that is not understood must not turn into none. */
 static bool deletion_requires(struct http_request *request, const char *condition)

@@ -1,6 +1,6 @@
 /* The query parameters that every listing takes: filtering, sorting, paging and columns. */
 #include "base/pattern.h"
-#include "http/request.h"
+#include "http/api.h"
 
 enum {
     LISTING_PAGE_SIZE = 100,

@@ -2,7 +2,7 @@
  * Prometheus's text format. What RabbitMQ also measures has RabbitMQ's name; the rest starts with
  * "warren_". /metrics sums the queues, and /metrics/per-object and /metrics/detailed list them.
  */
-#include "http/request.h"
+#include "http/api.h"
 
 struct metrics_page {
     struct http_request *request;

@@ -1,5 +1,5 @@
 /* Which handler a path and a method lead to, who may use it, and what its status means in HTTP. */
-#include "http/request.h"
+#include "http/api.h"
 
 enum {
     ROUTES_PARTS_MAX = 8

@@ -1,5 +1,5 @@
 /* Counts and rates, in the shapes that RabbitMQ gives them. */
-#include "http/request.h"
+#include "http/api.h"
 
 static void statistics_put_one(struct json_writer *json, const char *name, uint64_t total,
                                double rate)

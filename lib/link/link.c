@@ -1,5 +1,6 @@
 /* A link's thread: connecting both ends, moving messages, and starting again after a failure. */
 #include "link/link.h"
+#include "link/window.h"
 
 #include <limits.h>
 #include <stdio.h>

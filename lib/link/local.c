@@ -1,5 +1,5 @@
 /* An end of a link in this broker, on a non-waiting channel. */
-#include "link/link.h"
+#include "link/window.h"
 
 struct local_end {
     struct link *link;

@@ -3,7 +3,7 @@
 #define WARREN_LINK_REMOTE_H
 
 #include "amqp_codec/codec.h"
-#include "link/link.h"
+#include "link/window.h"
 
 enum {
     REMOTE_CHANNEL = 1,

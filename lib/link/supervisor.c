@@ -4,7 +4,7 @@
  */
 #include <stdio.h>
 
-#include "link/link.h"
+#include "link/window.h"
 
 enum {
     SUPERVISOR_RETRY_MS = 1000

@@ -1,5 +1,4 @@
-/* The messages that a link has taken from its source, and not yet acknowledged. */
-#include "link/link.h"
+#include "link/window.h"
 
 enum {
     WINDOW_BYTES = 16 * 1024 * 1024,
