@@ -154,8 +154,8 @@ static int on_range(struct mock *mock, const struct json *request, struct json_w
     warren__json_begin_array(reply, "kvs");
     for (size_t i = 0; i < count; i++) {
         warren__json_begin_object(reply, NULL);
-        warren__gateway_put_bytes(reply, "key", warren_text(pairs[i].key.text));
-        warren__gateway_put_bytes(reply, "value", warren__buffer_bytes(&pairs[i].value));
+        warren__json_put_base64(reply, "key", warren_text(pairs[i].key.text));
+        warren__json_put_base64(reply, "value", warren__buffer_bytes(&pairs[i].value));
         warren__gateway_put_integer(reply, "lease", pairs[i].lease);
         warren__json_end_object(reply);
     }

@@ -11,7 +11,7 @@
  */
 #include "admin_json/form.h"
 #include "fuzz/fuzz.h"
-#include "link/link.h"
+#include "link/window.h"
 #include "message/table.h"
 #include "net/session.h"
 
