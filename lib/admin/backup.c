@@ -1,5 +1,5 @@
 /* Copying a running broker into other storage. */
-#include "channel/channel.h"
+#include "admin/admin.h"
 
 warren_status warren_broker_backup(warren_channel *channel,
                                    const struct warren_storage *destination)

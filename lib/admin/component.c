@@ -11,7 +11,7 @@ struct component_registration {
 
 const warren_component *warren__component_find(warren_broker *broker, const char *name)
 {
-    LIST_EACH (link, &broker->components) {
+    LIST_EACH (link, &broker->admin->components) {
         const warren_component *component =
             CONTAINER_OF(link, struct component_registration, link)->component;
         if (strcmp(component->name, name) == 0) {
@@ -24,7 +24,7 @@ const warren_component *warren__component_find(warren_broker *broker, const char
 /* NULL removes them all. */
 static void components_remove(warren_broker *broker, const warren_component *component)
 {
-    LIST_EACH (link, &broker->components) {
+    LIST_EACH (link, &broker->admin->components) {
         struct component_registration *registration =
             CONTAINER_OF(link, struct component_registration, link);
         if (!component || registration->component == component) {
@@ -45,29 +45,29 @@ warren_status warren_component_register(warren_broker *broker, const warren_comp
         return WARREN_ERR_NO_MEMORY;
     }
     registration->component = component;
-    warren__mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin->mutex);
     bool taken = warren__component_find(broker, component->name) != NULL;
     if (taken) {
         warren__free(&broker->host, registration);
     } else {
-        warren__list_append(&broker->components, &registration->link);
+        warren__list_append(&broker->admin->components, &registration->link);
     }
-    warren__mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin->mutex);
     return taken ? WARREN_ERR_EXISTS : WARREN_OK;
 }
 
 void warren_component_unregister(warren_broker *broker, const warren_component *component)
 {
     if (component) {
-        warren__mutex_lock(&broker->admin);
+        warren__mutex_lock(&broker->admin->mutex);
         components_remove(broker, component);
-        warren__mutex_unlock(&broker->admin);
+        warren__mutex_unlock(&broker->admin->mutex);
     }
 }
 
 void warren__components_wind_down(warren_broker *broker)
 {
-    LIST_EACH (link, &broker->components) {
+    LIST_EACH (link, &broker->admin->components) {
         const warren_component *component =
             CONTAINER_OF(link, struct component_registration, link)->component;
         if (component->on_closing) {

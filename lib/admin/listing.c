@@ -3,8 +3,9 @@
  * builds its reports and calls back without one.
  */
 #include "admin/listing.h"
+#include "admin/admin.h"
 #include "catalog/item.h"
-#include "channel/channel.h"
+#include "vhost/describe.h"
 
 warren_status warren__listing_start(struct listing *listing, warren_channel *channel,
                                     const warren_filter *filter, bool has_visit, void *context)
@@ -54,49 +55,15 @@ static void listing_each_resource(struct listing *listing, struct vhost *vhost, 
     warren__resources_release(listing->host, &resources);
 }
 
-/* Copies the policy's name and definition, which last only while the topology mutex is held. */
-static const char *listing_keep_policy(struct listing *listing, const warren_policy *policy,
-                                       warren_table *out_definition)
-{
-    if (!policy) {
-        return NULL;
-    }
-    size_t name_size = strlen(policy->name) + 1;
-    warren_bytes definition = policy->definition.encoded;
-    warren__buffer_clear(&listing->text);
-    uint8_t *copy =
-        warren__buffer_extend(listing->host, &listing->text, name_size + definition.size);
-    if (!copy) {
-        listing->failed = true;
-        return NULL;
-    }
-    memcpy(copy, policy->name, name_size);
-    warren__store_bytes(copy + name_size, definition);
-    *out_definition = warren__table_view((warren_bytes){copy + name_size, definition.size});
-    return (const char *)copy;
-}
-
 static void listing_report_queue(struct listing *listing, struct resource *resource)
 {
     struct named_queue *queue = warren__as_queue(resource);
     if (queue->role != ROLE_ORDINARY) {
         return;
     }
-    warren_queue_report report = {.vhost = resource->vhost->name,
-                                  .name = warren__resource_name(resource),
-                                  .durable = resource->durable,
-                                  .exclusive = queue->owner_id != 0,
-                                  .auto_delete = resource->auto_delete,
-                                  .quorum = queue->queue.traits.quorum,
-                                  .replicated =
-                                      resource->stored && resource->vhost->broker->replicated,
-                                  .owner_id = queue->owner_id,
-                                  .arguments = resource->arguments};
-    warren__mutex_lock(&resource->vhost->topology);
-    report.policy =
-        listing_keep_policy(listing, warren__named_policy(queue), &report.policy_definition);
-    warren__mutex_unlock(&resource->vhost->topology);
-    warren__named_inspect(queue, false, &report);
+    warren_queue_report report;
+    warren__queue_describe(queue, &listing->text, &report);
+    listing->failed |= listing->text.failed;
     listing->stopped = listing->failed || !listing->visit.queue(listing->context, &report);
 }
 
@@ -116,33 +83,9 @@ warren_status warren_queue_list(warren_channel *channel, const warren_filter *fi
 
 static void listing_report_exchange(struct listing *listing, struct resource *resource)
 {
-    struct exchange *exchange = warren__as_exchange(resource);
-    warren_exchange_report report = {.vhost = resource->vhost->name,
-                                     .name = warren__resource_name(resource),
-                                     .type_name = warren__exchange_type_name(exchange),
-                                     .durable = resource->durable,
-                                     .auto_delete = resource->auto_delete,
-                                     .internal = exchange->internal,
-                                     .arguments = resource->arguments};
-    warren_table definition;
-    warren__mutex_lock(&resource->vhost->topology);
-    report.policy = listing_keep_policy(listing, warren__exchange_policy(exchange), &definition);
-    report.bindings = exchange->binding_count;
-    warren__mutex_unlock(&resource->vhost->topology);
-    warren__lock(&exchange->uses_lock);
-    report.published_in = exchange->published_in;
-    report.published_out = exchange->published_out;
-    LIST_EACH (link, &exchange->uses) {
-        const struct exchange_use *use = CONTAINER_OF(link, struct exchange_use, link);
-        report.published_in += atomic_load(&use->published_in);
-        report.published_out += atomic_load(&use->published_out);
-    }
-    warren__unlock(&exchange->uses_lock);
-    if (exchange->holding) {
-        warren_queue_report held;
-        warren__named_inspect(exchange->holding, false, &held);
-        report.delayed = held.delayed;
-    }
+    warren_exchange_report report;
+    warren__exchange_describe(warren__as_exchange(resource), &listing->text, &report);
+    listing->failed |= listing->text.failed;
     listing->stopped = listing->failed || !listing->visit.exchange(listing->context, &report);
 }
 
@@ -161,43 +104,10 @@ warren_status warren_exchange_list(warren_channel *channel, const warren_filter 
     return status == WARREN_OK ? listing_each_vhost(&listing, listing_exchanges_of) : status;
 }
 
-/* Followed by the source's name, the destination's and the key, each terminated, and the arguments.
- */
-struct binding_copy {
-    size_t sizes[4];
-    bool to_exchange;
-    bool durable;
-};
-
-static void listing_keep_binding(struct listing *listing, const struct binding *binding)
-{
-    const struct resource *source = &binding->source->resource;
-    const struct resource *destination = binding->route.destination;
-    if (listing->filter.name && !warren__bytes_are(source->name, listing->filter.name)) {
-        return;
-    }
-    warren_bytes parts[] = {source->name, destination->name, warren__binding_key(binding),
-                            warren__binding_arguments(binding)};
-    struct binding_copy copy = {{parts[0].size, parts[1].size, parts[2].size, parts[3].size},
-                                !destination->is_queue,
-                                source->durable && destination->durable};
-    warren__buffer_append(listing->host, &listing->text, &copy, sizeof copy);
-    for (size_t at = 0; at < COUNT_OF(parts); at++) {
-        warren__buffer_append(listing->host, &listing->text, parts[at].data,
-                              parts[at].size + (at < 3));
-    }
-}
-
 static void listing_report_bindings(struct listing *listing, struct resource *resource)
 {
-    bool inbound = listing->filter.destination;
-    warren__buffer_clear(&listing->text);
-    warren__mutex_lock(&resource->vhost->topology);
-    LIST_EACH (link, inbound ? &resource->inbound : &warren__as_exchange(resource)->outbound) {
-        listing_keep_binding(listing, inbound ? CONTAINER_OF(link, struct binding, destination_link)
-                                              : CONTAINER_OF(link, struct binding, source_link));
-    }
-    warren__mutex_unlock(&resource->vhost->topology);
+    warren__bindings_copy(resource, listing->filter.destination, listing->filter.name,
+                          &listing->text);
     listing->failed |= listing->text.failed;
     for (size_t offset = 0; warren__listing_goes_on(listing) && offset < listing->text.size;) {
         struct binding_copy copy;
@@ -255,26 +165,6 @@ static void listing_total_queue(struct listing *listing, struct resource *resour
     }
 }
 
-static void listing_total_channels(struct vhost *vhost, warren_vhost_report *report)
-{
-    warren__mutex_lock(&vhost->broker->registry);
-    warren__lock(&vhost->totals_lock);
-    report->counters = vhost->totals;
-    warren__unlock(&vhost->totals_lock);
-    LIST_EACH (link, &vhost->broker->connections) {
-        warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
-        if (connection->vhost == vhost && connection->logged_in) {
-            report->connections++;
-            LIST_EACH (member, &connection->channels) {
-                report->channels++;
-                warren__channel_tally(CONTAINER_OF(member, warren_channel, connection_link),
-                                      &report->counters);
-            }
-        }
-    }
-    warren__mutex_unlock(&vhost->broker->registry);
-}
-
 static void listing_report_vhost(struct listing *listing, struct vhost *vhost)
 {
     if (listing->filter.name && strcmp(listing->filter.name, vhost->name) != 0) {
@@ -284,20 +174,8 @@ static void listing_report_vhost(struct listing *listing, struct vhost *vhost)
     listing->vhost_total = &report;
     listing_each_resource(listing, vhost, true, NULL, listing_total_queue);
     listing->vhost_total = NULL;
-    listing_total_channels(vhost, &report);
-    report.memory_bytes = atomic_load(&vhost->account->account.used);
-
-    warren__buffer_clear(&listing->text);
-    warren__mutex_lock(&vhost->topology);
-    warren__buffer_append(listing->host, &listing->text, vhost->settings.data,
-                          vhost->settings.size);
-    report.default_queue_type = vhost->quorum_by_default ? "quorum" : "classic";
-    report.bindings = vhost->bindings.count;
-    for (size_t at = 0; at < VHOST_STRIPES; at++) {
-        report.exchanges += vhost->stripes[at].exchanges.count;
-    }
-    warren__mutex_unlock(&vhost->topology);
-
+    warren__clients_total(vhost, &report);
+    warren__vhost_describe(vhost, &listing->text, &report);
     warren_table settings = warren__table_view(warren__buffer_bytes(&listing->text));
     char *description =
         warren__copy_bytes(listing->host, warren__table_get(settings, "description").bytes);
@@ -342,13 +220,11 @@ warren_status warren_broker_inspect(warren_channel *channel, warren_broker_repor
         .replicated = broker->replicated,
         .storage_failing = journal && warren__journal_health(journal) != WARREN_OK,
         .storage_bytes = journal ? warren__journal_stored_bytes(journal) : 0};
-    warren__mutex_lock(&broker->admin);
-    out_report->has_had_users = broker->access->history.has_had_users;
-    memcpy(out_report->imported, broker->access->history.imported, WARREN_DIGEST_SIZE);
-    warren__mutex_unlock(&broker->admin);
-    warren__mutex_lock(&broker->registry);
-    out_report->connections_opened = broker->connections_opened;
-    out_report->channels_opened = broker->channels_opened;
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_lock(&broker->admin->mutex);
+    out_report->has_had_users = broker->catalog->history.has_had_users;
+    memcpy(out_report->imported, broker->catalog->history.imported, WARREN_DIGEST_SIZE);
+    warren__mutex_unlock(&broker->admin->mutex);
+    out_report->connections_opened = atomic_load(&broker->clients->connections_opened);
+    out_report->channels_opened = atomic_load(&broker->clients->channels_opened);
     return WARREN_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef WARREN_ADMIN_LISTING_H
 #define WARREN_ADMIN_LISTING_H
 
-#include "instance/instance.h"
+#include "admin/admin.h"
 
 struct listing {
     warren_channel *channel;

@@ -1,74 +1,12 @@
 /* Listings of connections, channels and consumers, which work as those in listing.c do. */
+#include "admin/admin.h"
 #include "admin/listing.h"
-#include "channel/channel.h"
-
-enum client_level {
-    CLIENT_CONNECTIONS,
-    CLIENT_CHANNELS,
-    CLIENT_CONSUMERS
-};
-
-/* Held at its deepest level, which keeps those above it. */
-struct listed_client {
-    warren_connection *connection;
-    warren_channel *channel;
-    warren_consumer *consumer;
-    size_t members; /* A connection's channels, or a channel's consumers. */
-    bool blocked;
-};
-
-static bool filter_admits_text(const char *wanted, const char *text)
-{
-    return !wanted || (text && strcmp(wanted, text) == 0);
-}
-
-static bool clients_add(struct listing *listing, struct listed_client client)
-{
-    return warren__buffer_append(listing->host, &listing->text, &client, sizeof client);
-}
-
-static void clients_add_consumers(struct listing *listing, warren_channel *channel)
-{
-    MAP_EACH (cell, &channel->consumers) {
-        warren_consumer *consumer = CONTAINER_OF(cell, warren_consumer, tag_cell);
-        const struct named_queue *queue = warren__named_of(consumer->queue);
-        if (queue->role == ROLE_ORDINARY &&
-            filter_admits_text(listing->filter.name, warren__resource_name(&queue->resource)) &&
-            clients_add(listing,
-                        (struct listed_client){channel->connection, channel, consumer, 0, false})) {
-            warren__lock(&channel->ledger.lock);
-            consumer->holds++;
-            warren__unlock(&channel->ledger.lock);
-        }
-    }
-}
-
-static void clients_add_connection(struct listing *listing, warren_connection *connection,
-                                   enum client_level level)
-{
-    struct listed_client whole = {.connection = connection};
-    LIST_EACH (link, &connection->channels) {
-        warren_channel *channel = CONTAINER_OF(link, warren_channel, connection_link);
-        struct listed_client one = {connection, channel, NULL, channel->consumers.count,
-                                    atomic_load(&channel->blocked)};
-        whole.members++;
-        whole.blocked |= one.blocked;
-        if (level == CLIENT_CONSUMERS) {
-            clients_add_consumers(listing, channel);
-        } else if (level == CLIENT_CHANNELS && clients_add(listing, one)) {
-            warren__retain(&channel->counted);
-        }
-    }
-    if (level == CLIENT_CONNECTIONS && clients_add(listing, whole)) {
-        warren__retain(&connection->counted);
-    }
-}
 
 static bool clients_report_connection(const struct listing *listing,
                                       const struct listed_client *client)
 {
     const warren_connection *connection = client->connection;
-    warren_connection_report report = {.id = connection->id,
+    warren_connection_report report = {.id = connection->owner.id,
                                        .options = connection->options,
                                        .opened_wall_ms = connection->opened_wall_ms,
                                        .channels = (uint32_t)client->members,
@@ -87,7 +25,7 @@ static bool clients_report_channel(const struct listing *listing,
     const warren_connection_options *owner = &client->connection->options;
     warren_channel_report report = {.vhost = owner->vhost,
                                     .id = channel->id,
-                                    .connection_id = client->connection->id,
+                                    .connection_id = client->connection->owner.id,
                                     .connection_name = owner->name,
                                     .user = owner->user,
                                     .number = channel->options.number,
@@ -115,7 +53,7 @@ static bool clients_report_consumer(const struct listing *listing,
                                      .tag = consumer->options.tag,
                                      .channel_id = client->channel->id,
                                      .channel_number = client->channel->options.number,
-                                     .connection_id = client->connection->id,
+                                     .connection_id = client->connection->owner.id,
                                      .connection_name = owner->name,
                                      .user = owner->user,
                                      .prefetch = consumer->options.prefetch,
@@ -137,18 +75,7 @@ static warren_status clients_list(struct listing *listing, enum client_level lev
                                   bool (*report)(const struct listing *,
                                                  const struct listed_client *))
 {
-    warren_broker *broker = listing->channel->broker;
-    warren__mutex_lock(&broker->registry);
-    LIST_EACH (link, &broker->connections) {
-        warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
-        if (connection->logged_in &&
-            filter_admits_text(listing->filter.vhost, connection->options.vhost) &&
-            (level == CLIENT_CONSUMERS ||
-             filter_admits_text(listing->filter.name, connection->options.name))) {
-            clients_add_connection(listing, connection, level);
-        }
-    }
-    warren__mutex_unlock(&broker->registry);
+    warren__clients_gather(listing->channel->broker, listing->filter, level, &listing->text);
     listing->failed = listing->text.failed;
     const struct listed_client *clients = (void *)listing->text.data;
     for (size_t at = 0; at < listing->text.size / sizeof *clients; at++) {

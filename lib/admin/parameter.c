@@ -1,8 +1,8 @@
 /* Checking, setting, deleting and listing parameters. */
 #include "admin/parameter.h"
 
+#include "admin/admin.h"
 #include "base/bytes.h"
-#include "channel/channel.h"
 
 /* The key is the vhost, the component and the name. */
 static const struct item_shape parameter_shape = {"parameter", sizeof(struct item), 3, {NULL}};
@@ -94,12 +94,12 @@ warren_status warren_parameter_set(warren_channel *channel, const warren_paramet
     }
     warren_broker *broker = channel->broker;
     struct definition_key key = parameter_key(given.vhost, given.component, given.name);
-    warren__mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin->mutex);
     status = parameter_check_enforced(broker, given.component, &channel->error);
     if (status == WARREN_OK) {
         status = parameter_define(broker, &key, given.value, true, &channel->error);
     }
-    warren__mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin->mutex);
     return warren__store_finish(channel, status);
 }
 
@@ -119,13 +119,13 @@ warren_status warren_parameter_replace(warren_channel *channel, const warren_par
     if (status != WARREN_OK) {
         return status;
     }
-    warren__mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin->mutex);
     struct item *found = warren__item_find(broker, &key);
     status = found && warren__bytes_equal(found->value.encoded, wanted->value.encoded)
                  ? parameter_define(broker, &key, given.value, true, error)
                  : FAIL(error, WARREN_ERR_MISMATCH, "parameter '%s' has been changed or deleted",
                         given.name);
-    warren__mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin->mutex);
     warren__item_release(found);
     warren__item_release(wanted);
     return warren__store_finish(channel, status);
@@ -144,7 +144,7 @@ warren_status warren_parameter_check(warren_channel *channel, const warren_param
     struct item *item;
     status = warren__item_create(broker, &parameter_shape, &key, given.value, &item, error);
     if (status == WARREN_OK) {
-        warren__mutex_lock(&broker->admin);
+        warren__mutex_lock(&broker->admin->mutex);
         if (warren__component_find(broker, given.component)) {
             status = parameter_ask_component(item, error);
         } else if (parameter_check_enforced(broker, given.component, error) != WARREN_OK) {
@@ -152,7 +152,7 @@ warren_status warren_parameter_check(warren_channel *channel, const warren_param
         } else {
             status = FAIL(error, WARREN_ERR_NOT_FOUND, "no component '%s'", given.component);
         }
-        warren__mutex_unlock(&broker->admin);
+        warren__mutex_unlock(&broker->admin->mutex);
     }
     warren__item_release(item);
     return status;
@@ -167,7 +167,7 @@ warren_status warren_parameter_delete(warren_channel *channel, const char *vhost
     }
     warren_broker *broker = channel->broker;
     struct definition_key key = parameter_key(vhost, component, name);
-    warren__mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin->mutex);
     struct item *item = warren__item_find(broker, &key);
     if (item) {
         warren__parameter_remove(item, true);
@@ -175,7 +175,7 @@ warren_status warren_parameter_delete(warren_channel *channel, const char *vhost
         status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no %s parameter '%s' in vhost '%.*s'",
                       component, name, BYTES_FORMAT(key.parts[0]));
     }
-    warren__mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin->mutex);
     warren__item_release(item);
     return warren__store_finish(channel, status);
 }

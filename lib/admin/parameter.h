@@ -2,7 +2,7 @@
 #ifndef WARREN_ADMIN_PARAMETER_H
 #define WARREN_ADMIN_PARAMETER_H
 
-#include "catalog/item.h"
+#include "admin/admin.h"
 
 /* These three need the admin mutex. Telling says that the parameter has changed. */
 const warren_component *warren__component_find(warren_broker *broker, const char *name);
@@ -18,7 +18,7 @@ void warren__parameters_clear(struct vhost *vhost, bool erase);
 /* With no lock held, as the broker closes. */
 void warren__components_wind_down(warren_broker *broker);
 
-/* Frees what is left in `broker->components`. */
+/* Frees what is left in `broker->admin->components`. */
 void warren__components_clear(warren_broker *broker);
 
 /* Rebuilds one from storage. */

@@ -1,6 +1,6 @@
 /* Setting, deleting and listing permissions. They are checked in access.c. */
+#include "admin/admin.h"
 #include "catalog/user.h"
-#include "channel/channel.h"
 
 /* In the order of warren_right. */
 static const struct item_shape permission_shape = {
@@ -55,7 +55,7 @@ warren_status warren_permission_set(warren_channel *channel, const warren_permis
     warren_table value = WARREN_TABLE(permission_field(WARREN_RIGHT_CONFIGURE, given.configure),
                                       permission_field(WARREN_RIGHT_WRITE, given.write),
                                       permission_field(WARREN_RIGHT_READ, given.read));
-    warren__mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin->mutex);
     struct item *replaced = warren__item_find(broker, &key);
     status = warren__permission_define(broker, &key, value, true, &channel->error);
     if (status == WARREN_OK) {
@@ -68,7 +68,7 @@ warren_status warren_permission_set(warren_channel *channel, const warren_permis
     if (status == WARREN_OK && replaced) {
         warren__connections_review(broker, given.user, "the user's permissions were changed");
     }
-    warren__mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin->mutex);
     warren__item_release(replaced);
     return warren__store_finish(channel, status);
 }
@@ -81,7 +81,7 @@ warren_status warren_permission_delete(warren_channel *channel, const char *vhos
     }
     warren_broker *broker = channel->broker;
     struct definition_key key = warren__key_in_vhost(DEFINITION_PERMISSION, vhost, user);
-    warren__mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin->mutex);
     struct item *item = warren__item_find(broker, &key);
     if (item) {
         warren__item_withdraw(item, true);
@@ -92,7 +92,7 @@ warren_status warren_permission_delete(warren_channel *channel, const char *vhos
         status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND,
                       "user '%s' has no permissions in vhost '%s'", user, vhost ? vhost : "/");
     }
-    warren__mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin->mutex);
     warren__item_release(item);
     return warren__store_finish(channel, status);
 }

@@ -1,8 +1,8 @@
 /* Checking, setting, deleting and listing policies. */
-#include "catalog/policy.h"
+#include "vhost/policy_change.h"
 
+#include "admin/admin.h"
 #include "base/bytes.h"
-#include "channel/channel.h"
 #include "queue/settings.h"
 
 static const struct item_shape policy_shape = {
@@ -138,158 +138,45 @@ static void policy_log_ignored_keys(const warren_host *host, const warren_policy
     }
 }
 
-/* ---- A vhost's list ------------------------------------------------------------------------ */
-
-static bool policy_outranks(const warren_policy *a, const warren_policy *b)
-{
-    return a->priority != b->priority ? a->priority > b->priority : strcmp(a->name, b->name) > 0;
-}
-
-/* Takes one policy out of the list and puts another in. Either may be NULL. */
-static void policies_exchange_locked(struct vhost *vhost, struct item *out, struct item *in)
-{
-    if (out) {
-        warren__list_remove(&out->link);
-    }
-    if (!in) {
-        return;
-    }
-    const struct broker_policy *policy = (const struct broker_policy *)in;
-    struct list *place = &vhost->policies;
-    while (place->next != &vhost->policies &&
-           policy_outranks(&warren__policy_of(place->next)->report, &policy->report)) {
-        place = place->next;
-    }
-    warren__list_insert_after(place, &in->link);
-}
-
 /* ---- Changes ------------------------------------------------------------------------------- */
-
-/* Applying a policy may drop messages, so all that can fail is done before any of that. */
-struct policy_plan {
-    struct vhost *vhost;
-    struct item *replaced; /* Either may be NULL. */
-    struct item *added;
-    struct buffer effects; /* struct policy_effect */
-};
-
-struct policy_effect {
-    struct resource *resource;
-    const struct settings *settings; /* For a queue. */
-    char *alternate;                 /* For an exchange. */
-};
-
-static bool policy_may_concern(const struct item *policy, const struct resource *resource)
-{
-    return policy && warren__pattern_matches(policy->patterns[0], resource->name);
-}
-
-static warren_status policy_prepare_locked(struct policy_plan *plan, struct list *resources,
-                                           warren_error *error)
-{
-    const warren_host *host = plan->vhost->services.host;
-    LIST_EACH (link, resources) {
-        struct policy_effect effect = {.resource = CONTAINER_OF(link, struct resource, link)};
-        if (!policy_may_concern(plan->added, effect.resource) &&
-            !policy_may_concern(plan->replaced, effect.resource)) {
-            continue;
-        }
-        if (!warren__buffer_reserve(host, &plan->effects, sizeof effect)) {
-            return FAIL_NO_MEMORY(error);
-        }
-        warren_status status =
-            effect.resource->is_queue
-                ? warren__named_prepare_policy(warren__as_queue(effect.resource), &effect.settings,
-                                               error)
-                : warren__exchange_prepare_policy(warren__as_exchange(effect.resource),
-                                                  &effect.alternate, error);
-        if (status != WARREN_OK) {
-            return status;
-        }
-        warren__buffer_append(host, &plan->effects, &effect, sizeof effect);
-    }
-    return WARREN_OK;
-}
-
-/* Applies the effects or, with no `work`, discards them. */
-static void policy_conclude_locked(struct policy_plan *plan, struct work *work)
-{
-    const warren_host *host = plan->vhost->services.host;
-    const struct policy_effect *effects = (void *)plan->effects.data;
-    for (size_t at = 0; at < plan->effects.size / sizeof *effects; at++) {
-        struct policy_effect effect = effects[at];
-        if (!work) {
-            warren__queue_free_settings(host, effect.settings);
-            warren__free(host, effect.alternate);
-        } else if (effect.resource->is_queue) {
-            warren__named_apply_policy(work, warren__as_queue(effect.resource), effect.settings);
-        } else {
-            warren__exchange_apply_policy(warren__as_exchange(effect.resource), effect.alternate);
-        }
-    }
-    warren__buffer_free(host, &plan->effects);
-}
-
-static warren_status policy_carry_out(struct policy_plan *plan, bool store, struct work *work,
-                                      warren_error *error)
-{
-    struct vhost *vhost = plan->vhost;
-    struct item *added = plan->added;
-    warren__mutex_lock(&vhost->topology);
-    policies_exchange_locked(vhost, plan->replaced, added);
-    warren_status status = policy_prepare_locked(plan, &vhost->exchanges, error);
-    if (status == WARREN_OK) {
-        status = policy_prepare_locked(plan, &vhost->queues, error);
-    }
-    if (status == WARREN_OK && added && store) {
-        status = warren__store(vhost->broker, &added->key, added->value, error);
-    }
-    if (status != WARREN_OK) {
-        policies_exchange_locked(vhost, added, plan->replaced);
-    } else if (added) {
-        warren__item_publish(added);
-        policy_log_ignored_keys(vhost->services.host, &((struct broker_policy *)added)->report);
-    } else {
-        warren__item_withdraw(plan->replaced, true);
-    }
-    policy_conclude_locked(plan, status == WARREN_OK ? work : NULL);
-    warren__mutex_unlock(&vhost->topology);
-    return status;
-}
 
 /* Sets the policy to `value`, or deletes it if that is NULL. */
 static warren_status policy_put(warren_broker *broker, const struct definition_key *key,
                                 const warren_table *value, bool store, warren_error *error)
 {
-    struct policy_plan plan = {0};
-    warren__mutex_lock(&broker->admin);
-    warren_status status = warren__key_vhost(broker, key, &plan.vhost, error);
+    struct vhost *vhost;
+    struct item *added = NULL;
+    warren__mutex_lock(&broker->admin->mutex);
+    warren_status status = warren__key_vhost(broker, key, &vhost, error);
     if (status != WARREN_OK) {
-        warren__mutex_unlock(&broker->admin);
+        warren__mutex_unlock(&broker->admin->mutex);
         return status;
     }
     struct work work;
-    warren__work_init(&work, plan.vhost);
-    plan.replaced = warren__item_find(broker, key);
+    warren__work_init(&work, vhost);
+    struct item *replaced = warren__item_find(broker, key);
     if (value) {
-        status = warren__item_create(broker, &policy_shape, key, *value, &plan.added, error);
-    } else if (!plan.replaced) {
+        status = warren__item_create(broker, &policy_shape, key, *value, &added, error);
+    } else if (!replaced) {
         status = FAIL(error, WARREN_ERR_NOT_FOUND, "no policy '%.*s' in vhost '%s'",
-                      BYTES_FORMAT(key->parts[1]), plan.vhost->name);
+                      BYTES_FORMAT(key->parts[1]), vhost->name);
     }
-    if (plan.added) {
-        status = policy_read((struct broker_policy *)plan.added, store, error);
+    if (added) {
+        status = policy_read((struct broker_policy *)added, store, error);
     }
     if (status == WARREN_OK) {
-        status = policy_carry_out(&plan, store, &work, error);
+        status = warren__policy_change(&work, replaced, added, store, error);
     }
-    warren__item_release(plan.added);
-    warren__item_release(plan.replaced);
-    warren__mutex_unlock(&broker->admin);
+    if (status == WARREN_OK && added) {
+        policy_log_ignored_keys(&broker->host, &((struct broker_policy *)added)->report);
+    }
+    warren__item_release(added);
+    warren__item_release(replaced);
+    warren__mutex_unlock(&broker->admin->mutex);
 
     /* Under no lock, as trimming a queue runs the event callback. */
     warren__work_finish(&work);
-    warren__release(&plan.vhost->counted);
+    warren__release(&vhost->counted);
     return status;
 }
 

@@ -1,10 +1,10 @@
 /* Users: their password hashes and tags. What they may do is in access.c. */
 #include "catalog/user.h"
 
+#include "admin/admin.h"
 #include "base/base64.h"
 #include "base/bytes.h"
 #include "base/os.h"
-#include "channel/channel.h"
 
 enum {
     PASSWORD_HASH_TEXT_MAX = BASE64_ENCODED_SIZE(sizeof(struct password_hash))
@@ -143,7 +143,7 @@ warren_status warren__user_define(warren_broker *broker, const struct definition
         if (replaced) {
             warren__list_splice(&user->permissions, &replaced->permissions);
         }
-        atomic_store(&broker->access->has_password, user_has_password);
+        atomic_store(&broker->catalog->has_password, user_has_password);
         warren__item_publish(item);
         warren__user_release(replaced);
         warren__history_note_user(broker, store);
@@ -213,9 +213,9 @@ warren_status warren_user_set(warren_channel *channel, const warren_user *user)
         hashed.password_hash = text;
     }
     warren_broker *broker = channel->broker;
-    warren__mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin->mutex);
     status = user_set_locked(channel, hashed);
-    warren__mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin->mutex);
     return warren__store_finish(channel, status);
 }
 
@@ -226,7 +226,7 @@ warren_status warren_user_delete(warren_channel *channel, const char *name)
         return status;
     }
     warren_broker *broker = channel->broker;
-    warren__mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin->mutex);
     struct broker_user *user = warren__user_find(broker, name);
     if (user) {
         LIST_EACH (link, &user->permissions) {
@@ -238,7 +238,7 @@ warren_status warren_user_delete(warren_channel *channel, const char *name)
     } else {
         status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no user '%s'", name);
     }
-    warren__mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin->mutex);
     warren__user_release(user);
     return warren__store_finish(channel, status);
 }

@@ -1,6 +1,6 @@
 /* The calls that set, protect and delete a vhost. */
-#include "catalog/item.h"
-#include "channel/channel.h"
+#include "admin/admin.h"
+#include "admin/parameter.h"
 
 static warren_status vhost_check_options(const warren_vhost_options *options, warren_error *error)
 {
@@ -64,7 +64,7 @@ warren_status warren_vhost_set(warren_channel *channel, const warren_vhost_optio
                                          given.default_queue_type ? given.default_queue_type : ""),
                      warren_field_array("tags", given.tags),
                      warren_field_integer("memory-limit", (int64_t)given.memory_limit_bytes));
-    warren__mutex_lock(&broker->admin);
+    warren__mutex_lock(&broker->admin->mutex);
     struct vhost *existing = warren__vhost_find(broker, given.name);
     status = vhost_store(channel, given.name, settings, vhost_is_protected(existing));
     if (status == WARREN_OK) {
@@ -74,7 +74,7 @@ warren_status warren_vhost_set(warren_channel *channel, const warren_vhost_optio
     if (existing) {
         warren__release(&existing->counted);
     }
-    warren__mutex_unlock(&broker->admin);
+    warren__mutex_unlock(&broker->admin->mutex);
     return warren__store_finish(channel, status);
 }
 
@@ -89,10 +89,10 @@ static warren_status vhost_enter(warren_channel *channel, const char *name,
     if (status != WARREN_OK) {
         return status;
     }
-    warren__mutex_lock(&channel->broker->admin);
+    warren__mutex_lock(&channel->broker->admin->mutex);
     *out_vhost = warren__vhost_find(channel->broker, name);
     if (!*out_vhost) {
-        warren__mutex_unlock(&channel->broker->admin);
+        warren__mutex_unlock(&channel->broker->admin->mutex);
         return FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no vhost '%s'", name);
     }
     return WARREN_OK;
@@ -113,9 +113,41 @@ warren_status warren_vhost_protect(warren_channel *channel, const char *name, bo
                                warren__quoted(name).text);
         }
     }
-    warren__mutex_unlock(&channel->broker->admin);
+    warren__mutex_unlock(&channel->broker->admin->mutex);
     warren__release(&vhost->counted);
     return warren__store_finish(channel, status);
+}
+
+static bool connection_is_in_vhost(warren_connection *connection, const void *vhost)
+{
+    return connection->vhost == vhost;
+}
+
+/* The caller then finishes the work with no lock held, and releases the table's reference. */
+static void vhost_take_out(struct vhost *vhost, bool erase, struct work *work)
+{
+    warren_broker *broker = vhost->broker;
+    warren__vhost_unlist(vhost);
+    warren__connections_end_if(broker, connection_is_in_vhost, vhost, "its vhost was deleted");
+    if (erase) {
+        warren__unstore(broker,
+                        &(struct definition_key){DEFINITION_VHOST, 1, {warren_text(vhost->name)}});
+        warren__catalog_forget_vhost(broker, vhost->name);
+    }
+    warren__work_init(work, vhost);
+    warren__vhost_dismantle(work, erase);
+    warren__parameters_clear(vhost, erase);
+}
+
+void warren__vhosts_close(warren_broker *broker)
+{
+    MAP_EACH (cell, &broker->vhosts->by_name) {
+        struct vhost *vhost = CONTAINER_OF(cell, struct vhost, name_cell);
+        struct work work;
+        vhost_take_out(vhost, false, &work);
+        warren__work_finish(&work);
+        warren__release(&vhost->counted);
+    }
 }
 
 warren_status warren_vhost_delete(warren_channel *channel, const char *name)
@@ -130,11 +162,11 @@ warren_status warren_vhost_delete(warren_channel *channel, const char *name)
         status =
             FAIL(&channel->error, WARREN_ERR_IN_USE, "vhost '%s' is protected from deletion", name);
     } else {
-        warren__vhost_take_out(vhost, true, &work);
+        vhost_take_out(vhost, true, &work);
         warren__release(&vhost->counted); /* The table's reference. */
         warren__log_change(channel, "deleted vhost %s", warren__quoted(name).text);
     }
-    warren__mutex_unlock(&channel->broker->admin);
+    warren__mutex_unlock(&channel->broker->admin->mutex);
     if (status == WARREN_OK) {
         warren__work_finish(&work);
     }

@@ -1,6 +1,6 @@
 /* Opening and closing a broker. */
 #include "admin/parameter.h"
-#include "base/base64.h"
+
 #include "catalog/history.h"
 #include "channel/channel.h"
 #include "channel/rights.h"
@@ -9,41 +9,32 @@
 #define DEFAULT_MAX_MESSAGE_BYTES ((size_t)128 << 20)
 #define MESSAGE_MAX_BYTES ((size_t)1 << 30)
 
-/* Leaves room below NO_DEADLINE for the longest delay, whatever the wall clock says. */
-#define BROKER_TIME_MAX_MS (NO_DEADLINE / 2)
+/* A broker with all its parts. */
+struct whole {
+    warren_broker shared;
+    struct catalog catalog;
+    struct vhosts vhosts;
+    struct clients clients;
+    struct admin admin;
+
+    /* Calls `on_timers_changed` once no lock is held. */
+    struct dropped timer_news;
+    atomic_bool has_timer_news;
+
+    struct mutex mounts_mutex;
+    struct list mounts;
+};
+
+static struct whole *whole_of(warren_broker *broker)
+{
+    return CONTAINER_OF(broker, struct whole, shared);
+}
 
 struct mount {
     struct list link;
     void (*close)(void *module);
     void *module;
 };
-
-void warren__broker_set_time(warren_broker *broker)
-{
-    uint64_t now_ms = warren__wall_ms(&broker->host) - (uint64_t)broker->clock_skew_ms;
-    broker->opened_ms = (int64_t)now_ms < 2 ? 2 : MIN_OF(now_ms, BROKER_TIME_MAX_MS);
-    warren__timers_set_time(&broker->timers, broker->opened_ms);
-}
-
-warren_status warren__random_name(const char *prefix, char out_name[WARREN_NAME_MAX + 1],
-                                  warren_error *error)
-{
-    enum {
-        RANDOM_BYTES = 16,
-        RANDOM_CHARACTERS = 22
-    };
-    uint8_t random[RANDOM_BYTES];
-    if (!warren__random(random, sizeof random)) {
-        return FAIL(error, WARREN_ERR_SYSTEM, "the system has no randomness to make a name from");
-    }
-    char *at = (char *)warren__store_bytes((uint8_t *)out_name, warren_text(prefix));
-    warren__base64_encode((warren_bytes){random, sizeof random}, at);
-    at[RANDOM_CHARACTERS] = '\0';
-    for (; (at = strpbrk(at, "+/")); at++) {
-        *at = *at == '+' ? '-' : '_';
-    }
-    return WARREN_OK;
-}
 
 static warren_status broker_resolve_options(warren_broker_options *options)
 {
@@ -86,8 +77,8 @@ static warren_status broker_resolve_options(warren_broker_options *options)
 
 static void broker_tell_timer_news(struct dropped *news)
 {
-    warren_broker *broker = CONTAINER_OF(news, warren_broker, timer_news);
-    atomic_store(&broker->has_timer_news, false);
+    warren_broker *broker = &CONTAINER_OF(news, struct whole, timer_news)->shared;
+    atomic_store(&whole_of(broker)->has_timer_news, false);
     ASSERT_MAY_CALL_HOOK();
     broker->options.on_timers_changed(broker->options.context);
 }
@@ -97,18 +88,23 @@ static void broker_on_timers_changed(struct timers *timers, bool is_locked)
     warren_broker *broker = CONTAINER_OF(timers, warren_broker, timers);
     if (!is_locked) {
         broker->options.on_timers_changed(broker->options.context);
-    } else if (!atomic_exchange(&broker->has_timer_news, true)) {
-        warren__memory_defer(&broker->memory, &broker->timer_news);
+    } else if (!atomic_exchange(&whole_of(broker)->has_timer_news, true)) {
+        warren__memory_defer(&broker->memory, &whole_of(broker)->timer_news);
     }
 }
 
 static warren_status broker_create(const warren_broker_options *options, warren_broker **out_broker)
 {
     warren_host host = warren__host_with_defaults(&options->host);
-    warren_broker *broker = warren__allocate_zeroed(&host, sizeof *broker);
-    if (!broker) {
+    struct whole *whole = warren__allocate_zeroed(&host, sizeof *whole);
+    if (!whole) {
         return FAIL_NO_MEMORY(options->error);
     }
+    warren_broker *broker = &whole->shared;
+    broker->catalog = &whole->catalog;
+    broker->vhosts = &whole->vhosts;
+    broker->clients = &whole->clients;
+    broker->admin = &whole->admin;
     broker->host = host;
     broker->options = *options;
     broker->options.storage = NULL;
@@ -118,24 +114,20 @@ static warren_status broker_create(const warren_broker_options *options, warren_
     broker->timers.manual = options->manual_timers;
     broker->timers.on_system_clock = !options->host.clock.monotonic_ns;
     broker->timers.on_changed = options->on_timers_changed ? broker_on_timers_changed : NULL;
-    broker->timer_news.finish = broker_tell_timer_news;
+    whole_of(broker)->timer_news.finish = broker_tell_timer_news;
     if (!warren__random(&broker->seed, sizeof broker->seed)) {
         warren__free(&host, broker);
         return FAIL(options->error, WARREN_ERR_SYSTEM, "the system has no randomness");
     }
     warren__timers_init(&broker->timers);
-    warren__broker_set_time(broker);
+    warren__history_set_time(broker, 0);
     warren__memory_init(&broker->memory, &broker->host, options->memory_limit_bytes);
-    warren__reclaimer_init(&broker->reclaimer, &broker->memory);
-    warren__uploads_init(&broker->uploads, &broker->host);
-    atomic_init(&broker->next_queue_id, 1);
-    warren__mutex_init(&broker->admin, &broker->host, LOCK_ADMIN);
-    warren__mutex_init(&broker->registry, &broker->host, LOCK_REGISTRY);
-    warren__list_init(&broker->components);
-    warren__list_init(&broker->accounts);
-    warren__list_init(&broker->connections);
-    warren__list_init(&broker->channels);
-    warren__list_init(&broker->mounts);
+    warren__catalog_init(broker);
+    warren__vhosts_init(broker);
+    warren__clients_init(broker);
+    warren__admin_init(broker);
+    warren__mutex_init(&whole->mounts_mutex, &broker->host, LOCK_LEAF);
+    warren__list_init(&whole->mounts);
     *out_broker = broker;
     return WARREN_OK;
 }
@@ -150,9 +142,7 @@ warren_status warren_broker_open(const warren_broker_options *options, warren_br
     if (status == WARREN_OK) {
         status = broker_create(&given, &broker);
     }
-    if (status == WARREN_OK && warren__access_open(broker) != WARREN_OK) {
-        status = FAIL_NO_MEMORY(given.error);
-    }
+
     if (status == WARREN_OK) {
         status = given.storage
                      ? given.storage->engine->recover(broker, given.storage, given.error)
@@ -170,43 +160,19 @@ warren_status warren_broker_open(const warren_broker_options *options, warren_br
     return status;
 }
 
-static bool connection_is_any(warren_connection *connection, const void *context)
+/* The last to be mounted closes first. */
+static void broker_close_mounts(warren_broker *broker)
 {
-    (void)connection;
-    (void)context;
-    return true;
-}
-
-void warren_broker_shutdown(warren_broker *broker)
-{
-    if (!broker) {
-        return;
-    }
-    warren__mutex_lock(&broker->registry);
-    atomic_store(&broker->shut_down, true);
-    warren__mutex_unlock(&broker->registry);
-    warren__connections_end_if(broker, connection_is_any, NULL, "the broker has shut down");
-}
-
-/* The last member of one of the registry's lists, or NULL. */
-static struct list *broker_last_of(warren_broker *broker, const struct list *list)
-{
-    warren__mutex_lock(&broker->registry);
-    struct list *last = warren__list_is_empty(list) ? NULL : list->previous;
-    warren__mutex_unlock(&broker->registry);
-    return last;
-}
-
-static void broker_close_users(warren_broker *broker)
-{
-    for (struct list *link; (link = broker_last_of(broker, &broker->mounts));) {
-        struct mount mount = *CONTAINER_OF(link, struct mount, link);
+    struct whole *whole = whole_of(broker);
+    warren__mutex_lock(&whole->mounts_mutex);
+    while (!warren__list_is_empty(&whole->mounts)) {
+        struct mount mount = *CONTAINER_OF(whole->mounts.previous, struct mount, link);
+        warren__mutex_unlock(&whole->mounts_mutex);
         warren_broker_unmount(broker, mount.module);
         mount.close(mount.module);
+        warren__mutex_lock(&whole->mounts_mutex);
     }
-    for (struct list *link; (link = broker_last_of(broker, &broker->connections));) {
-        warren_connection_close(CONTAINER_OF(link, warren_connection, link));
-    }
+    warren__mutex_unlock(&whole->mounts_mutex);
 }
 
 void warren_broker_close(warren_broker *broker)
@@ -216,7 +182,8 @@ void warren_broker_close(warren_broker *broker)
     }
     warren__components_wind_down(broker);
     warren_broker_shutdown(broker);
-    broker_close_users(broker);
+    broker_close_mounts(broker);
+    warren__clients_close(broker);
 
     /* Everything that moves messages stops before any queue goes, or a dead letter could be lost.
      */
@@ -228,25 +195,16 @@ void warren_broker_close(warren_broker *broker)
         warren__journal_close(broker->journal, !atomic_load(&broker->lost_track));
         warren__timers_stop(&broker->timers); /* The last loads may have put work off. */
     }
-    broker->reclaimer.journal = NULL;
-    warren__buffer_free(&broker->host, &broker->removals);
-    MAP_EACH (cell, &broker->vhosts) {
-        warren__vhost_close(CONTAINER_OF(cell, struct vhost, name_cell));
-    }
-    LIST_EACH (link, &broker->channels) {
-        warren__release(&CONTAINER_OF(link, warren_channel, link)->counted);
-    }
+    broker->journal = broker->vhosts->reclaimer.journal = NULL;
+    warren__vhosts_close(broker);
+    warren__clients_destroy(broker);
     warren__components_clear(broker);
-    warren__access_close(broker);
-    warren__memory_notify(&broker->memory);
-    warren__accounts_free(broker);
-    warren__map_free(&broker->host, &broker->vhosts);
+    warren__admin_destroy(broker);
+    warren__catalog_destroy(broker);
+    warren__vhosts_destroy(broker);
     warren__memory_destroy(&broker->memory);
-    warren__reclaimer_destroy(&broker->reclaimer);
-    warren__uploads_destroy(&broker->uploads);
     warren__timers_destroy(&broker->timers);
-    warren__mutex_destroy(&broker->admin);
-    warren__mutex_destroy(&broker->registry);
+    warren__mutex_destroy(&whole_of(broker)->mounts_mutex);
     warren_host host = broker->host;
     warren__free(&host, broker);
 }
@@ -274,16 +232,16 @@ warren_status warren_broker_mount(warren_broker *broker, void (*close)(void *mod
         return WARREN_ERR_NO_MEMORY;
     }
     *mount = (struct mount){.close = close, .module = module};
-    warren__mutex_lock(&broker->registry);
-    warren__list_append(&broker->mounts, &mount->link);
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_lock(&whole_of(broker)->mounts_mutex);
+    warren__list_append(&whole_of(broker)->mounts, &mount->link);
+    warren__mutex_unlock(&whole_of(broker)->mounts_mutex);
     return WARREN_OK;
 }
 
 void warren_broker_unmount(warren_broker *broker, void *module)
 {
-    warren__mutex_lock(&broker->registry);
-    for (struct list *link = broker->mounts.previous; link != &broker->mounts;
+    warren__mutex_lock(&whole_of(broker)->mounts_mutex);
+    for (struct list *link = whole_of(broker)->mounts.previous; link != &whole_of(broker)->mounts;
          link = link->previous) {
         struct mount *mount = CONTAINER_OF(link, struct mount, link);
         if (mount->module == module) {
@@ -292,5 +250,5 @@ void warren_broker_unmount(warren_broker *broker, void *module)
             break;
         }
     }
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&whole_of(broker)->mounts_mutex);
 }

@@ -93,14 +93,9 @@ static warren_status recovery_restore_resource(warren_broker *broker,
         return WARREN_ERR_NOT_FOUND;
     }
     uint64_t id = (uint64_t)warren__table_get(value, "id").integer;
-    atomic_store(&broker->next_queue_id, MAX_OF(atomic_load(&broker->next_queue_id), id + 1));
-    warren__mutex_lock(&vhost->topology);
-    warren_status status =
-        key->kind == DEFINITION_BINDING
-            ? warren__binding_restore(vhost, key, error)
-            : (key->kind == DEFINITION_QUEUE ? warren__named_restore
-                                             : warren__exchange_restore)(vhost, key, value, error);
-    warren__mutex_unlock(&vhost->topology);
+    atomic_store(&broker->vhosts->next_queue_id,
+                 MAX_OF(atomic_load(&broker->vhosts->next_queue_id), id + 1));
+    warren_status status = warren__vhost_restore(vhost, key, value, error);
     warren__release(&vhost->counted);
     return status;
 }
@@ -231,15 +226,15 @@ static warren_status recovery_run(warren_broker *broker, const warren_storage *s
                                       .context = &recovery,
                                       .error = error};
     warren_status status = warren__journal_open(&options, &broker->journal);
-    broker->reclaimer.journal = broker->journal;
+    broker->vhosts->reclaimer.journal = broker->journal;
     /* Nothing may expire into a broker that is only half there. */
     broker->timers.manual = true;
     if (status == WARREN_OK && !warren__store_open(broker)) {
         status = FAIL_NO_MEMORY(error);
     }
     if (status == WARREN_OK) {
-        broker->first_sequence = warren__journal_next_sequence(broker->journal);
-        atomic_store(&broker->next_queue_id,
+        broker->vhosts->first_sequence = warren__journal_next_sequence(broker->journal);
+        atomic_store(&broker->vhosts->next_queue_id,
                      MAX_OF(warren__journal_next_queue(broker->journal), 1));
         status = recovery_restore_definitions(&recovery, error);
     }

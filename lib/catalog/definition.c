@@ -1,5 +1,7 @@
 #include "catalog/definition.h"
 
+#include "catalog/catalog.h"
+
 enum {
     REMOVALS_RESERVED_BYTES = 16 * 1024
 };
@@ -33,21 +35,22 @@ static void store_encode_key(const warren_host *host, const struct definition_ke
 void warren__store_commit(warren_broker *broker)
 {
     uint64_t ticket = warren__journal_commit(broker->journal, false);
-    uint64_t known = atomic_load(&broker->definition_ticket);
+    uint64_t known = atomic_load(&broker->catalog->definition_ticket);
     while (known < ticket &&
-           !atomic_compare_exchange_weak(&broker->definition_ticket, &known, ticket)) {
+           !atomic_compare_exchange_weak(&broker->catalog->definition_ticket, &known, ticket)) {
     }
 }
 
 bool warren__store_open(warren_broker *broker)
 {
-    return warren__buffer_reserve(&broker->host, &broker->removals, REMOVALS_RESERVED_BYTES);
+    return warren__buffer_reserve(&broker->host, &broker->catalog->removals,
+                                  REMOVALS_RESERVED_BYTES);
 }
 
 /* The journal is open. False if some still have to wait for memory. */
 static bool store_hand_in_removals(warren_broker *broker)
 {
-    struct buffer *removals = &broker->removals;
+    struct buffer *removals = &broker->catalog->removals;
     while (removals->size) {
         size_t size = warren__load32(removals->data + removals->size - 4);
         size_t start = removals->size - 4 - size;
@@ -62,12 +65,12 @@ static bool store_hand_in_removals(warren_broker *broker)
 
 bool warren__store_catch_up(warren_broker *broker)
 {
-    if (!atomic_load(&broker->removals_behind)) {
+    if (!atomic_load(&broker->catalog->removals_behind)) {
         return true;
     }
     warren__journal_begin(broker->journal);
     bool handed_in = store_hand_in_removals(broker);
-    atomic_store(&broker->removals_behind, !handed_in);
+    atomic_store(&broker->catalog->removals_behind, !handed_in);
     warren__store_commit(broker);
     return handed_in;
 }
@@ -112,7 +115,7 @@ void warren__unstore(warren_broker *broker, const struct definition_key *key)
     if (!broker->journal) {
         return;
     }
-    struct buffer *removals = &broker->removals;
+    struct buffer *removals = &broker->catalog->removals;
     warren__journal_begin(broker->journal);
     size_t start = removals->size;
     store_encode_key(&broker->host, key, removals);
@@ -125,7 +128,7 @@ void warren__unstore(warren_broker *broker, const struct definition_key *key)
         removals->failed = false;
     }
     if (!store_hand_in_removals(broker)) {
-        atomic_store(&broker->removals_behind, true);
+        atomic_store(&broker->catalog->removals_behind, true);
     }
     warren__store_commit(broker);
     if (!noted) {

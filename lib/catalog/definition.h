@@ -8,6 +8,7 @@
 #define WARREN_CATALOG_DEFINITION_H
 
 #include "instance/instance.h"
+#include "message/table.h"
 
 enum definition_kind {
     DEFINITION_CLOCK = 'a',
@@ -53,20 +54,11 @@ void warren__unstore(warren_broker *broker, const struct definition_key *key);
 /* Removes all of a queue's messages. */
 void warren__unstore_messages(warren_broker *broker, uint64_t queue_id);
 
-/*
- * Ends a call that may have stored or removed something, with no lock held. If `status` is
- * WARREN_OK it waits for the sync or, on a non-waiting channel, returns WARREN_PENDING.
- */
-warren_status warren__store_finish(warren_channel *channel, warren_status status);
-
 /* A ticket for every change so far. */
 uint64_t warren__store_ticket(warren_broker *broker);
 
 /* Commits the open journal, so that warren__store_finish waits for it. */
 void warren__store_commit(warren_broker *broker);
-
-/* Stores the history (history.h), if the date or broker time has moved. The journal is open. */
-void warren__store_clock(warren_broker *broker, bool force);
 
 /* Splits a stored key into parts that point into it. False if it is malformed. */
 bool warren__definition_key_read(warren_bytes encoded, struct definition_key *out_key);
@@ -80,12 +72,5 @@ warren_status warren__definition_check(const warren_host *host, warren_bytes key
 
 /* Errors: WARREN_ERR_INVALID, with the name of a required hook that is missing. */
 warren_status warren__storage_check_hooks(const warren_storage *storage, warren_error *error);
-
-/* The only way to the journal, so that a program that has no storage does not link it. */
-struct warren_storage_engine {
-    /* Opens the journal and rebuilds the broker from it; a new one gets the vhost "/". */
-    warren_status (*recover)(warren_broker *broker, const warren_storage *storage,
-                             warren_error *error);
-};
 
 #endif

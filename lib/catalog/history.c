@@ -4,8 +4,8 @@
  */
 #include "catalog/history.h"
 
-#include "catalog/item.h"
-#include "channel/channel.h"
+#include "catalog/catalog.h"
+#include "queue/entry.h"
 
 /* 2020. A clock that has lost the date starts again at 1970, 2000 or 2010. */
 #define EARLIEST_DATE_MS UINT64_C(1577836800000)
@@ -22,12 +22,20 @@ enum {
 
 static struct history *history_of(warren_broker *broker)
 {
-    return &broker->access->history;
+    return &broker->catalog->history;
 }
 
 static int64_t history_difference(uint64_t a, uint64_t b)
 {
     return (int64_t)(a - b);
+}
+
+void warren__history_set_time(warren_broker *broker, int64_t skew_ms)
+{
+    /* This leaves room for the longest delay, whatever the wall clock says. */
+    uint64_t now_ms = warren__wall_ms(&broker->host) - (uint64_t)skew_ms;
+    broker->opened_ms = (int64_t)now_ms < 2 ? 2 : MIN_OF(now_ms, NO_DEADLINE / 2);
+    warren__timers_set_time(&broker->timers, broker->opened_ms);
 }
 
 void warren__history_restore(warren_broker *broker, warren_table value)
@@ -49,8 +57,7 @@ void warren__history_restore(warren_broker *broker, warren_table value)
     bool gained_date = then_wall_ms < EARLIEST_DATE_MS && wall_ms >= EARLIEST_DATE_MS;
     bool resumes = time_ms && (down_ms < 0 || gained_date);
     history->opened_without_date = down_ms < -HISTORY_DRIFT_MAX_MS;
-    broker->clock_skew_ms = resumes ? history_difference(wall_ms, time_ms) : skew_ms;
-    warren__broker_set_time(broker);
+    warren__history_set_time(broker, resumes ? history_difference(wall_ms, time_ms) : skew_ms);
 }
 
 /* The stored skew, unless the date has been stepped or has drifted. */
@@ -165,17 +172,9 @@ void warren__history_note_user(warren_broker *broker, bool store)
     }
 }
 
-warren_status warren_broker_note_import(warren_channel *channel, const uint8_t *digest)
+bool warren__history_note_import(warren_broker *broker, const uint8_t *digest)
 {
-    warren_status status = warren__admin_enter(channel);
-    if (status != WARREN_OK || !digest) {
-        return status ? status : FAIL(&channel->error, WARREN_ERR_INVALID, "there is no digest");
-    }
-    warren_broker *broker = channel->broker;
-    warren__mutex_lock(&broker->admin);
     history_begin_change(broker);
     memcpy(history_of(broker)->imported, digest, WARREN_DIGEST_SIZE);
-    status = history_end_change(broker, true) ? WARREN_OK : FAIL_NO_MEMORY(&channel->error);
-    warren__mutex_unlock(&broker->admin);
-    return warren__store_finish(channel, status);
+    return history_end_change(broker, true);
 }

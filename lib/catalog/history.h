@@ -22,6 +22,9 @@ struct history {
     atomic_bool unstored; /* One of those two has changed, and the journal has yet to take it. */
 };
 
+/* Sets broker time to the wall clock less the skew. */
+void warren__history_set_time(warren_broker *broker, int64_t skew_ms);
+
 /* Takes on a stored history, and sets broker time from it. */
 void warren__history_restore(warren_broker *broker, warren_table value);
 
@@ -31,7 +34,11 @@ void warren__history_begin(warren_broker *broker, bool is_new);
 /* Stores how far broker time has come, before the journal closes. */
 void warren__history_end(warren_broker *broker);
 
-/* Hold admin. */
+/* Hold admin for both. The second returns false if it has to wait for memory. */
 void warren__history_note_user(warren_broker *broker, bool store);
+bool warren__history_note_import(warren_broker *broker, const uint8_t *digest);
+
+/* Stores the history, if the date or broker time has moved. The journal is open. */
+void warren__store_clock(warren_broker *broker, bool force);
 
 #endif

@@ -1,13 +1,7 @@
 #include "catalog/item.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "base/bytes.h"
-#include "channel/channel.h"
 #include "message/table.h"
-
-/* ---- One item ------------------------------------------------------------------------------ */
 
 static void item_destroy(struct counted *counted)
 {
@@ -93,96 +87,9 @@ warren_status warren__item_compile(struct item *item, size_t index, warren_error
                                    &item->patterns[index], error);
 }
 
-warren_status warren__key_vhost(warren_broker *broker, const struct definition_key *key,
-                                struct vhost **out_vhost, warren_error *error)
+void warren__item_release(struct item *item)
 {
-    *out_vhost = warren__vhost_find(broker, key->parts[0].data);
-    return *out_vhost
-               ? WARREN_OK
-               : FAIL(error, WARREN_ERR_NOT_FOUND, "no vhost '%.*s'", BYTES_FORMAT(key->parts[0]));
-}
-
-warren_status warren__item_enter(warren_channel *channel, const char *noun, const char *name)
-{
-    warren_status status = warren__admin_enter(channel);
-    if (status == WARREN_OK && name && !*name) {
-        return FAIL(&channel->error, WARREN_ERR_INVALID, "the %s name is empty", noun);
+    if (item) {
+        warren__release(&item->counted);
     }
-    return status == WARREN_OK ? warren__check_name(name, noun, &channel->error) : status;
-}
-
-void warren__log_change(const warren_channel *channel, const char *format, ...)
-{
-    char change[1024];
-    va_list values;
-    va_start(values, format);
-    (void)vsnprintf(change, sizeof change, format, values);
-    va_end(values);
-    const char *actor = channel->options.actor;
-    warren__log(&channel->broker->host, WARREN_LOG_INFO, "%s %s", actor ? actor : "the host",
-                change);
-}
-
-/* ---- Listings ------------------------------------------------------------------------------ */
-
-static void item_gather(struct item *item, struct buffer *gathered)
-{
-    if (item && warren__buffer_append(&item->broker->host, gathered, &item, sizeof item)) {
-        warren__retain(&item->counted);
-    }
-}
-
-static void items_gather_locked(warren_broker *broker, enum definition_kind kind,
-                                warren_filter filter, struct buffer *gathered)
-{
-    if (kind == DEFINITION_USER && filter.name) {
-        struct definition_key key = {kind, 1, {warren_text(filter.name)}};
-        item_gather(warren__item_find_locked(broker, &key), gathered);
-        return;
-    }
-    if (kind != DEFINITION_PARAMETER && filter.vhost && filter.name) {
-        struct definition_key key = warren__key_in_vhost(kind, filter.vhost, filter.name);
-        item_gather(warren__item_find_locked(broker, &key), gathered);
-        return;
-    }
-    MAP_EACH (cell, warren__items_of_kind(broker, kind)) {
-        struct item *item = CONTAINER_OF(cell, struct item, cell);
-        const warren_bytes *parts = item->key.parts;
-        if ((!filter.vhost || kind == DEFINITION_USER ||
-             warren__bytes_are(parts[0], filter.vhost)) &&
-            (!filter.name || warren__bytes_are(parts[item->key.count - 1], filter.name))) {
-            item_gather(item, gathered);
-        }
-    }
-}
-
-warren_status warren__items_visit(warren_channel *channel, enum definition_kind kind,
-                                  const warren_filter *filter,
-                                  bool (*visit)(void *, const struct item *), void *context)
-{
-    warren_status status = warren__admin_enter(channel);
-    if (status != WARREN_OK) {
-        return status;
-    }
-    if (!visit) {
-        return FAIL(&channel->error, WARREN_ERR_INVALID,
-                    "a listing needs a function to visit with");
-    }
-    warren_broker *broker = channel->broker;
-    struct buffer gathered = {0};
-    warren__mutex_lock(&broker->access->lock);
-    items_gather_locked(broker, kind, filter ? *filter : (warren_filter){0}, &gathered);
-    warren__mutex_unlock(&broker->access->lock);
-    if (gathered.failed) {
-        status = FAIL_NO_MEMORY(&channel->error);
-    }
-
-    struct item **items = (struct item **)(void *)gathered.data;
-    bool wanted = status == WARREN_OK;
-    for (size_t i = 0; i < gathered.size / sizeof *items; i++) {
-        wanted = wanted && visit(context, items[i]);
-        warren__item_release(items[i]);
-    }
-    warren__buffer_free(&broker->host, &gathered);
-    return status;
 }

@@ -1,8 +1,8 @@
-/* A vhost's policies. All of this needs the vhost's topology mutex, except restoring. */
+/* A vhost's policies. All of this needs the vhost's topology mutex. */
 #ifndef WARREN_CATALOG_POLICY_H
 #define WARREN_CATALOG_POLICY_H
 
-#include "catalog/item.h"
+#include "catalog/catalog.h"
 
 enum policy_subject {
     POLICY_FOR_CLASSIC_QUEUE,
@@ -24,14 +24,10 @@ static inline struct broker_policy *warren__policy_of(struct list *link)
 
 /* The policy that applies, with its definition encoded, or NULL. It lasts while the mutex is held.
  */
-const warren_policy *warren__policy_for(struct vhost *vhost, enum policy_subject subject,
+const warren_policy *warren__policy_for(struct list *policies, enum policy_subject subject,
                                         const char *name);
 
 /* Frees the vhost's policies and, with `erase`, removes them from storage. */
-void warren__policies_clear(struct vhost *vhost, bool erase);
-
-/* Rebuilds one from storage, before any queue or exchange. */
-warren_status warren__policy_restore(warren_broker *broker, const struct definition_key *key,
-                                     warren_table value, warren_error *error);
+void warren__policies_clear(struct list *policies, bool erase);
 
 #endif

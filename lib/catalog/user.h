@@ -3,7 +3,7 @@
 #define WARREN_CATALOG_USER_H
 
 #include "base/digest.h"
-#include "catalog/item.h"
+#include "catalog/catalog.h"
 
 enum {
     PASSWORD_SALT_SIZE = 4
@@ -44,12 +44,5 @@ static inline void warren__user_release(struct broker_user *user)
 {
     warren__item_release((struct item *)user);
 }
-
-/* Build, perhaps store, and publish. Hold admin. They fail with WARREN_ERR_NOT_FOUND if the
- * user or vhost that a permission belongs to is gone. */
-warren_status warren__user_define(warren_broker *broker, const struct definition_key *key,
-                                  warren_table value, bool store, warren_error *error);
-warren_status warren__permission_define(warren_broker *broker, const struct definition_key *key,
-                                        warren_table value, bool store, warren_error *error);
 
 #endif

@@ -12,9 +12,9 @@ static void channel_destroy(struct counted *counted)
 {
     warren_channel *channel = CONTAINER_OF(counted, warren_channel, counted);
     warren_broker *broker = channel->broker;
-    warren__mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->clients->registry);
     warren__list_remove(&channel->link);
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->clients->registry);
     warren__ledger_destroy(&channel->ledger);
     warren__release(&channel->connection->counted);
     warren__free(&broker->host, channel);
@@ -30,6 +30,7 @@ static bool channel_init(warren_channel *channel, warren_connection *connection,
     channel->vhost = connection->vhost;
     channel->connection = connection;
     channel->owns_connection = !options->connection;
+    channel->caller = (struct caller){connection->vhost, &connection->owner, &channel->error};
     channel->options = *options;
     channel->options.vhost = NULL;
     channel->options.error = NULL;
@@ -62,15 +63,15 @@ static bool channel_init(warren_channel *channel, warren_connection *connection,
 static warren_status channel_register(warren_channel *channel, warren_error *error)
 {
     warren_broker *broker = channel->broker;
-    warren__mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->clients->registry);
     bool ended = channel->connection->ended || atomic_load(&broker->shut_down);
     if (!ended) {
-        channel->id = ++broker->channels_opened;
+        channel->id = ++broker->clients->channels_opened;
         channel->slot = (unsigned)(channel->id % READER_SLOTS);
-        warren__list_append(&broker->channels, &channel->link);
+        warren__list_append(&broker->clients->channels, &channel->link);
         warren__list_append(&channel->connection->channels, &channel->connection_link);
     }
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->clients->registry);
     return ended ? FAIL(error, WARREN_ERR_CLOSED, "the connection has been ended") : WARREN_OK;
 }
 
@@ -137,15 +138,13 @@ void warren__channel_tally(warren_channel *channel, warren_counters *counters)
 static void channel_unregister(warren_channel *channel)
 {
     warren_broker *broker = channel->broker;
-    warren__mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->clients->registry);
     warren__list_remove(&channel->connection_link);
     warren__map_free(&broker->host, &channel->consumers);
     if (channel->vhost) {
-        warren__lock(&channel->vhost->totals_lock);
-        warren__channel_tally(channel, &channel->vhost->totals);
-        warren__unlock(&channel->vhost->totals_lock);
+        warren__channel_tally(channel, &channel->vhost->channel_totals);
     }
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->clients->registry);
 }
 
 void warren_channel_close(warren_channel *channel)
@@ -200,37 +199,11 @@ warren_status warren__channel_refuse(warren_channel *channel)
     if (!warren__channel_is_ended(channel)) {
         return FAIL(&channel->error, WARREN_ERR_STATE, "the channel was opened with no vhost");
     }
-    warren__mutex_lock(&channel->broker->registry);
+    warren__mutex_lock(&channel->broker->clients->registry);
     const char *reason = channel->connection->end_reason;
     warren__explain(&channel->error, "%s", reason ? reason : "the channel is closed");
-    warren__mutex_unlock(&channel->broker->registry);
+    warren__mutex_unlock(&channel->broker->clients->registry);
     return WARREN_ERR_CLOSED;
-}
-
-warren_status warren__admin_enter(warren_channel *channel)
-{
-    if (!channel) {
-        return WARREN_ERR_INVALID;
-    }
-    if (warren__channel_is_ended(channel)) {
-        return warren__channel_refuse(channel);
-    }
-    const char *user = channel->connection->options.user;
-    return user ? FAIL(&channel->error, WARREN_ERR_ACCESS,
-                       "only the host may administer the broker, not user '%s'", user)
-                : WARREN_OK;
-}
-
-warren_status warren__check_name(const char *name, const char *what, warren_error *error)
-{
-    if (!name || !*name) {
-        return FAIL(error, WARREN_ERR_INVALID, "the %s name is missing", what);
-    }
-    if (strnlen(name, WARREN_NAME_MAX + 1) > WARREN_NAME_MAX) {
-        return FAIL(error, WARREN_ERR_INVALID, "the %s name '%.32s...' is longer than %d bytes",
-                    what, name, WARREN_NAME_MAX);
-    }
-    return WARREN_OK;
 }
 
 warren_status warren__channel_enter_named(warren_channel *channel, bool is_queue, const char *name)
@@ -252,45 +225,6 @@ warren_status warren__channel_permit(warren_channel *channel, warren_right right
                                 *name ? name : "amq.default", &channel->error);
 }
 
-warren_status warren__channel_permit_forwarding(warren_channel *channel,
-                                                const struct resource *model, const char *argument)
-{
-    warren_value value;
-    if (!warren_table_find(model->arguments, argument, &value)) {
-        return WARREN_OK;
-    }
-    char exchange[WARREN_NAME_MAX + 1];
-    *warren__store_bytes((uint8_t *)exchange, value.bytes) = '\0';
-    if (strlen(exchange) != value.bytes.size) {
-        return FAIL(&channel->error, WARREN_ERR_INVALID,
-                    "invalid arg '%s': the name holds a NUL byte", argument);
-    }
-    warren_status status = warren__channel_permit(channel, WARREN_RIGHT_READ, model->is_queue,
-                                                  warren__resource_name(model));
-    return status != WARREN_OK
-               ? status
-               : warren__channel_permit(channel, WARREN_RIGHT_WRITE, false, exchange);
-}
-
-warren_status warren__channel_not_found(warren_channel *channel, bool is_queue, warren_bytes name)
-{
-    return FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no %s '%.*s' in vhost '%s'",
-                warren__resource_kind(is_queue), BYTES_FORMAT(name), channel->vhost->name);
-}
-
-warren_status warren__channel_check_owner(warren_channel *channel, const struct named_queue *queue)
-{
-    if (queue->role == ROLE_REPLY) {
-        return warren__channel_not_found(channel, true, queue->resource.name);
-    }
-    if (queue->owner_id && queue->owner_id != channel->connection->id) {
-        return FAIL(&channel->error, WARREN_ERR_LOCKED,
-                    "cannot obtain exclusive access to queue '%s': another connection has it",
-                    warren__resource_name(&queue->resource));
-    }
-    return WARREN_OK;
-}
-
 warren_status warren__channel_find_queue(warren_channel *channel, const char *name,
                                          struct named_queue **out_queue)
 {
@@ -304,24 +238,13 @@ warren_status warren__channel_find_queue(warren_channel *channel, const char *na
     struct resource *resource =
         warren__resource_find(channel->vhost, true, warren_text(name), channel->slot);
     if (!resource) {
-        return warren__channel_not_found(channel, true, warren_text(name));
+        return warren__caller_not_found(&channel->caller, true, warren_text(name));
     }
-    status = warren__channel_check_owner(channel, warren__as_queue(resource));
+    status = warren__caller_check_owner(&channel->caller, warren__as_queue(resource));
     if (status == WARREN_OK) {
         *out_queue = warren__as_queue(resource);
     } else {
         warren__release(&resource->counted);
     }
     return status;
-}
-
-warren_status warren__channel_lock_topology(warren_channel *channel)
-{
-    struct vhost *vhost = channel->vhost;
-    warren__mutex_lock(&vhost->topology);
-    if (!vhost->deleted) {
-        return WARREN_OK;
-    }
-    warren__mutex_unlock(&vhost->topology);
-    return FAIL(&channel->error, WARREN_ERR_CLOSED, "vhost '%s' is deleted", vhost->name);
 }

@@ -6,6 +6,7 @@
 #ifndef WARREN_CHANNEL_CHANNEL_H
 #define WARREN_CHANNEL_CHANNEL_H
 
+#include "channel/connection.h"
 #include "channel/route_cache.h"
 #include "queue/consumer.h"
 #include "vhost/work.h"
@@ -34,6 +35,7 @@ struct warren_channel {
     unsigned slot; /* Among the readers of a stripe. */
     uint64_t id;
     warren_channel_options options;
+    struct caller caller;
 
     /* Written by the channel's thread only, and read by listings. */
     _Atomic uint64_t published;
@@ -117,9 +119,6 @@ static inline warren_status warren__channel_enter(warren_channel *channel)
 /* Starts a call on the exchange or queue of this name, which may be empty but must be given. */
 warren_status warren__channel_enter_named(warren_channel *channel, bool is_queue, const char *name);
 
-/* The same for an exchange, which must not be the default one. */
-warren_status warren__channel_enter_exchange(warren_channel *channel, const char *name);
-
 /* For a counter that only one thread writes. */
 static inline void warren__count_up(_Atomic uint64_t *counter, uint64_t amount)
 {
@@ -133,21 +132,9 @@ void warren__channel_tally(warren_channel *channel, warren_counters *counters);
 warren_status warren__channel_permit(warren_channel *channel, warren_right right, bool is_queue,
                                      const char *name);
 
-/* An argument that sends a resource's messages on to an exchange needs the rights of a binding. */
-warren_status warren__channel_permit_forwarding(warren_channel *channel,
-                                                const struct resource *model, const char *argument);
-
-warren_status warren__channel_not_found(warren_channel *channel, bool is_queue, warren_bytes name);
-
-/* Refuses a queue that is exclusive to another connection. */
-warren_status warren__channel_check_owner(warren_channel *channel, const struct named_queue *queue);
-
 /* Starts a call that reads from a queue, and gives that queue retained. */
 warren_status warren__channel_find_queue(warren_channel *channel, const char *name,
                                          struct named_queue **out_queue);
-
-/* Takes the topology mutex, unless the vhost is deleted. */
-warren_status warren__channel_lock_topology(warren_channel *channel);
 
 static inline void warren__channel_follow_up(warren_channel *channel, struct follow_up *after)
 {
@@ -162,6 +149,12 @@ static inline void warren__channel_follow_up(warren_channel *channel, struct fol
 
 void warren__completions_init(warren_channel *channel);
 void warren__completions_close(warren_channel *channel);
+
+/*
+ * Ends a call that may have stored or removed something, with no lock held. If `status` is
+ * WARREN_OK it waits for the sync or, on a non-waiting channel, returns WARREN_PENDING.
+ */
+warren_status warren__store_finish(warren_channel *channel, warren_status status);
 
 /* Waits for a publish's ticket, or arranges its `on_confirm`. */
 warren_status warren__channel_confirm(warren_channel *channel, uint64_t ticket,

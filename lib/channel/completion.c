@@ -1,4 +1,5 @@
 /* Waiting for storage: in the call, or, on a channel that does not wait, through its callbacks. */
+#include "catalog/catalog.h"
 #include "channel/channel.h"
 
 struct awaited {
@@ -135,7 +136,7 @@ warren_status warren__store_finish(warren_channel *channel, warren_status status
     warren_broker *broker = channel->broker;
     status = status == WARREN_OK ? sync_check_removals(channel) : status;
     return status == WARREN_OK && broker->journal
-               ? warren__channel_complete(channel, atomic_load(&broker->definition_ticket))
+               ? warren__channel_complete(channel, atomic_load(&broker->catalog->definition_ticket))
                : status;
 }
 

@@ -1,5 +1,5 @@
-/* Connections: an identity, and the owner of channels and exclusive queues. */
 #include "channel/channel.h"
+#include "vhost/deletion.h"
 
 static void connection_destroy(struct counted *counted)
 {
@@ -53,7 +53,7 @@ static warren_status connection_allocate(warren_broker *broker,
     connection->options = own;
     connection->opened_wall_ms = warren__wall_ms(&broker->host);
     warren__list_init(&connection->channels);
-    warren__list_init(&connection->exclusive_queues);
+    warren__list_init(&connection->owner.queues);
     warren__mutex_init(&connection->ending, &broker->host, LOCK_CONNECTION_ENDING);
     *out_connection = connection;
     return WARREN_OK;
@@ -68,8 +68,8 @@ warren_status warren__connection_create(warren_broker *broker,
     if (status != WARREN_OK) {
         return status;
     }
-    warren__mutex_lock(&broker->registry);
-    connection->vhost = no_vhost ? NULL : warren__vhost_find_locked(broker, options->vhost);
+    warren__mutex_lock(&broker->clients->registry);
+    connection->vhost = no_vhost ? NULL : warren__vhost_find(broker, options->vhost);
     if (atomic_load(&broker->shut_down)) {
         status = FAIL(options->error, WARREN_ERR_CLOSED, "the broker has shut down");
     } else if (!no_vhost && !connection->vhost) {
@@ -77,11 +77,11 @@ warren_status warren__connection_create(warren_broker *broker,
                       options->vhost ? options->vhost : "/");
     } else {
         connection->options.vhost = connection->vhost ? connection->vhost->name : NULL;
-        connection->id = ++broker->connections_opened;
+        connection->owner.id = ++broker->clients->connections_opened;
         connection->logged_in = !options->user;
-        warren__list_append(&broker->connections, &connection->link);
+        warren__list_append(&broker->clients->connections, &connection->link);
     }
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->clients->registry);
     if (status == WARREN_OK) {
         *out_connection = connection;
     } else {
@@ -97,31 +97,22 @@ void warren_connection_close(warren_connection *connection)
     }
     warren_broker *broker = connection->broker;
     warren__mutex_lock(&connection->ending);
-    warren__mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->clients->registry);
     warren__list_remove(&connection->link);
     connection->ended = true;
     warren__mutex_unlock(&connection->ending);
     while (!warren__list_is_empty(&connection->channels)) {
         warren_channel *channel =
             CONTAINER_OF(connection->channels.next, warren_channel, connection_link);
-        warren__mutex_unlock(&broker->registry);
+        warren__mutex_unlock(&broker->clients->registry);
         channel->owns_connection = false;
         warren_channel_close(channel);
-        warren__mutex_lock(&broker->registry);
+        warren__mutex_lock(&broker->clients->registry);
     }
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->clients->registry);
     warren_connection_buffer(connection, 0);
     if (connection->vhost) {
-        struct work work;
-        struct list *owned = &connection->exclusive_queues;
-        warren__work_init(&work, connection->vhost);
-        warren__mutex_lock(&connection->vhost->topology);
-        while (!warren__list_is_empty(owned)) {
-            warren__named_delete(&work, CONTAINER_OF(owned->next, struct named_queue, owner_link),
-                                 0, true, NULL);
-        }
-        warren__mutex_unlock(&connection->vhost->topology);
-        warren__work_finish(&work);
+        warren__owner_delete_queues(connection->vhost, &connection->owner);
     }
     warren__release(&connection->counted);
 }
@@ -159,15 +150,15 @@ static void connection_end(warren_connection *connection, const char *reason)
     warren__follow_up_init(&after);
     warren_broker *broker = connection->broker;
     warren__mutex_lock(&connection->ending);
-    warren__mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->clients->registry);
     if (!connection->ended) {
         connection->ended = true;
         connection->end_reason = warren__copy_bytes(&broker->host, warren_text(reason));
         if (connection->logged_in && connection->options.on_end) {
-            warren__mutex_unlock(&broker->registry);
+            warren__mutex_unlock(&broker->clients->registry);
             ASSERT_MAY_CALL_HOOK();
             connection->options.on_end(connection->options.context, reason);
-            warren__mutex_lock(&broker->registry);
+            warren__mutex_lock(&broker->clients->registry);
         }
         LIST_EACH (link, &connection->channels) {
             struct ledger *ledger = &CONTAINER_OF(link, warren_channel, connection_link)->ledger;
@@ -176,7 +167,7 @@ static void connection_end(warren_connection *connection, const char *reason)
             }
         }
     }
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->clients->registry);
     warren__follow_up_ring(&after);
     warren__mutex_unlock(&connection->ending);
 }
@@ -185,17 +176,17 @@ static void connection_end(warren_connection *connection, const char *reason)
 static warren_connection *connection_after(warren_broker *broker, const warren_connection *previous)
 {
     warren_connection *found = NULL;
-    warren__mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->clients->registry);
     bool is_listed = previous && !warren__list_is_empty(&previous->link);
-    for (struct list *link = is_listed ? previous->link.next : broker->connections.next;
-         link != &broker->connections && !found; link = link->next) {
+    for (struct list *link = is_listed ? previous->link.next : broker->clients->connections.next;
+         link != &broker->clients->connections && !found; link = link->next) {
         warren_connection *connection = CONTAINER_OF(link, warren_connection, link);
-        if (!previous || connection->id > previous->id) {
+        if (!previous || connection->owner.id > previous->owner.id) {
             warren__retain(&connection->counted);
             found = connection;
         }
     }
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->clients->registry);
     return found;
 }
 
@@ -204,9 +195,9 @@ bool warren__connections_end_if(warren_broker *broker,
                                 const void *context, const char *reason)
 {
     /* Those that open meanwhile see the cause for themselves, and could keep this going. */
-    warren__mutex_lock(&broker->registry);
-    uint64_t last_id = broker->connections_opened;
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_lock(&broker->clients->registry);
+    uint64_t last_id = broker->clients->connections_opened;
+    warren__mutex_unlock(&broker->clients->registry);
 
     bool any = false;
     for (warren_connection *connection = connection_after(broker, NULL); connection;) {
@@ -215,27 +206,9 @@ bool warren__connections_end_if(warren_broker *broker,
             any = true;
         }
         warren_connection *next =
-            connection->id < last_id ? connection_after(broker, connection) : NULL;
+            connection->owner.id < last_id ? connection_after(broker, connection) : NULL;
         warren__release(&connection->counted);
         connection = next;
     }
     return any;
-}
-
-static bool connection_has_id(warren_connection *connection, const void *id)
-{
-    return connection->id == *(const uint64_t *)id;
-}
-
-warren_status warren_connection_end(warren_channel *channel, uint64_t id, const char *reason)
-{
-    warren_status status = warren__admin_enter(channel);
-    if (status != WARREN_OK) {
-        return status;
-    }
-    bool found = warren__connections_end_if(channel->broker, connection_has_id, &id,
-                                            reason ? reason : "ended by the host");
-    return found ? WARREN_OK
-                 : FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no connection %llu",
-                        (unsigned long long)id);
 }

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "channel/channel.h"
+#include "vhost/queue_declare.h"
 
 static uint64_t tag_hash(const warren_channel *channel, const char *tag)
 {
@@ -55,14 +56,14 @@ static warren_status consumer_read_arguments(warren_channel *channel,
 static void consumer_set_listed(warren_consumer *consumer, bool listed)
 {
     warren_channel *channel = warren__channel_of(consumer->ledger);
-    warren__mutex_lock(&channel->broker->registry);
+    warren__mutex_lock(&channel->broker->clients->registry);
     if (listed) {
         warren__map_insert(&channel->broker->host, &channel->consumers, &consumer->tag_cell,
                            tag_hash(channel, consumer->options.tag));
     } else {
         warren__map_remove(&channel->consumers, &consumer->tag_cell);
     }
-    warren__mutex_unlock(&channel->broker->registry);
+    warren__mutex_unlock(&channel->broker->clients->registry);
 }
 
 static warren_status consumer_attach_or_explain(warren_channel *channel, warren_consumer *consumer)
@@ -79,7 +80,8 @@ static warren_status consumer_attach_or_explain(warren_channel *channel, warren_
                         : "queue '%s' is in exclusive use",
                     warren__resource_name(resource));
     }
-    return status == WARREN_OK ? status : warren__channel_not_found(channel, true, resource->name);
+    return status == WARREN_OK ? status
+                               : warren__caller_not_found(&channel->caller, true, resource->name);
 }
 
 static warren_status consumer_start(warren_channel *channel, struct named_queue *queue,
@@ -137,23 +139,8 @@ warren_status warren__reply_consumer_open(warren_channel *channel,
                                           const warren_consumer_options *options,
                                           warren_consumer **out_consumer)
 {
-    char name[WARREN_NAME_MAX + 1];
-    warren_status status = warren__random_name(WARREN_REPLY_TO ".", name, &channel->error);
-    if (status == WARREN_OK) {
-        status = warren__channel_lock_topology(channel);
-    }
-    if (status != WARREN_OK) {
-        return status;
-    }
-    struct resource model = {
-        .vhost = channel->vhost, .name = warren_text(name), .is_queue = true, .auto_delete = true};
     struct named_queue *queue;
-    status = warren__named_create(&model, ROLE_REPLY, 0, &queue, &channel->error);
-    if (status == WARREN_OK) {
-        warren__retain(&queue->resource.counted);
-        warren__resource_link(&queue->resource);
-    }
-    warren__mutex_unlock(&channel->vhost->topology);
+    warren_status status = warren__reply_queue_create(&channel->caller, &queue);
     if (status == WARREN_OK) {
         status = consumer_start(channel, queue, options, out_consumer);
         if (status != WARREN_OK) {

@@ -22,7 +22,7 @@ static struct login_verdict login_judge(warren_broker *broker,
 {
     const warren_access_hooks *hooks = &broker->options.access;
     struct broker_user *user = warren__user_find(broker, login->user);
-    password_check *has_password = atomic_load(&broker->access->has_password);
+    password_check *has_password = atomic_load(&broker->catalog->has_password);
     bool identified = login->trusted || (has_password && has_password(user, login->password));
     struct login_verdict verdict = {.by_hook = !user};
     if (user) {
@@ -116,13 +116,13 @@ static warren_status connection_log_in(warren_connection *connection,
         return status;
     }
     /* A revocation until now has passed this connection by, so it is checked once more. */
-    warren__mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->clients->registry);
     connection->is_identified = true;
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->clients->registry);
     bool holds = login_still_holds(connection);
-    warren__mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->clients->registry);
     bool admitted = connection->logged_in = holds && !connection->ended;
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->clients->registry);
     return admitted ? WARREN_OK
                     : FAIL(options->error, WARREN_ERR_ACCESS,
                            "access to vhost '%s' was withdrawn from user '%s'",
@@ -184,10 +184,10 @@ static bool connection_fails_review(warren_connection *connection, const void *u
     }
     warren_broker *broker = connection->broker;
     struct buffer names = {0};
-    warren__mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->clients->registry);
     bool is_identified = connection->is_identified;
     connection_list_queues(connection, &names);
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->clients->registry);
     if (!is_identified) {
         return false;
     }

@@ -175,7 +175,7 @@ static warren_status partial_grow(warren_channel *channel, const warren_message 
     size_t capacity = needed > start_bytes
                           ? partial->total
                           : MIN_OF(MIN_OF(PARTIAL_GROWTH * needed, start_bytes), partial->total);
-    if (is_upload && warren__reclaimer_can_page(&channel->broker->reclaimer) &&
+    if (is_upload && warren__storage_works(channel->broker) &&
         !warren__uploads_have_room(channel, capacity)) {
         return partial_start_spill(channel);
     }

@@ -287,7 +287,7 @@ warren_status warren__publish_await_uploads(warren_channel *channel, struct dest
                                             size_t size, struct upload *upload)
 {
     bool is_small = size <= atomic_load(&channel->carver.account->limit) / 128;
-    if ((is_small && !upload) || warren__reclaimer_can_page(&channel->broker->reclaimer)) {
+    if ((is_small && !upload) || warren__storage_works(channel->broker)) {
         return WARREN_OK;
     }
     return warren__uploads_await_way(channel, warren__demand_to_send(to, size, COUNT_ROUGHLY, NULL),

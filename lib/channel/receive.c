@@ -314,7 +314,7 @@ warren_status warren_queue_get(warren_channel *channel, const char *name, bool a
     if (status == WARREN_ERR_EMPTY) {
         channel_say(channel, status, "no message is ready in queue '", &queue->queue);
     } else if (status == WARREN_ERR_CANCELLED) {
-        status = warren__channel_not_found(channel, true, queue->resource.name);
+        status = warren__caller_not_found(&channel->caller, true, queue->resource.name);
     } else if (status == WARREN_ERR_NO_MEMORY) {
         status = FAIL_NO_MEMORY(&channel->error);
     }

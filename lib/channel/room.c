@@ -63,7 +63,7 @@ static bool asking_try_credit(struct asking *asking)
 {
     warren_channel *channel = asking->channel;
     warren_connection *connection = channel->connection;
-    warren__mutex_lock(&channel->broker->registry);
+    warren__mutex_lock(&channel->broker->clients->registry);
     struct turnover turnover = connection_turnover(connection);
     uint64_t freed = turnover.freed_bytes - MIN_OF(turnover.freed_bytes, connection->repaid_bytes);
     connection->repaid_bytes = turnover.freed_bytes;
@@ -75,7 +75,7 @@ static bool asking_try_credit(struct asking *asking)
                        CREDIT_FACTOR * (turnover.gained_bytes - turnover.freed_bytes) &&
                    turnover.in_flight && asking_try(asking, true);
     connection->credit_bytes += granted && !asking->need.is_partial ? asking->need.size : 0;
-    warren__mutex_unlock(&channel->broker->registry);
+    warren__mutex_unlock(&channel->broker->clients->registry);
     return granted;
 }
 
@@ -83,7 +83,7 @@ static bool asking_try_credit(struct asking *asking)
 static bool asking_round(struct asking *asking, bool insist, enum reclaimed *out_reclaimed)
 {
     warren_channel *channel = asking->channel;
-    struct reclaimer *reclaimer = &channel->broker->reclaimer;
+    struct reclaimer *reclaimer = &channel->broker->vhosts->reclaimer;
     bool can_page = warren__reclaimer_can_page(reclaimer);
     bool may_borrow = !asking->need.consumer;
     struct follow_up after;
@@ -136,8 +136,7 @@ static bool asking_is_hopeless(const struct asking *asking, enum reclaimed recla
     warren_channel *channel = asking->channel;
     _Atomic uint64_t *since_ns = &channel->connection->stalled_since_ns;
     bool is_new = now_ns - channel->asked_ns > ABANDONED_MS * NS_PER_MS || !atomic_load(since_ns);
-    bool is_paging =
-        reclaimed != RECLAIM_NOTHING && warren__reclaimer_can_page(&channel->broker->reclaimer);
+    bool is_paging = reclaimed != RECLAIM_NOTHING && warren__storage_works(channel->broker);
     uint64_t hope_ns = is_new || (is_paging && !channel->found_nothing)
                            ? now_ns
                            : MAX_OF(asking_hope_ns(asking, now_ns), atomic_load(since_ns));
@@ -207,7 +206,7 @@ void warren__on_retry_timer(struct timer *timer)
 static warren_status asking_defer(const struct asking *asking, enum reclaimed reclaimed)
 {
     warren_channel *channel = asking->channel;
-    const struct reclaimer *reclaimer = &channel->broker->reclaimer;
+    const struct reclaimer *reclaimer = &channel->broker->vhosts->reclaimer;
     if (reclaimed == RECLAIM_AGAIN) {
         warren__doorbell_ring(&channel->ledger.bell, BELL_RETRY);
     } else if (reclaimed == RECLAIM_NOTHING || !reclaimer->journal ||
@@ -221,7 +220,7 @@ static warren_status asking_defer(const struct asking *asking, enum reclaimed re
 static void asking_sleep(const struct asking *asking, enum reclaimed reclaimed, uint64_t until_ns)
 {
     warren_channel *channel = asking->channel;
-    const struct reclaimer *reclaimer = &channel->broker->reclaimer;
+    const struct reclaimer *reclaimer = &channel->broker->vhosts->reclaimer;
     if (reclaimed == RECLAIM_COMING && reclaimer->journal &&
         warren__journal_outcome(reclaimer->journal, atomic_load(&reclaimer->ticket)) ==
             WARREN_PENDING &&
@@ -261,8 +260,8 @@ static warren_status asking_wait(struct asking *asking)
         if (is_hopeless || (is_last && (reclaimed == RECLAIM_NOTHING || is_late))) {
             return asking_explain(asking, is_hopeless);
         }
-        atomic_store(&channel->blocked, !warren__reclaimer_can_page(&channel->broker->reclaimer) ||
-                                            channel->found_nothing);
+        atomic_store(&channel->blocked,
+                     !warren__storage_works(channel->broker) || channel->found_nothing);
         warren__memory_watch(&channel->memory_waiter, asking->account, asking->demand);
         if (!waits) {
             return asking_defer(asking, reclaimed);

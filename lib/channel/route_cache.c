@@ -14,8 +14,7 @@ static void route_forget(const warren_host *host, struct route_cache *cache, siz
 
 static void use_forget(const warren_host *host, struct route_cache *cache, struct exchange_use *use)
 {
-    struct exchange *exchange = use->exchange;
-    if (!exchange) {
+    if (!use->exchange) {
         return;
     }
     for (size_t slot = 0; slot < CACHED_ROUTES; slot++) {
@@ -23,13 +22,7 @@ static void use_forget(const warren_host *host, struct route_cache *cache, struc
             route_forget(host, cache, slot);
         }
     }
-    warren__lock(&exchange->uses_lock);
-    warren__list_remove(&use->link);
-    exchange->published_in += atomic_exchange(&use->published_in, 0);
-    exchange->published_out += atomic_exchange(&use->published_out, 0);
-    warren__unlock(&exchange->uses_lock);
-    use->exchange = NULL;
-    warren__release(&exchange->resource.counted);
+    warren__exchange_use_end(use);
 }
 
 void warren__route_cache_free(const warren_host *host, struct route_cache *cache)
@@ -68,7 +61,7 @@ static warren_status use_check(warren_channel *channel, warren_bytes name,
     *warren__store_bytes((uint8_t *)terminated, name) = '\0';
     warren_status status = warren__channel_permit(channel, WARREN_RIGHT_WRITE, false, terminated);
     if (status == WARREN_OK && !resource) {
-        return warren__channel_not_found(channel, false, name);
+        return warren__caller_not_found(&channel->caller, false, name);
     }
     if (status == WARREN_OK && warren__as_exchange(resource)->internal) {
         return FAIL(&channel->error, WARREN_ERR_ACCESS, "cannot publish to internal exchange '%s'",
@@ -96,11 +89,7 @@ static NO_INLINE warren_status use_find(warren_channel *channel, warren_bytes na
         struct exchange *exchange = warren__as_exchange(resource);
         if (use->exchange != exchange) {
             use_forget(host, cache, use);
-            warren__retain(&resource->counted);
-            use->exchange = exchange;
-            warren__lock(&exchange->uses_lock);
-            warren__list_append(&exchange->uses, &use->link);
-            warren__unlock(&exchange->uses_lock);
+            warren__exchange_use_begin(use, exchange);
         }
         use->generation = generation;
         cache->last_use = use;

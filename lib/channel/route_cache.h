@@ -5,21 +5,13 @@
 #ifndef WARREN_CHANNEL_ROUTE_CACHE_H
 #define WARREN_CHANNEL_ROUTE_CACHE_H
 
+#include "vhost/exchange.h"
 #include "vhost/routing.h"
 
 enum {
     CACHED_EXCHANGES = 32,
     CACHED_EXCHANGE_PLACES = 8, /* How many of those one name may be in. */
     CACHED_ROUTES = 64
-};
-
-/* An exchange that the channel may publish to, and how much it has. */
-struct exchange_use {
-    struct exchange *exchange; /* Retained. */
-    uint64_t generation;
-    _Atomic uint64_t published_in;
-    _Atomic uint64_t published_out;
-    struct list link; /* In the exchange's `uses`. */
 };
 
 struct known_route {

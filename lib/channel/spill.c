@@ -62,7 +62,8 @@ struct spill *warren__spill_open(warren_channel *channel)
         warren__retain(&channel->counted);
         spill->channel = channel;
         spill->load = (struct journal_load){
-            .run = {.queue = atomic_fetch_add(&channel->broker->next_queue_id, 1), .first = 1},
+            .run = {.queue = atomic_fetch_add(&channel->broker->vhosts->next_queue_id, 1),
+                    .first = 1},
             .on_message = spill_on_part,
             .on_done = spill_on_read};
         atomic_init(&spill->outcome, WARREN_PENDING);

@@ -46,7 +46,7 @@ static size_t uploads_sum_locked(const struct uploads *uploads, const struct acc
 
 bool warren__uploads_have_room(warren_channel *channel, size_t size)
 {
-    struct uploads *uploads = &channel->broker->uploads;
+    struct uploads *uploads = &channel->broker->clients->uploads;
     const struct account *account = channel->carver.account;
     warren__mutex_lock(&uploads->mutex);
     bool fits =
@@ -130,7 +130,7 @@ static void *uploads_refuse_one_locked(struct uploads *uploads, struct obstacle 
 static bool uploads_make_way(warren_channel *channel, struct demand demand, struct upload *upload)
 {
     warren_broker *broker = channel->broker;
-    struct uploads *uploads = &broker->uploads;
+    struct uploads *uploads = &broker->clients->uploads;
     uint64_t now_ms = warren__now_ms(&broker->timers);
     /* Its connection's other bodies cannot go on while this one waits. */
     bool needs_part = upload && atomic_load(&channel->connection->partial_bodies) <=
@@ -159,7 +159,7 @@ static bool uploads_make_way(warren_channel *channel, struct demand demand, stru
 warren_status warren__uploads_await_way(warren_channel *channel, struct demand demand,
                                         struct upload *upload)
 {
-    if (atomic_load(&channel->broker->uploads.bytes) == 0) {
+    if (atomic_load(&channel->broker->clients->uploads.bytes) == 0) {
         return WARREN_OK;
     }
     uint64_t deadline_ns = warren__deadline_after(channel->options.publish_timeout_ms);
@@ -192,7 +192,7 @@ warren_status warren__uploads_await_way(warren_channel *channel, struct demand d
 
 void warren__upload_open(warren_channel *channel, struct upload *upload, void *memory, size_t size)
 {
-    struct uploads *uploads = &channel->broker->uploads;
+    struct uploads *uploads = &channel->broker->clients->uploads;
     *upload = (struct upload){.is_open = true,
                               .account = channel->carver.account,
                               .memory = memory,
@@ -207,7 +207,7 @@ void warren__upload_open(warren_channel *channel, struct upload *upload, void *m
 
 bool warren__upload_pin(warren_channel *channel, struct upload *upload)
 {
-    struct uploads *uploads = &channel->broker->uploads;
+    struct uploads *uploads = &channel->broker->clients->uploads;
     warren__mutex_lock(&uploads->mutex);
     bool is_pinned = upload->is_pinned = !upload->is_refused;
     warren__mutex_unlock(&uploads->mutex);
@@ -216,7 +216,7 @@ bool warren__upload_pin(warren_channel *channel, struct upload *upload)
 
 void warren__upload_unpin(warren_channel *channel, struct upload *upload, size_t gathered)
 {
-    struct uploads *uploads = &channel->broker->uploads;
+    struct uploads *uploads = &channel->broker->clients->uploads;
     uint64_t now_ms = warren__now_ms(&channel->broker->timers);
     warren__mutex_lock(&uploads->mutex);
     upload->is_pinned = false;
@@ -229,7 +229,7 @@ void warren__upload_unpin(warren_channel *channel, struct upload *upload, size_t
 
 bool warren__upload_close(warren_channel *channel, struct upload *upload)
 {
-    struct uploads *uploads = &channel->broker->uploads;
+    struct uploads *uploads = &channel->broker->clients->uploads;
     warren__mutex_lock(&uploads->mutex);
     bool is_kept = !upload->is_refused;
     if (is_kept) {

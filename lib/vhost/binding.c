@@ -1,5 +1,6 @@
-/* Binding and unbinding. */
-#include "channel/channel.h"
+#include "vhost/binding.h"
+
+#include "vhost/work.h"
 
 /* What makes a binding the binding that it is. Its arguments are sorted. */
 struct binding_model {
@@ -132,19 +133,19 @@ warren_status warren__binding_restore(struct vhost *vhost, const struct definiti
 }
 
 /* Anyone may remove a binding that is not there, even from another's exclusive queue. */
-static warren_status binding_make_or_drop(warren_channel *channel, struct work *work,
+static warren_status binding_make_or_drop(const struct caller *caller, struct work *work,
                                           const struct binding_model *model, bool add)
 {
     struct binding *doomed =
-        add ? NULL : binding_find(model, binding_hash(model, channel->broker->seed));
+        add ? NULL : binding_find(model, binding_hash(model, caller->vhost->broker->seed));
     if (!add && !doomed) {
         return WARREN_OK;
     }
     struct resource *to = model->destination;
     warren_status status =
-        to->is_queue ? warren__channel_check_owner(channel, warren__as_queue(to)) : WARREN_OK;
+        to->is_queue ? warren__caller_check_owner(caller, warren__as_queue(to)) : WARREN_OK;
     if (status != WARREN_OK || add) {
-        return status != WARREN_OK ? status : binding_add(model, true, &channel->error);
+        return status != WARREN_OK ? status : binding_add(model, true, caller->error);
     }
     if (warren__binding_remove(doomed, true)) {
         warren__resource_remove(work, model->source, true);
@@ -153,85 +154,27 @@ static warren_status binding_make_or_drop(warren_channel *channel, struct work *
     return WARREN_OK;
 }
 
-static warren_status binding_check(warren_channel *channel, const warren_binding *binding,
-                                   bool to_queue, warren_bytes key)
+warren_status warren__binding_change(const struct caller *caller,
+                                     const struct binding_request *request, bool *out_stored)
 {
-    warren_status status = warren__channel_enter_exchange(channel, binding->exchange);
-    if (status == WARREN_OK) {
-        status = to_queue ? warren__channel_enter_named(channel, true, binding->destination)
-                          : warren__channel_enter_exchange(channel, binding->destination);
-    }
-    if (status == WARREN_OK && (key.size > WARREN_NAME_MAX || (key.size && !key.data))) {
-        status = FAIL(&channel->error, WARREN_ERR_INVALID, "the binding key is %s",
-                      key.data ? "longer than 255 bytes" : "missing, but has a size");
-    }
-    if (status == WARREN_OK) {
-        status =
-            warren__channel_permit(channel, WARREN_RIGHT_WRITE, to_queue, binding->destination);
-    }
-    return status != WARREN_OK
-               ? status
-               : warren__channel_permit(channel, WARREN_RIGHT_READ, false, binding->exchange);
-}
-
-static warren_status binding_change(warren_channel *channel, const warren_binding *binding,
-                                    bool to_queue, bool add)
-{
-    static const warren_binding none;
-    binding = binding ? binding : &none;
-    struct binding_model model = {.key = binding->key_size
-                                             ? (warren_bytes){binding->key, binding->key_size}
-                                             : warren_text(binding->key)};
-    warren_status status = binding_check(channel, binding, to_queue, model.key);
-    if (status != WARREN_OK) {
-        return status;
-    }
-    struct buffer *arguments = &channel->properties[0];
-    warren__buffer_clear(arguments);
-    status = warren__table_append_sorted(&channel->broker->host, arguments, binding->arguments,
-                                         "arguments", &channel->error);
-    if (status == WARREN_OK) {
-        status = warren__channel_lock_topology(channel);
-    }
+    warren_status status = warren__caller_lock_topology(caller);
     if (status != WARREN_OK) {
         return status;
     }
     struct work work;
-    warren__work_init(&work, channel->vhost);
-    model.arguments = warren__buffer_bytes(arguments);
-    model.source = warren__resource_lookup(channel->vhost, false, warren_text(binding->exchange));
-    model.destination =
-        warren__resource_lookup(channel->vhost, to_queue, warren_text(binding->destination));
-    bool stored = false;
+    warren__work_init(&work, caller->vhost);
+    struct binding_model model = {
+        warren__resource_lookup(caller->vhost, false, request->source),
+        warren__resource_lookup(caller->vhost, request->to_queue, request->destination),
+        request->key, request->arguments};
     if (model.source && model.destination) {
-        stored = binding_is_stored(&model);
-        status = binding_make_or_drop(channel, &work, &model, add);
-    } else if (add) {
-        status = warren__channel_not_found(
-            channel, model.source && to_queue,
-            warren_text(model.source ? binding->destination : binding->exchange));
+        *out_stored = binding_is_stored(&model);
+        status = binding_make_or_drop(caller, &work, &model, request->add);
+    } else if (request->add) {
+        status = warren__caller_not_found(caller, model.source && request->to_queue,
+                                          model.source ? request->destination : request->source);
     }
-    warren__mutex_unlock(&channel->vhost->topology);
+    warren__mutex_unlock(&caller->vhost->topology);
     warren__work_finish(&work);
-    return stored ? warren__store_finish(channel, status) : status;
-}
-
-warren_status warren_queue_bind(warren_channel *channel, const warren_binding *binding)
-{
-    return binding_change(channel, binding, true, true);
-}
-
-warren_status warren_queue_unbind(warren_channel *channel, const warren_binding *binding)
-{
-    return binding_change(channel, binding, true, false);
-}
-
-warren_status warren_exchange_bind(warren_channel *channel, const warren_binding *binding)
-{
-    return binding_change(channel, binding, false, true);
-}
-
-warren_status warren_exchange_unbind(warren_channel *channel, const warren_binding *binding)
-{
-    return binding_change(channel, binding, false, false);
+    return status;
 }

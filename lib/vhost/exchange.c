@@ -1,7 +1,7 @@
 #include "vhost/exchange.h"
 
 #include "catalog/policy.h"
-#include "channel/channel.h"
+#include "vhost/work.h"
 
 #define DELAYED_TYPE_NAME "x-delayed-message"
 
@@ -39,9 +39,9 @@ static void exchange_destroy(struct counted *counted)
 const warren_policy *warren__exchange_policy(const struct exchange *exchange)
 {
     const struct resource *resource = &exchange->resource;
-    return resource->name.size
-               ? warren__policy_for(resource->vhost, POLICY_FOR_EXCHANGE, resource->name.data)
-               : NULL;
+    return resource->name.size ? warren__policy_for(&resource->vhost->policies, POLICY_FOR_EXCHANGE,
+                                                    resource->name.data)
+                               : NULL;
 }
 
 warren_status warren__exchange_prepare_policy(const struct exchange *exchange, char **out_alternate,
@@ -144,11 +144,23 @@ warren_status warren__exchanges_predeclare(struct vhost *vhost, warren_error *er
     return status;
 }
 
-warren_status warren__channel_enter_exchange(warren_channel *channel, const char *name)
+void warren__exchange_use_begin(struct exchange_use *use, struct exchange *exchange)
 {
-    warren_status status = warren__channel_enter_named(channel, false, name);
-    return status == WARREN_OK && name && !*name
-               ? FAIL(&channel->error, WARREN_ERR_ACCESS,
-                      "operation not permitted on the default exchange")
-               : status;
+    warren__retain(&exchange->resource.counted);
+    use->exchange = exchange;
+    warren__lock(&exchange->uses_lock);
+    warren__list_append(&exchange->uses, &use->link);
+    warren__unlock(&exchange->uses_lock);
+}
+
+void warren__exchange_use_end(struct exchange_use *use)
+{
+    struct exchange *exchange = use->exchange;
+    warren__lock(&exchange->uses_lock);
+    warren__list_remove(&use->link);
+    exchange->published_in += atomic_exchange(&use->published_in, 0);
+    exchange->published_out += atomic_exchange(&use->published_out, 0);
+    warren__unlock(&exchange->uses_lock);
+    use->exchange = NULL;
+    warren__release(&exchange->resource.counted);
 }

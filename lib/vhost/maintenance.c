@@ -50,7 +50,7 @@ static size_t maintain_discarded(struct work *work, struct queue *queue, struct 
  */
 static size_t maintain_leaving(struct work *work, struct queue *queue, struct turn *turn)
 {
-    struct reclaimer *reclaimer = &work->vhost->broker->reclaimer;
+    struct reclaimer *reclaimer = &work->vhost->broker->vhosts->reclaimer;
     struct block *block = turn->leaving;
     size_t first = block->first;
     for (size_t at = first; at < block->end; at++) {
@@ -125,7 +125,7 @@ size_t warren__maintain(struct work *work, struct queue *queue, bool is_helper)
     }
     warren__queue_end_turn(queue, &turn, &work->after);
     if (turn.wants_room) {
-        warren__reclaim(&broker->reclaimer, queue->services->account, false, &work->after);
+        warren__reclaim(&broker->vhosts->reclaimer, queue->services->account, false, &work->after);
         steps += WORK_STEPS / 4;
     }
     return used_storage && warren__storage_backlog(broker) ? SIZE_MAX : steps;

@@ -1,6 +1,6 @@
 /* Creating, purging and deleting queues. What happens inside one is in lib/queue. */
 #include "catalog/policy.h"
-#include "channel/channel.h"
+#include "vhost/work.h"
 
 static void named_destroy(struct counted *counted)
 {
@@ -35,7 +35,7 @@ const warren_policy *warren__named_policy(const struct named_queue *queue)
     if (queue->role != ROLE_ORDINARY) {
         return NULL;
     }
-    return warren__policy_for(queue->resource.vhost,
+    return warren__policy_for(&queue->resource.vhost->policies,
                               queue->queue.traits.quorum ? POLICY_FOR_QUORUM_QUEUE
                                                          : POLICY_FOR_CLASSIC_QUEUE,
                               warren__resource_name(&queue->resource));
@@ -92,13 +92,13 @@ warren_status warren__named_create(const struct resource *model, enum queue_role
     warren__list_init(&queue->owner_link);
     queue->queue.services = &model->vhost->services;
     queue->queue.owner = &resource->counted;
-    queue->queue.id = id ? id : atomic_fetch_add(&broker->next_queue_id, 1);
+    queue->queue.id = id ? id : atomic_fetch_add(&broker->vhosts->next_queue_id, 1);
     queue->queue.stored = resource->stored;
     warren__settings_read(resource->arguments, (warren_table){0}, &unused, &queue->queue.traits);
     /* A delayed exchange cannot know yet whether a message is for a quorum queue. */
     queue->queue.stores_all =
         resource->stored && (queue->queue.traits.quorum || role == ROLE_HOLDING);
-    warren__queue_init(&queue->queue, broker->first_sequence);
+    warren__queue_init(&queue->queue, broker->vhosts->first_sequence);
 
     /* An empty queue leaves no follow-up, unless its x-expires has run out already. Then its
      * timer stands in, as whoever maintains it would need the topology mutex. */
@@ -173,7 +173,7 @@ unsigned warren__named_retire(struct work *work, struct named_queue *queue, unsi
         *out_ready = emptied.ready;
     }
     named_count_emptied(queue, emptied, reason);
-    warren__reclaimer_remove(&work->vhost->broker->reclaimer, &queue->queue);
+    warren__reclaimer_remove(&work->vhost->broker->vhosts->reclaimer, &queue->queue);
     warren__list_remove(&queue->owner_link);
     return 0;
 }
@@ -197,30 +197,21 @@ void warren__named_delete_if(struct work *work, struct named_queue *queue, unsig
     warren__mutex_unlock(&work->vhost->topology);
 }
 
-warren_status warren_queue_purge(warren_channel *channel, const char *name, uint64_t *out_count)
+bool warren__named_purge(struct named_queue *queue, bool is_unhurried, uint64_t *out_count)
 {
-    struct named_queue *queue;
-    warren_status status = warren__channel_find_queue(channel, name, &queue);
-    if (status != WARREN_OK) {
-        return status;
-    }
     struct work work;
     struct emptied emptied;
-    warren__work_init(&work, channel->vhost);
-    work.is_unhurried = warren__channel_waits(channel);
-    if (channel->broker->journal) {
+    warren__work_init(&work, queue->resource.vhost);
+    work.is_unhurried = is_unhurried;
+    if (work.vhost->services.journal) {
         warren__work_journal(&work);
     }
-    if (!warren__queue_purge(&queue->queue, &emptied, &work.after)) {
-        status = FAIL_NO_MEMORY(&channel->error);
-    }
+    bool purged = warren__queue_purge(&queue->queue, &emptied, &work.after);
     warren__work_commit(&work);
     if (out_count) {
         *out_count = emptied.ready;
     }
     named_count_emptied(queue, emptied, WARREN_REASON_PURGED);
     warren__work_finish(&work);
-    uint64_t ticket = queue->resource.stored ? warren__store_ticket(channel->broker) : 0;
-    warren__release(&queue->resource.counted);
-    return status == WARREN_OK && ticket ? warren__channel_complete(channel, ticket) : status;
+    return purged;
 }

@@ -204,7 +204,8 @@ void warren__resource_link(struct resource *resource)
     struct vhost *vhost = resource->vhost;
     warren__list_append(resource->is_queue ? &vhost->queues : &vhost->exchanges, &resource->link);
     if (resource->is_queue) {
-        warren__reclaimer_add(&vhost->broker->reclaimer, &warren__as_queue(resource)->queue);
+        warren__reclaimer_add(&vhost->broker->vhosts->reclaimer,
+                              &warren__as_queue(resource)->queue);
     }
     if (resource_is_named(resource)) {
         struct stripe *stripe = warren__resource_stripe(resource);

@@ -7,8 +7,8 @@
 #ifndef WARREN_VHOST_RESOURCE_H
 #define WARREN_VHOST_RESOURCE_H
 
-#include "catalog/definition.h"
 #include "route/router.h"
+#include "vhost/vhost.h"
 
 struct work;
 
@@ -240,5 +240,8 @@ void warren__named_inspect(struct named_queue *queue, bool counts_as_use,
 
 /* For the broker's own deletions: an unused auto-delete queue, or an abandoned one. */
 void warren__named_delete_if(struct work *work, struct named_queue *queue, unsigned conditions);
+
+/* False without memory. `out_count` may be NULL. */
+bool warren__named_purge(struct named_queue *queue, bool is_unhurried, uint64_t *out_count);
 
 #endif

@@ -1,5 +1,7 @@
 #include "vhost/send.h"
 
+#include "catalog/history.h"
+
 static enum admission send_with_care(struct work *work, struct named_queue *queue,
                                      struct arrival *arrival, bool stored)
 {

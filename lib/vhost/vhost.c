@@ -1,8 +1,8 @@
-/* A vhost's life, from its creation to its removal, and finding one by name. */
-#include "admin/parameter.h"
+#include "vhost/vhost.h"
+
 #include "catalog/policy.h"
-#include "channel/channel.h"
-#include "channel/rights.h"
+#include "vhost/exchange.h"
+#include "vhost/work.h"
 
 enum {
     RUN_MIN_BYTES = 2 * 1024,
@@ -16,8 +16,8 @@ size_t warren__run_bytes(const warren_broker *broker)
 
 static struct vhost *vhost_lookup(warren_broker *broker, const char *name)
 {
-    for (struct map_cell *cell =
-             warren__map_find(&broker->vhosts, warren__hash(warren_text(name), broker->seed));
+    for (struct map_cell *cell = warren__map_find(&broker->vhosts->by_name,
+                                                  warren__hash(warren_text(name), broker->seed));
          cell; cell = warren__map_find_next(cell)) {
         struct vhost *vhost = CONTAINER_OF(cell, struct vhost, name_cell);
         if (strcmp(vhost->name, name) == 0) {
@@ -27,20 +27,14 @@ static struct vhost *vhost_lookup(warren_broker *broker, const char *name)
     return NULL;
 }
 
-struct vhost *warren__vhost_find_locked(warren_broker *broker, const char *name)
+struct vhost *warren__vhost_find(warren_broker *broker, const char *name)
 {
+    warren__mutex_lock(&broker->vhosts->mutex);
     struct vhost *vhost = vhost_lookup(broker, name ? name : "/");
     if (vhost) {
         warren__retain(&vhost->counted);
     }
-    return vhost;
-}
-
-struct vhost *warren__vhost_find(warren_broker *broker, const char *name)
-{
-    warren__mutex_lock(&broker->registry);
-    struct vhost *vhost = warren__vhost_find_locked(broker, name);
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->vhosts->mutex);
     return vhost;
 }
 
@@ -53,15 +47,15 @@ static void snapshot_add_vhost(const warren_host *host, struct buffer *vhosts, s
 
 bool warren__vhosts_snapshot(warren_broker *broker, const char *name, struct buffer *vhosts)
 {
-    warren__mutex_lock(&broker->registry);
+    warren__mutex_lock(&broker->vhosts->mutex);
     if (name) {
         snapshot_add_vhost(&broker->host, vhosts, vhost_lookup(broker, name));
     } else {
-        MAP_EACH (cell, &broker->vhosts) {
+        MAP_EACH (cell, &broker->vhosts->by_name) {
             snapshot_add_vhost(&broker->host, vhosts, CONTAINER_OF(cell, struct vhost, name_cell));
         }
     }
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_unlock(&broker->vhosts->mutex);
     return !vhosts->failed;
 }
 
@@ -73,9 +67,10 @@ void warren__vhosts_release(warren_broker *broker, struct buffer *vhosts)
     warren__buffer_free(&broker->host, vhosts);
 }
 
-void warren__accounts_free(warren_broker *broker)
+/* Frees those that nothing needs any more. */
+static void accounts_free(warren_broker *broker)
 {
-    LIST_EACH (link, &broker->accounts) {
+    LIST_EACH (link, &broker->vhosts->accounts) {
         struct vhost_account *account = CONTAINER_OF(link, struct vhost_account, link);
         if (atomic_load(&account->orphaned) && !atomic_load(&account->account.used)) {
             warren__list_remove(link);
@@ -138,16 +133,24 @@ static struct vhost *vhost_allocate(warren_broker *broker, const char *name)
     warren__list_init(&vhost->queues);
     warren__list_init(&vhost->policies);
     warren__list_init(&vhost->parameters);
-    warren__mutex_lock(&broker->registry);
-    warren__accounts_free(broker);
-    warren__list_append(&broker->accounts, &account->link);
-    warren__mutex_unlock(&broker->registry);
+    warren__mutex_lock(&broker->vhosts->mutex);
+    accounts_free(broker);
+    warren__list_append(&broker->vhosts->accounts, &account->link);
+    warren__mutex_unlock(&broker->vhosts->mutex);
     return vhost;
 }
 
-/* Removes everything in a vhost that is in no table. */
-static void vhost_dismantle(struct vhost *vhost, bool erase, struct work *work)
+void warren__vhost_unlist(struct vhost *vhost)
 {
+    struct vhosts *vhosts = vhost->broker->vhosts;
+    warren__mutex_lock(&vhosts->mutex);
+    warren__map_remove(&vhosts->by_name, &vhost->name_cell);
+    warren__mutex_unlock(&vhosts->mutex);
+}
+
+void warren__vhost_dismantle(struct work *work, bool erase)
+{
+    struct vhost *vhost = work->vhost;
     warren__mutex_lock(&vhost->topology);
     vhost->deleted = true;
     while (!warren__list_is_empty(&vhost->exchanges)) {
@@ -159,38 +162,8 @@ static void vhost_dismantle(struct vhost *vhost, bool erase, struct work *work)
             work, warren__as_queue(CONTAINER_OF(vhost->queues.next, struct resource, link)), 0,
             erase, NULL);
     }
-    warren__policies_clear(vhost, erase);
+    warren__policies_clear(&vhost->policies, erase);
     warren__mutex_unlock(&vhost->topology);
-    warren__parameters_clear(vhost, erase);
-}
-
-static bool connection_is_in_vhost(warren_connection *connection, const void *vhost)
-{
-    return connection->vhost == vhost;
-}
-
-void warren__vhost_take_out(struct vhost *vhost, bool erase, struct work *work)
-{
-    warren_broker *broker = vhost->broker;
-    warren__mutex_lock(&broker->registry);
-    warren__map_remove(&broker->vhosts, &vhost->name_cell);
-    warren__mutex_unlock(&broker->registry);
-    warren__connections_end_if(broker, connection_is_in_vhost, vhost, "its vhost was deleted");
-    if (erase) {
-        warren__unstore(broker,
-                        &(struct definition_key){DEFINITION_VHOST, 1, {warren_text(vhost->name)}});
-        warren__access_forget_vhost(broker, vhost->name);
-    }
-    warren__work_init(work, vhost);
-    vhost_dismantle(vhost, erase, work);
-}
-
-void warren__vhost_close(struct vhost *vhost)
-{
-    struct work work;
-    warren__vhost_take_out(vhost, false, &work);
-    warren__work_finish(&work);
-    warren__release(&vhost->counted);
 }
 
 /* Takes over the encoded settings. */
@@ -231,16 +204,46 @@ warren_status warren__vhost_put(warren_broker *broker, const char *name, warren_
         vhost_configure(vhost, &settings);
     }
     if (created && status == WARREN_OK) {
-        warren__mutex_lock(&broker->registry);
-        warren__map_insert(&broker->host, &broker->vhosts, &created->name_cell,
+        warren__mutex_lock(&broker->vhosts->mutex);
+        warren__map_insert(&broker->host, &broker->vhosts->by_name, &created->name_cell,
                            warren__hash(warren_text(name), broker->seed));
-        warren__mutex_unlock(&broker->registry);
+        warren__mutex_unlock(&broker->vhosts->mutex);
     } else if (created) {
         struct work work;
         warren__work_init(&work, created);
-        vhost_dismantle(created, false, &work);
+        warren__vhost_dismantle(&work, false);
         warren__release(&created->counted);
     }
     warren__buffer_free(&broker->host, &settings);
     return status;
+}
+
+warren_status warren__vhost_restore(struct vhost *vhost, const struct definition_key *key,
+                                    warren_table value, warren_error *error)
+{
+    warren__mutex_lock(&vhost->topology);
+    warren_status status =
+        key->kind == DEFINITION_BINDING ? warren__binding_restore(vhost, key, error)
+        : key->kind == DEFINITION_QUEUE ? warren__named_restore(vhost, key, value, error)
+                                        : warren__exchange_restore(vhost, key, value, error);
+    warren__mutex_unlock(&vhost->topology);
+    return status;
+}
+
+void warren__vhosts_init(warren_broker *broker)
+{
+    struct vhosts *vhosts = broker->vhosts;
+    atomic_init(&vhosts->next_queue_id, 1);
+    warren__reclaimer_init(&vhosts->reclaimer, &broker->memory);
+    warren__mutex_init(&vhosts->mutex, &broker->host, LOCK_VHOSTS);
+    warren__list_init(&vhosts->accounts);
+}
+
+void warren__vhosts_destroy(warren_broker *broker)
+{
+    warren__memory_notify(&broker->memory);
+    accounts_free(broker);
+    warren__map_free(&broker->host, &broker->vhosts->by_name);
+    warren__mutex_destroy(&broker->vhosts->mutex);
+    warren__reclaimer_destroy(&broker->vhosts->reclaimer);
 }

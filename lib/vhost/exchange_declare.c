@@ -1,6 +1,4 @@
-/* Reading an exchange from options or storage, and comparing it with one that exists. */
-#include "channel/channel.h"
-#include "vhost/exchange.h"
+#include "vhost/exchange_declare.h"
 
 static warren_status exchange_read_type(struct exchange_model *model, warren_bytes name,
                                         warren_error *error)
@@ -53,12 +51,12 @@ static warren_status exchange_add_argument(const warren_host *host, struct buffe
                : FAIL_NO_MEMORY(error);
 }
 
-static warren_status exchange_read_options(warren_channel *channel,
-                                           const warren_exchange_options *options,
-                                           struct buffer *arguments, struct exchange_model *model)
+warren_status warren__exchange_read_options(const struct caller *caller,
+                                            const warren_exchange_options *options,
+                                            struct buffer *arguments, struct exchange_model *model)
 {
-    const warren_host *host = &channel->broker->host;
-    warren_error *error = &channel->error;
+    const warren_host *host = &caller->vhost->broker->host;
+    warren_error *error = caller->error;
     if ((size_t)options->type > WARREN_EXCHANGE_CONSISTENT_HASH) {
         return FAIL(error, WARREN_ERR_INVALID, "unknown exchange type %d", (int)options->type);
     }
@@ -74,7 +72,7 @@ static warren_status exchange_read_options(warren_channel *channel,
         status = exchange_add_argument(host, arguments, typed[at][0], typed[at][1], error);
     }
     *model = (struct exchange_model){
-        .resource = {.vhost = channel->vhost,
+        .resource = {.vhost = caller->vhost,
                      .name = warren_text(options->name),
                      .arguments = warren__table_view(warren__buffer_bytes(arguments)),
                      .durable = options->durable,
@@ -112,16 +110,15 @@ static warren_status exchange_compare(const struct exchange *exchange,
     return status;
 }
 
-static warren_status exchange_find_or_create(warren_channel *channel,
-                                             const struct exchange_model *model)
+warren_status warren__exchange_find_or_create(const struct caller *caller,
+                                              const struct exchange_model *model)
 {
-    warren_error *error = &channel->error;
-    warren_status status = warren__channel_lock_topology(channel);
+    warren_error *error = caller->error;
+    warren_status status = warren__caller_lock_topology(caller);
     if (status != WARREN_OK) {
         return status;
     }
-    struct resource *resource =
-        warren__resource_lookup(channel->vhost, false, model->resource.name);
+    struct resource *resource = warren__resource_lookup(caller->vhost, false, model->resource.name);
     status = resource ? exchange_compare(warren__as_exchange(resource), model, error)
                       : warren__check_unreserved(false, model->resource.name.data, error);
     if (!resource && status == WARREN_OK) {
@@ -130,39 +127,6 @@ static warren_status exchange_find_or_create(warren_channel *channel,
     if (!resource && status == WARREN_OK) {
         status = warren__exchange_create(model, true, error);
     }
-    warren__mutex_unlock(&channel->vhost->topology);
-    return model->resource.durable ? warren__store_finish(channel, status) : status;
-}
-
-warren_status warren_exchange_declare(warren_channel *channel,
-                                      const warren_exchange_options *options)
-{
-    warren_status status = warren__channel_enter_exchange(channel, options ? options->name : NULL);
-    if (status != WARREN_OK || !options) {
-        return status;
-    }
-    if (options->passive) {
-        warren_bytes name = warren_text(options->name);
-        struct resource *resource =
-            warren__resource_find(channel->vhost, false, name, channel->slot);
-        if (!resource) {
-            return warren__channel_not_found(channel, false, name);
-        }
-        warren__release(&resource->counted);
-        return WARREN_OK;
-    }
-    struct buffer arguments = {0};
-    struct exchange_model model;
-    status = exchange_read_options(channel, options, &arguments, &model);
-    if (status == WARREN_OK) {
-        status = warren__channel_permit(channel, WARREN_RIGHT_CONFIGURE, false, options->name);
-    }
-    if (status == WARREN_OK) {
-        status = warren__channel_permit_forwarding(channel, &model.resource, "alternate-exchange");
-    }
-    if (status == WARREN_OK) {
-        status = exchange_find_or_create(channel, &model);
-    }
-    warren__buffer_free(&channel->broker->host, &arguments);
+    warren__mutex_unlock(&caller->vhost->topology);
     return status;
 }
