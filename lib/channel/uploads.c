@@ -164,7 +164,8 @@ warren_status warren__uploads_await_way(warren_channel *channel, struct demand d
     }
     uint64_t deadline_ns = warren__deadline_after(channel->options.publish_timeout_ms);
     warren_status status = WARREN_OK;
-    while (status == WARREN_OK && !uploads_make_way(channel, demand, upload)) {
+    while (status == WARREN_OK && !warren__storage_works(channel->broker) &&
+           !uploads_make_way(channel, demand, upload)) {
         atomic_store(&channel->blocked, true);
         if (upload) {
             upload->has_waited = true;
