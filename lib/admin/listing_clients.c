@@ -33,11 +33,7 @@ static bool clients_report_channel(const struct listing *listing,
                                     .blocked = client->blocked,
                                     .consumers = (uint32_t)client->members};
     warren__channel_tally(channel, &report.counters);
-    warren__lock(&channel->ledger.lock);
-    report.transactional = channel->ledger.transactional;
-    report.prefetch = channel->ledger.prefetch;
-    report.unacknowledged = channel->ledger.unsettled;
-    warren__unlock(&channel->ledger.lock);
+    warren__ledger_report(&channel->ledger, &report);
     return listing->visit.channel(listing->context, &report);
 }
 
@@ -61,14 +57,8 @@ static bool clients_report_consumer(const struct listing *listing,
                                      .auto_ack = consumer->options.auto_ack,
                                      .exclusive = consumer->options.exclusive,
                                      .arguments = consumer->options.arguments};
-    warren__queue_lock(queue);
-    bool attached = consumer->state != CONSUMER_DETACHED;
-    report.active = !queue->active || queue->active == consumer;
-    warren__lock(&consumer->ledger->lock);
-    report.unacknowledged = report.auto_ack ? 0 : consumer->in_flight;
-    warren__unlock(&consumer->ledger->lock);
-    warren__queue_unlock(queue);
-    return !attached || listing->visit.consumer(listing->context, &report);
+    return !warren__consumer_report(consumer, &report) ||
+           listing->visit.consumer(listing->context, &report);
 }
 
 static warren_status clients_list(struct listing *listing, enum client_level level,

@@ -4,6 +4,8 @@
 #include "channel/room.h"
 #include "message/death.h"
 #include "queue/peek.h"
+#include "queue/settling.h"
+#include "vhost/outcome.h"
 #include "vhost/send.h"
 
 enum {
@@ -155,7 +157,6 @@ static warren_status redrive_send(struct redrive *redrive, struct work *work,
 
 static warren_status redrive_one(struct redrive *redrive, warren_delivery *delivery)
 {
-    struct ledger *ledger = delivery->ledger;
     struct work work;
     bool sent = false;
     warren__work_init(&work, redrive->channel->vhost);
@@ -163,12 +164,8 @@ static warren_status redrive_one(struct redrive *redrive, warren_delivery *deliv
 
     struct chain moved = {0};
     redrive->staying_bytes += sent ? 0 : warren__message_weight(delivery->entry.message);
-    warren__lock(&ledger->lock);
-    delivery->held = false;
-    delivery->outcome = sent ? WARREN_ACK : OUTCOME_UNSEEN;
-    warren__delivery_claim(delivery);
-    warren__chain_append(sent ? &moved : &redrive->staying, delivery);
-    warren__unlock(&ledger->lock);
+    warren__delivery_claim_as(delivery, sent ? WARREN_ACK : OUTCOME_UNSEEN,
+                              sent ? &moved : &redrive->staying);
     warren__settle_claimed(&work, moved);
     redrive->moved += sent;
     uint64_t ticket = warren__work_finish(&work);

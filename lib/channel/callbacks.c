@@ -46,13 +46,8 @@ static bool dispatch_mail(struct dispatching *run)
     warren__follow_up_init(&after);
     size_t count = 0;
     for (; count < MAIL_AT_ONCE && !warren__channel_is_ended(channel); count++) {
-        warren__lock(&ledger->lock);
-        warren_consumer *consumer =
-            ledger->paused || warren__list_is_empty(&ledger->mail)
-                ? NULL
-                : CONTAINER_OF(ledger->mail.next, warren_delivery, mail_link)->consumer;
-        warren_delivery *delivery = consumer ? warren__consumer_take_mail(consumer, &after) : NULL;
-        warren__unlock(&ledger->lock);
+        warren_consumer *consumer;
+        warren_delivery *delivery = warren__ledger_take_mail(ledger, &consumer, &after);
         if (!delivery) {
             break;
         }
@@ -78,35 +73,27 @@ static void dispatch_pulls(struct dispatching *run, warren_consumer *consumer)
     }
 }
 
-/* Serves the consumer that has waited longest with work other than mail. */
 static bool dispatch_consumer(struct dispatching *run)
 {
     warren_channel *channel = run->channel;
     struct ledger *ledger = &channel->ledger;
     struct follow_up after;
     warren__follow_up_init(&after);
-    warren__lock(&ledger->lock);
-    if (ledger->paused || warren__list_is_empty(&ledger->dispatchable)) {
-        warren__unlock(&ledger->lock);
+    struct dispatchable next = warren__ledger_take_dispatchable(ledger, &after);
+    warren_consumer *consumer = next.consumer;
+    if (!consumer) {
         return false;
     }
-    warren_consumer *consumer = CONTAINER_OF(ledger->dispatchable.next, warren_consumer, work_link);
-    warren_status cause = consumer->mail_count ? WARREN_OK : consumer->ended;
-    consumer->end_told = cause != WARREN_OK;
-    warren__list_remove(&consumer->work_link);
-    bool is_alone = warren__list_is_empty(&ledger->dispatchable);
-    warren__consumer_refresh(consumer, &after);
-    warren__unlock(&ledger->lock);
 
     run->steps++;
-    if (consumer->options.push && cause == WARREN_OK) {
+    if (consumer->options.push && next.cause == WARREN_OK) {
         warren__consumer_visit(consumer, false, &after);
     }
     warren__channel_follow_up(channel, &after);
-    if (cause != WARREN_OK) {
-        consumer_call(run, consumer, NULL, cause);
+    if (next.cause != WARREN_OK) {
+        consumer_call(run, consumer, NULL, next.cause);
     } else if (!consumer->options.push) {
-        consumer->caught_up &= is_alone; /* Serving the others has been pause enough. */
+        consumer->caught_up &= next.is_alone; /* Serving the others has been pause enough. */
         dispatch_pulls(run, consumer);
     }
     return true;
@@ -135,13 +122,6 @@ static void dispatch_all(struct dispatching *run)
     }
 }
 
-static void dispatch_set_listening(struct ledger *ledger, bool listening)
-{
-    warren__lock(&ledger->lock);
-    ledger->listening = listening;
-    warren__unlock(&ledger->lock);
-}
-
 static void dispatch_until_called(struct dispatching *run, int timeout_ms)
 {
     warren_channel *channel = run->channel;
@@ -152,10 +132,10 @@ static void dispatch_until_called(struct dispatching *run, int timeout_ms)
             return;
         }
         deadline_ns = deadline_ns ? deadline_ns : warren__deadline_after(timeout_ms);
-        dispatch_set_listening(&channel->ledger, true);
+        warren__ledger_listen(&channel->ledger, true, false);
         in_time = warren__channel_wait(channel, BELL_DISPATCH, &channel->spinner, deadline_ns) &&
                   (deadline_ns == NEVER || warren__real_ns() < deadline_ns);
-        dispatch_set_listening(&channel->ledger, false);
+        warren__ledger_listen(&channel->ledger, false, false);
     }
 }
 
@@ -177,11 +157,11 @@ warren_status warren_channel_dispatch(warren_channel *channel, int timeout_ms, b
     channel->dispatching = true;
     warren__doorbell_begin_dispatch(&ledger->bell);
     if (ledger->has_descriptor) {
-        dispatch_set_listening(ledger, false);
+        warren__ledger_listen(ledger, false, false);
     }
     dispatch_until_called(&run, timeout_ms);
     if (ledger->has_descriptor) {
-        dispatch_set_listening(ledger, true);
+        warren__ledger_listen(ledger, true, false);
     }
     channel->dispatching = false;
     warren__doorbell_end_dispatch(&ledger->bell);

@@ -3,6 +3,7 @@
 
 #include "channel/rights.h"
 #include "channel/room.h"
+#include "queue/settling.h"
 
 enum {
     DEFAULT_PUBLISH_TIMEOUT_MS = 5000
@@ -43,9 +44,10 @@ static bool channel_init(warren_channel *channel, warren_connection *connection,
     channel->ledger.owner = &channel->counted;
     channel->ledger.max_properties_bytes =
         channel->options.max_properties_bytes ? channel->options.max_properties_bytes : SIZE_MAX;
-    channel->ledger.timer.fire = warren__on_ack_timeout;
-    channel->ledger.retry_timer.fire = warren__on_retry_timer;
-    channel->ledger.sweep_timer.fire = warren__on_sweep_timer;
+    channel->ledger.services = channel->vhost ? &channel->vhost->services : NULL;
+    channel->ledger.memory = &broker->memory;
+    channel->ledger.waits = warren__channel_waits(channel);
+    channel->ledger.reports_events = broker->options.on_event;
     channel->ledger.account = channel->carver.account;
     channel->ledger.can_page = broker->journal;
     channel->ledger.large_bytes =
@@ -130,9 +132,7 @@ void warren__channel_tally(warren_channel *channel, warren_counters *counters)
     counters->published += atomic_load(&channel->published);
     counters->returned += atomic_load(&channel->returned);
     counters->dropped[WARREN_REASON_UNROUTABLE] += atomic_load(&channel->unroutable);
-    warren__lock(&channel->ledger.lock);
-    warren__tally_add(counters, &channel->ledger.tally);
-    warren__unlock(&channel->ledger.lock);
+    warren__ledger_add_tally(&channel->ledger, counters);
 }
 
 static void channel_unregister(warren_channel *channel)
@@ -174,12 +174,7 @@ void warren_channel_close(warren_channel *channel)
     if (channel->owns_connection) {
         warren_connection_close(channel->connection);
     }
-    warren__lock(&ledger->lock);
-    bool is_orphan = ledger->is_orphan = warren__ledger_is_in_use(ledger);
-    warren__unlock(&ledger->lock);
-    if (!is_orphan) {
-        warren__release(&channel->counted);
-    }
+    warren__ledger_abandon(ledger);
     warren__memory_notify(&broker->memory);
 }
 

@@ -43,7 +43,6 @@ struct warren_channel {
     _Atomic uint64_t unroutable;
     atomic_bool confirming;
     atomic_bool blocked;
-    atomic_bool awaits_retry; /* Its retry timer is to ring BELL_RETRY. */
 
     /* The channel's thread only. */
     bool closed;
@@ -172,9 +171,6 @@ warren_status warren__channel_await_storage(warren_channel *channel, bool needs_
 /* Waits for the queue's load, if it has one under way; or arranges `on_retry`. */
 warren_status warren__channel_await_load(warren_channel *channel, struct queue *queue);
 
-/* Has `on_retry` called after a pause. */
-void warren__channel_retry_later(warren_channel *channel);
-
 /* ---- Publishing: publish.c, partial.c and transaction.c -------------------------------------- */
 
 COLD warren_status warren__refuse_body(warren_channel *channel, uint64_t size);
@@ -263,18 +259,5 @@ void warren__let_gather(warren_consumer *consumer);
 
 /* Spins for a moment, and returns whether something has reached the consumer's queue. */
 bool warren__consumer_watch(warren_consumer *consumer);
-
-/* Acts on the outcomes of claimed deliveries, and retires them. The caller holds the channel. */
-void warren__settle_claimed(struct work *work, struct chain claimed);
-
-/*
- * Settles `claimed`, and begins the sweep; a waiting channel also ends it. The ledger is locked,
- * and this unlocks it. False if there was no memory for some.
- */
-bool warren__sweep_unlocking(warren_channel *channel, struct sweep sweep, struct chain claimed);
-
-/* The ledger's timers. */
-void warren__on_sweep_timer(struct timer *timer);
-void warren__on_ack_timeout(struct timer *timer);
 
 #endif

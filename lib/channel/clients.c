@@ -96,9 +96,7 @@ static void clients_add_consumers(const struct gathering *gathering, warren_chan
             filter_admits_text(gathering->filter.name, warren__resource_name(&queue->resource)) &&
             clients_add(gathering,
                         (struct listed_client){channel->connection, channel, consumer, 0, false})) {
-            warren__lock(&channel->ledger.lock);
-            consumer->holds++;
-            warren__unlock(&channel->ledger.lock);
+            warren__consumer_hold(consumer);
         }
     }
 }

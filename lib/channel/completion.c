@@ -24,15 +24,6 @@ static void on_storage_caught_up(struct journal_waiter *waiter)
     warren__doorbell_ring(&channel->ledger.bell, channel_retry_bit(channel));
 }
 
-void warren__channel_retry_later(warren_channel *channel)
-{
-    atomic_store(&channel->awaits_retry, true);
-    warren__lock(&channel->ledger.lock);
-    warren__ledger_retry_later(&channel->ledger);
-    warren__unlock(&channel->ledger.lock);
-    warren__memory_notify(&channel->broker->memory);
-}
-
 static void on_memory_room(struct memory_waiter *waiter)
 {
     warren_channel *channel = CONTAINER_OF(waiter, warren_channel, memory_waiter);

@@ -2,6 +2,8 @@
 #include <errno.h>
 
 #include "channel/channel.h"
+#include "queue/sweep.h"
+#include "vhost/outcome.h"
 #include "vhost/queue_declare.h"
 
 static uint64_t tag_hash(const warren_channel *channel, const char *tag)
@@ -234,21 +236,6 @@ void warren__consumer_dismiss(warren_consumer *consumer)
     warren__consumer_let_go(consumer);
 }
 
-/* Claims the mail of a consumer that has been detached, and takes it off the work lists. */
-static void consumer_withdraw(warren_consumer *consumer, struct chain *claimed,
-                              struct follow_up *after)
-{
-    consumer->closed = true;
-    warren__lock(&consumer->ledger->lock);
-    warren__consumer_recall_mail(consumer, claimed);
-    warren__refund_pay(&consumer->ledger->refund);
-    consumer->ledger->backlogged = false;
-    consumer->end_told = true;
-    consumer->needs_visit = false;
-    warren__consumer_refresh(consumer, after);
-    warren__unlock(&consumer->ledger->lock);
-}
-
 static void consumer_finish_closing(warren_consumer *consumer)
 {
     warren_channel *channel = warren__channel_of(consumer->ledger);
@@ -275,7 +262,7 @@ void warren_consumer_close(warren_consumer *consumer)
     warren__work_init(&work, warren__channel_of(consumer->ledger)->vhost);
 
     warren__consumer_detach(consumer, WARREN_ERR_CLOSED, &work.after);
-    consumer_withdraw(consumer, &claimed, &work.after);
+    warren__consumer_withdraw(consumer, &claimed, &work.after);
     warren__settle_claimed(&work, claimed);
     warren__work_finish(&work);
     consumer_finish_closing(consumer);
@@ -286,7 +273,6 @@ void warren__channel_close_consumers(warren_channel *channel)
     if (!channel->vhost) {
         return;
     }
-    struct ledger *ledger = &channel->ledger;
     struct work work;
     struct chain claimed = {0};
     warren__work_init(&work, channel->vhost);
@@ -295,11 +281,9 @@ void warren__channel_close_consumers(warren_channel *channel)
         warren__consumer_detach(tagged_consumer(cell), WARREN_ERR_CLOSED, &work.after);
     }
     MAP_EACH (cell, &channel->consumers) {
-        consumer_withdraw(tagged_consumer(cell), &claimed, &work.after);
+        warren__consumer_withdraw(tagged_consumer(cell), &claimed, &work.after);
     }
-    warren__lock(&ledger->lock);
-    warren__sweep_unlocking(
-        channel, (struct sweep){.last_tag = UINT64_MAX, .outcome = WARREN_REQUEUE}, claimed);
+    warren__sweep_requeue_all(&channel->ledger, claimed);
     warren__work_finish(&work);
     MAP_EACH (cell, &channel->consumers) {
         consumer_finish_closing(tagged_consumer(cell));
@@ -312,22 +296,14 @@ const char *warren_consumer_tag(const warren_consumer *consumer)
     return consumer->options.tag;
 }
 
-static void channel_revive(warren_channel *channel, struct follow_up *after)
-{
-    warren__ledger_revive(&channel->ledger, after);
-    warren__channel_follow_up(channel, after);
-}
-
 warren_status warren_channel_set_prefetch(warren_channel *channel, uint32_t prefetch)
 {
     warren_status status = warren__channel_enter(channel);
     if (status == WARREN_OK) {
         struct follow_up after;
         warren__follow_up_init(&after);
-        warren__lock(&channel->ledger.lock);
-        channel->ledger.prefetch = prefetch;
-        warren__unlock(&channel->ledger.lock);
-        channel_revive(channel, &after);
+        warren__ledger_set_prefetch(&channel->ledger, prefetch, &after);
+        warren__channel_follow_up(channel, &after);
     }
     return status;
 }
@@ -339,14 +315,8 @@ void warren_channel_pause(warren_channel *channel, bool paused)
     }
     struct follow_up after;
     warren__follow_up_init(&after);
-    warren__lock(&channel->ledger.lock);
-    channel->ledger.paused = paused;
-    if (!paused) {
-        warren__ledger_resume(&channel->ledger);
-    }
-    warren__ledger_refresh(&channel->ledger, &after);
-    warren__unlock(&channel->ledger.lock);
-    channel_revive(channel, &after);
+    warren__ledger_pause(&channel->ledger, paused, &after);
+    warren__channel_follow_up(channel, &after);
 }
 
 warren_status warren_channel_descriptor(warren_channel *channel, int *out_descriptor)
@@ -364,9 +334,7 @@ warren_status warren_channel_descriptor(warren_channel *channel, int *out_descri
         return WARREN_OK;
     }
     warren_consumer_close(channel->requester);
-    warren__lock(&ledger->lock);
-    ledger->has_descriptor = ledger->listening = true;
-    warren__unlock(&ledger->lock);
+    warren__ledger_listen(ledger, true, true);
     struct follow_up after;
     warren__follow_up_init(&after);
     MAP_EACH (cell, &channel->consumers) {

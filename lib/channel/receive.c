@@ -38,12 +38,10 @@ static void delivery_record(struct work *work, const warren_delivery *delivery, 
 
 void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *queue)
 {
-    struct ledger *ledger = delivery->ledger;
-    warren_channel *channel = warren__channel_of(ledger);
+    warren_channel *channel = warren__channel_of(delivery->ledger);
     struct message *copy = warren_delivery_count(delivery) && atomic_load(&queue->counts_deliveries)
                                ? delivery_counted_copy(channel, delivery)
                                : NULL;
-    struct message *replaced = NULL;
     uint64_t timeout_ms = delivery->auto_ack ? NEVER : atomic_load(&queue->ack_timeout_ms);
     struct work work;
     warren__work_init(&work, channel->vhost);
@@ -56,23 +54,7 @@ void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *qu
     if ((delivery->entry.state & ENTRY_STORED) && atomic_load(&queue->records_deliveries)) {
         delivery_record(&work, delivery, queue);
     }
-    warren__lock(&ledger->lock);
-    if (copy) {
-        replaced = delivery->owns_shown ? delivery->shown : NULL;
-        delivery->shown = copy;
-        delivery->owns_shown = true;
-    }
-    if (timeout_ms != NEVER && delivery->stage == DELIVERY_UNSETTLED) {
-        delivery->due_ms = warren__start_ms(ledger->timers) + timeout_ms;
-        warren__ledger_watch(ledger, delivery->due_ms);
-    }
-    if (delivery->auto_ack && delivery->stage == DELIVERY_CLAIMED) {
-        warren__delivery_retire(delivery, 1);
-    }
-    warren__unlock(&ledger->lock);
-    if (replaced) {
-        warren__message_release(replaced);
-    }
+    warren__delivery_finish_handing_over(delivery, copy, timeout_ms);
     uint64_t ticket = warren__work_finish(&work);
     if (ticket) {
         /* If the sync fails, the delivery goes ahead: consumers outlast a failing disk. */
@@ -110,7 +92,7 @@ warren_status warren__channel_await_take(warren_channel *channel, warren_consume
         return warren__channel_await_load(channel, consumer->queue);
     }
     if (!warren__channel_waits(channel)) {
-        warren__channel_retry_later(channel);
+        warren__ledger_ring_later(&channel->ledger);
         return FAIL(&channel->error, WARREN_ERR_WOULD_BLOCK,
                     "the queue is busy with other messages");
     }

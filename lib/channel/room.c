@@ -189,19 +189,6 @@ static warren_status asking_explain(const struct asking *asking, bool is_hopeles
                 advice);
 }
 
-void warren__on_retry_timer(struct timer *timer)
-{
-    struct ledger *ledger = CONTAINER_OF(timer, struct ledger, retry_timer);
-    warren_channel *channel = warren__channel_of(ledger);
-    struct follow_up after;
-    warren__follow_up_init(&after);
-    warren__ledger_retry(ledger, &after);
-    warren__channel_follow_up(channel, &after);
-    if (atomic_exchange(&channel->awaits_retry, false)) {
-        warren__doorbell_ring(&ledger->bell, BELL_RETRY);
-    }
-}
-
 /* Room can become possible with nothing freed, as when a queue is paged, so waiters also poll. */
 static warren_status asking_defer(const struct asking *asking, enum reclaimed reclaimed)
 {
@@ -212,7 +199,7 @@ static warren_status asking_defer(const struct asking *asking, enum reclaimed re
     } else if (reclaimed == RECLAIM_NOTHING || !reclaimer->journal ||
                !warren__journal_watch(reclaimer->journal, &channel->retry_waiter,
                                       atomic_load(&reclaimer->ticket))) {
-        warren__channel_retry_later(channel);
+        warren__ledger_ring_later(&channel->ledger);
     }
     return FAIL(&channel->error, WARREN_ERR_WOULD_BLOCK, "memory is at its bound");
 }

@@ -28,7 +28,4 @@ struct need {
 warren_status warren__channel_await_room(warren_channel *channel, struct need need,
                                          size_t *out_reserved);
 
-/* The channel's retry timer. */
-void warren__on_retry_timer(struct timer *timer);
-
 #endif

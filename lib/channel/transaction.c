@@ -1,6 +1,7 @@
 /* Starting, committing and rolling back. Until then, settlements wait in the ledger. */
 #include "channel/uncommitted.h"
-#include "queue/bundle.h"
+#include "queue/settling.h"
+#include "vhost/outcome.h"
 
 static warren_status transaction_enter(warren_channel *channel)
 {
@@ -14,9 +15,8 @@ warren_status warren_transaction_select(warren_channel *channel)
 {
     warren_status status = warren__channel_enter(channel);
     if (status == WARREN_OK) {
-        warren__lock(&channel->ledger.lock);
-        channel->transactional = channel->ledger.transactional = true;
-        warren__unlock(&channel->ledger.lock);
+        channel->transactional = true;
+        warren__ledger_begin_transaction(&channel->ledger);
     }
     return status;
 }
@@ -90,25 +90,6 @@ static struct shortfall transaction_send(const warren_channel *channel, struct w
     return (struct shortfall){sent.first_refusal, WARREN_ERR_REFUSED};
 }
 
-static struct chain transaction_claim(struct work *work, struct ledger *ledger, bool *out_complete)
-{
-    struct chain claimed = {0};
-    warren__lock(&ledger->lock);
-    ledger->swept_tag = 0;
-    for (warren_delivery *delivery; (delivery = warren__chain_pop(&ledger->uncommitted));) {
-        if (delivery->tags) {
-            work->needs_sync |= delivery->consumer->queue->stored;
-            *out_complete &= warren__bundle_commit(delivery, &claimed);
-        } else {
-            work->needs_sync |= delivery->entry.state & ENTRY_STORED;
-            warren__delivery_claim(delivery);
-            warren__chain_append(&claimed, delivery);
-        }
-    }
-    warren__unlock(&ledger->lock);
-    return claimed;
-}
-
 warren_status warren_transaction_commit(warren_channel *channel)
 {
     warren_status status = transaction_enter(channel);
@@ -126,8 +107,9 @@ warren_status warren_transaction_commit(warren_channel *channel)
         struct shortfall shortfall = transaction_send(channel, &work, held);
         first = first.queue ? first : shortfall;
     }
-    bool is_settled = true;
-    warren__settle_claimed(&work, transaction_claim(&work, &channel->ledger, &is_settled));
+    struct chain claimed = {0};
+    bool is_settled = warren__ledger_commit(&channel->ledger, &claimed, &work.needs_sync);
+    warren__settle_claimed(&work, claimed);
     uint64_t ticket = warren__work_finish(&work);
 
     for (struct held_publish *held = NULL; (held = warren__held_after(all, held));) {

@@ -1,6 +1,6 @@
 #include "channel/uncommitted.h"
 
-#include "queue/bundle.h"
+#include "queue/settling.h"
 
 warren_status warren__transaction_admit(warren_channel *channel, size_t size)
 {
@@ -64,18 +64,6 @@ void warren__held_release(warren_channel *channel)
 
 void warren__transaction_discard(warren_channel *channel)
 {
-    struct ledger *ledger = &channel->ledger;
     warren__held_release(channel);
-    warren__lock(&ledger->lock);
-    ledger->transactional &= !channel->closed; /* Nothing would commit a late settlement. */
-    ledger->swept_tag = 0;
-    for (warren_delivery *delivery; (delivery = warren__chain_pop(&ledger->uncommitted));) {
-        if (delivery->tags) {
-            warren__bundle_roll_back(delivery);
-        }
-        delivery->stage = DELIVERY_UNSETTLED;
-        warren__ledger_watch(ledger, delivery->due_ms);
-    }
-    warren__unlock(&ledger->lock);
-    warren__memory_notify(&channel->broker->memory);
+    warren__ledger_roll_back(&channel->ledger, channel->closed);
 }

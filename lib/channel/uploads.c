@@ -171,7 +171,7 @@ warren_status warren__uploads_await_way(warren_channel *channel, struct demand d
             upload->has_waited = true;
         }
         if (!warren__channel_waits(channel)) {
-            warren__channel_retry_later(channel);
+            warren__ledger_ring_later(&channel->ledger);
             return FAIL(&channel->error, WARREN_ERR_WOULD_BLOCK, "memory is at its bound");
         }
         if (warren__channel_is_ended(channel)) {

@@ -285,6 +285,27 @@ void warren__tally_add(warren_counters *counters, const struct tally *tally)
     counters->acknowledged += tally->acknowledged;
 }
 
+void warren__consumer_withdraw(warren_consumer *consumer, struct chain *claimed,
+                               struct follow_up *after)
+{
+    consumer->closed = true;
+    warren__lock(&consumer->ledger->lock);
+    warren__consumer_recall_mail(consumer, claimed);
+    warren__refund_pay(&consumer->ledger->refund);
+    consumer->ledger->backlogged = false;
+    consumer->end_told = true;
+    consumer->needs_visit = false;
+    warren__consumer_refresh(consumer, after);
+    warren__unlock(&consumer->ledger->lock);
+}
+
+void warren__consumer_hold(warren_consumer *consumer)
+{
+    warren__lock(&consumer->ledger->lock);
+    consumer->holds++;
+    warren__unlock(&consumer->ledger->lock);
+}
+
 void warren__consumer_let_go(warren_consumer *consumer)
 {
     struct ledger *ledger = consumer->ledger;
@@ -381,10 +402,63 @@ void warren__ledger_revive(struct ledger *ledger, struct follow_up *after)
     warren__unlock(&ledger->lock);
 }
 
-void warren__ledger_retry(struct ledger *ledger, struct follow_up *after)
+void warren__ledger_set_prefetch(struct ledger *ledger, uint32_t prefetch, struct follow_up *after)
 {
     warren__lock(&ledger->lock);
-    ledger->retry_is_set = false;
+    ledger->prefetch = prefetch;
     warren__unlock(&ledger->lock);
     warren__ledger_revive(ledger, after);
+}
+
+void warren__ledger_pause(struct ledger *ledger, bool paused, struct follow_up *after)
+{
+    warren__lock(&ledger->lock);
+    ledger->paused = paused;
+    /* Reviving stops at the first that prefetch holds back, so those that it cannot go in front. */
+    while (!paused && !warren__list_is_empty(&ledger->suspended)) {
+        struct list *link = ledger->suspended.next;
+        bool heeds = CONTAINER_OF(link, warren_consumer, starved_link)->heeds_channel;
+        warren__list_remove(link);
+        warren__list_insert_after(heeds ? ledger->starved.previous : &ledger->starved, link);
+    }
+    warren__ledger_refresh(ledger, after);
+    warren__unlock(&ledger->lock);
+    warren__ledger_revive(ledger, after);
+}
+
+void warren__on_retry_timer(struct timer *timer)
+{
+    struct ledger *ledger = CONTAINER_OF(timer, struct ledger, retry_timer);
+    struct follow_up after;
+    warren__follow_up_init(&after);
+    warren__lock(&ledger->lock);
+    bool rings = ledger->retry_rings;
+    ledger->retry_is_set = ledger->retry_rings = false;
+    warren__unlock(&ledger->lock);
+    warren__ledger_revive(ledger, &after);
+    warren__services_follow_up(ledger->services, &after);
+    if (rings) {
+        warren__doorbell_ring(&ledger->bell, BELL_RETRY);
+    }
+}
+
+bool warren__consumer_is_at_limit(const warren_consumer *consumer)
+{
+    warren__lock(&consumer->ledger->lock);
+    bool is_at_limit = !warren__consumer_is_within_limits(consumer);
+    warren__unlock(&consumer->ledger->lock);
+    return is_at_limit;
+}
+
+bool warren__consumer_report(warren_consumer *consumer, warren_consumer_report *report)
+{
+    struct queue *queue = consumer->queue;
+    warren__queue_lock(queue);
+    bool attached = consumer->state != CONSUMER_DETACHED;
+    report->active = !queue->active || queue->active == consumer;
+    warren__lock(&consumer->ledger->lock);
+    report->unacknowledged = consumer->options.auto_ack ? 0 : consumer->in_flight;
+    warren__unlock(&consumer->ledger->lock);
+    warren__queue_unlock(queue);
+    return attached;
 }

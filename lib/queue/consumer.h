@@ -18,7 +18,12 @@ warren_status warren__consumer_attach(warren_consumer *consumer, struct follow_u
 void warren__consumer_detach(warren_consumer *consumer, warren_status cause,
                              struct follow_up *after);
 
-/* Drops one hold. The consumer is freed when it has none, and nothing in flight. */
+/* Closes one that is detached: claims its mail, and takes it off the work lists. */
+void warren__consumer_withdraw(warren_consumer *consumer, struct chain *claimed,
+                               struct follow_up *after);
+
+/* Add and drop one hold. The consumer is freed when it has none, and nothing in flight. */
+void warren__consumer_hold(warren_consumer *consumer);
 void warren__consumer_let_go(warren_consumer *consumer);
 
 /* Tells the queue that the consumer may have room. With `advance`, the queue has changed too. */
@@ -27,8 +32,15 @@ void warren__consumer_visit(warren_consumer *consumer, bool advance, struct foll
 /* Visits for the consumers that the ledger's own limits no longer hold back. */
 void warren__ledger_revive(struct ledger *ledger, struct follow_up *after);
 
-/* The same when its retry timer has fired. */
-void warren__ledger_retry(struct ledger *ledger, struct follow_up *after);
+/* These change those limits, and then do the same. */
+void warren__ledger_set_prefetch(struct ledger *ledger, uint32_t prefetch, struct follow_up *after);
+void warren__ledger_pause(struct ledger *ledger, bool paused, struct follow_up *after);
+
+void warren__on_retry_timer(struct timer *timer);
+bool warren__consumer_is_at_limit(const warren_consumer *consumer);
+
+/* Fills in whether it is active, and what it holds. False if it is detached. */
+bool warren__consumer_report(warren_consumer *consumer, warren_consumer_report *report);
 
 /* What a consumer does if it finds no message. */
 enum take_mode {

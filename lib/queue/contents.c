@@ -182,3 +182,27 @@ unsigned warren__queue_retire(struct queue *queue, unsigned conditions, warren_r
     warren__queue_unlock(queue);
     return 0;
 }
+
+void warren__queue_count_loss(struct queue *queue, bool dropped, warren_reason reason,
+                              uint64_t count)
+{
+    warren__queue_lock(queue);
+    if (queue->counters) {
+        (dropped ? queue->counters->dropped : queue->counters->dead_lettered)[reason] += count;
+    }
+    warren__queue_unlock(queue);
+}
+
+void warren__queue_dead_letter_route(struct queue *queue, struct dead_letter_route *route)
+{
+    uint8_t *at = route->text;
+    warren__queue_lock(queue);
+    route->queue_deleted = queue->deleted;
+    route->has_earlier = queue->backlog.leaving_count;
+    route->insists = queue->settings->keeps_dead_letters &&
+                     queue->settings->dead_letter_exchange.data && !queue->deleted;
+    route->has_held = warren__held_count(queue);
+    route->exchange = warren__settings_copy_string(&at, queue->settings->dead_letter_exchange);
+    route->key = warren__settings_copy_string(&at, queue->settings->dead_letter_key);
+    warren__queue_unlock(queue);
+}

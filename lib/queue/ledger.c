@@ -1,6 +1,9 @@
 #include "queue/ledger.h"
 
+#include "queue/ack_timeout.h"
 #include "queue/bundle.h"
+#include "queue/consumer.h"
+#include "queue/sweep.h"
 
 enum {
 
@@ -53,7 +56,9 @@ void warren__ledger_init(struct ledger *ledger)
     warren__list_init(&ledger->consumers);
     ledger->timer_due_ms = NEVER;
     ledger->timer.owner = ledger->retry_timer.owner = ledger->owner;
-    ledger->sweep_timer.must_fire = true;
+    ledger->timer.fire = warren__on_ack_timeout;
+    ledger->retry_timer.fire = warren__on_retry_timer;
+    ledger->sweep_timer = (struct timer){.fire = warren__on_sweep_timer, .must_fire = true};
 }
 
 bool warren__ledger_stock(struct ledger *ledger, bool for_gets)
@@ -112,6 +117,30 @@ void warren__ledger_add_turnover(struct ledger *ledger, struct turnover *turnove
     warren__unlock(&ledger->lock);
 }
 
+void warren__ledger_add_tally(struct ledger *ledger, warren_counters *counters)
+{
+    warren__lock(&ledger->lock);
+    warren__tally_add(counters, &ledger->tally);
+    warren__unlock(&ledger->lock);
+}
+
+void warren__ledger_report(struct ledger *ledger, warren_channel_report *report)
+{
+    warren__lock(&ledger->lock);
+    report->transactional = ledger->transactional;
+    report->prefetch = ledger->prefetch;
+    report->unacknowledged = ledger->unsettled;
+    warren__unlock(&ledger->lock);
+}
+
+void warren__ledger_listen(struct ledger *ledger, bool listening, bool gets_descriptor)
+{
+    warren__lock(&ledger->lock);
+    ledger->listening = listening;
+    ledger->has_descriptor |= gets_descriptor;
+    warren__unlock(&ledger->lock);
+}
+
 size_t warren__ledger_record_bytes(const struct ledger *ledger)
 {
     return ledger->delivery_count * (sizeof(warren_delivery) + 2 * sizeof(struct entry)) +
@@ -167,7 +196,7 @@ void warren__ledger_audit(warren_delivery *delivery)
     }
     ledger->audit_tag = ledger->pins_chunks ? 0 : delivery->tag + AUDIT_INTERVAL;
     warren__unlock(&ledger->lock);
-    warren__memory_notify(ledger->account->memory);
+    warren__memory_notify(ledger->memory);
 }
 
 static void ledger_show(struct ledger *ledger, unsigned bit, bool on, struct follow_up *after)
@@ -206,16 +235,6 @@ void warren__consumer_refresh(warren_consumer *consumer, struct follow_up *after
         warren__follow_up_add_bell(after, ledger);
     }
     warren__ledger_refresh(ledger, after);
-}
-
-/* Reviving stops at the first that prefetch holds back, so those that it cannot go in front. */
-void warren__ledger_resume(struct ledger *ledger)
-{
-    LIST_EACH (link, &ledger->suspended) {
-        bool heeds = CONTAINER_OF(link, warren_consumer, starved_link)->heeds_channel;
-        warren__list_remove(link);
-        warren__list_insert_after(heeds ? ledger->starved.previous : &ledger->starved, link);
-    }
 }
 
 bool warren__ledger_add_delivery(struct ledger *ledger)
@@ -404,6 +423,59 @@ warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct fo
     return delivery;
 }
 
+warren_delivery *warren__ledger_take_mail(struct ledger *ledger, warren_consumer **out_consumer,
+                                          struct follow_up *after)
+{
+    warren_delivery *delivery = NULL;
+    warren__lock(&ledger->lock);
+    if (!ledger->paused && !warren__list_is_empty(&ledger->mail)) {
+        *out_consumer = CONTAINER_OF(ledger->mail.next, warren_delivery, mail_link)->consumer;
+        delivery = warren__consumer_take_mail(*out_consumer, after);
+    }
+    warren__unlock(&ledger->lock);
+    return delivery;
+}
+
+struct dispatchable warren__ledger_take_dispatchable(struct ledger *ledger, struct follow_up *after)
+{
+    struct dispatchable next = {0};
+    warren__lock(&ledger->lock);
+    if (!ledger->paused && !warren__list_is_empty(&ledger->dispatchable)) {
+        next.consumer = CONTAINER_OF(ledger->dispatchable.next, warren_consumer, work_link);
+        next.cause = next.consumer->mail_count ? WARREN_OK : next.consumer->ended;
+        next.consumer->end_told = next.cause != WARREN_OK;
+        warren__list_remove(&next.consumer->work_link);
+        next.is_alone = warren__list_is_empty(&ledger->dispatchable);
+        warren__consumer_refresh(next.consumer, after);
+    }
+    warren__unlock(&ledger->lock);
+    return next;
+}
+
+void warren__delivery_finish_handing_over(warren_delivery *delivery, struct message *copy,
+                                          uint64_t timeout_ms)
+{
+    struct ledger *ledger = delivery->ledger;
+    struct message *replaced = NULL;
+    warren__lock(&ledger->lock);
+    if (copy) {
+        replaced = delivery->owns_shown ? delivery->shown : NULL;
+        delivery->shown = copy;
+        delivery->owns_shown = true;
+    }
+    if (timeout_ms != NEVER && delivery->stage == DELIVERY_UNSETTLED) {
+        delivery->due_ms = warren__start_ms(ledger->timers) + timeout_ms;
+        warren__ledger_watch(ledger, delivery->due_ms);
+    }
+    if (delivery->auto_ack && delivery->stage == DELIVERY_CLAIMED) {
+        warren__delivery_retire(delivery, 1);
+    }
+    warren__unlock(&ledger->lock);
+    if (replaced) {
+        warren__message_release(replaced);
+    }
+}
+
 void warren__consumer_recall_mail(warren_consumer *consumer, struct chain *claimed)
 {
     while (consumer->mail.first) {
@@ -479,4 +551,13 @@ void warren__ledger_retry_later(struct ledger *ledger)
     warren__timer_set_locked(ledger->timers, &ledger->retry_timer,
                              warren__now_ms(ledger->timers) + ledger->retry_ms);
     warren__timer_mark_pause(ledger->timers, &ledger->retry_timer, ledger->retry_ms);
+}
+
+void warren__ledger_ring_later(struct ledger *ledger)
+{
+    warren__lock(&ledger->lock);
+    ledger->retry_rings = true;
+    warren__ledger_retry_later(ledger);
+    warren__unlock(&ledger->lock);
+    warren__memory_notify(ledger->memory);
 }

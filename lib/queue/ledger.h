@@ -11,7 +11,7 @@
 #ifndef WARREN_QUEUE_LEDGER_H
 #define WARREN_QUEUE_LEDGER_H
 
-#include <warren/warren.h>
+#include <warren/admin.h>
 
 #include "base/bits.h"
 #include "base/buffer.h"
@@ -182,11 +182,15 @@ struct ledger_slot {
 struct ledger {
     /* Constant. */
     const warren_host *host;
-    struct account *account; /* NULL if the channel has no vhost. */
+    const struct queue_services *services; /* NULL, like `account`, if the channel has no vhost. */
+    struct account *account;
+    struct memory *memory;
     struct timers *timers;
     struct counted *owner;
     size_t max_properties_bytes;
     bool can_page;
+    bool waits; /* Its channel's calls may block. */
+    bool reports_events;
     size_t large_bytes; /* A larger message is handed over only if there is room to spare. */
 
     /* While a publish holds up this ledger's settlements: when that last had grounds for hope. */
@@ -254,6 +258,7 @@ struct ledger {
     /* For a consumer or a call that waits for memory. The pause grows while nothing is delivered.
      */
     bool retry_is_set;
+    bool retry_rings; /* BELL_RETRY. */
     uint8_t retry_ms;
     uint64_t retried_tag;
     struct timer retry_timer;
@@ -277,7 +282,7 @@ static inline warren_delivery *warren__chain_pop(struct chain *chain)
     return delivery;
 }
 
-/* The caller fills in the constant fields, the timers' callbacks and the bell. */
+/* The caller fills in the constant fields and the bell. */
 void warren__ledger_init(struct ledger *ledger);
 
 /* Allocates what it takes to receive a message when the allocator has nothing left. */
@@ -297,6 +302,35 @@ struct turnover {
 };
 
 void warren__ledger_add_turnover(struct ledger *ledger, struct turnover *turnover);
+
+void warren__ledger_add_tally(struct ledger *ledger, warren_counters *counters);
+
+/* Fills in what the ledger knows, apart from the counters. */
+void warren__ledger_report(struct ledger *ledger, warren_channel_report *report);
+
+/* Says whether its thread is idle; and, once, that it listens through a descriptor. */
+void warren__ledger_listen(struct ledger *ledger, bool listening, bool gets_descriptor);
+
+/* Hands over the oldest mail of any consumer with callbacks. NULL if there is none to give. */
+warren_delivery *warren__ledger_take_mail(struct ledger *ledger, warren_consumer **out_consumer,
+                                          struct follow_up *after);
+
+/* The consumer that has waited longest with work other than mail, or NULL. */
+struct dispatchable {
+    warren_consumer *consumer;
+    warren_status cause; /* Why it has ended, if it is now to be told. */
+    bool is_alone;
+};
+
+struct dispatchable warren__ledger_take_dispatchable(struct ledger *ledger,
+                                                     struct follow_up *after);
+
+/* Has BELL_RETRY rung after a pause. */
+void warren__ledger_ring_later(struct ledger *ledger);
+
+/* Shows `copy` unless it is NULL, and starts the timeout or retires a stored auto_ack. */
+void warren__delivery_finish_handing_over(warren_delivery *delivery, struct message *copy,
+                                          uint64_t timeout_ms);
 
 /* What the records of its deliveries take. Hold the lock. */
 size_t warren__ledger_record_bytes(const struct ledger *ledger);
@@ -327,9 +361,6 @@ static ALWAYS_INLINE bool warren__consumer_is_within_limits(const warren_consume
     return !warren__consumer_is_full(consumer) &&
            !warren__ledger_holds_back(consumer->ledger, consumer);
 }
-
-/* Readies the consumers that a pause held back for warren__ledger_revive. */
-void warren__ledger_resume(struct ledger *ledger);
 
 static inline bool warren__ledger_is_in_use(const struct ledger *ledger)
 {

@@ -318,3 +318,13 @@ void warren__queue_advance(struct queue *queue, struct follow_up *after)
 {
     warren__queue_advance_fresh(queue, NEVER, after);
 }
+
+void warren__queue_start(struct queue *queue, bool is_configured)
+{
+    warren__queue_lock(queue);
+    queue->in_follow_up = false;
+    if (is_configured && warren__queue_is_abandoned(queue)) {
+        warren__queue_stall(queue);
+    }
+    warren__queue_unlock(queue);
+}

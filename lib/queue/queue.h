@@ -41,7 +41,25 @@ struct queue_services {
 
     /* Goes on maintaining a queue that was put off. */
     void (*on_put_off)(struct timer *timer);
+
+    /* Acts on claimed deliveries' outcomes and retires them, which may end a turn of a sweep. */
+    void (*settle)(struct ledger *ledger, struct chain claimed, bool is_sweep);
+
+    /* 0, or the ticket that bulk work is put off for. At a shutdown, a timer's waits instead. */
+    uint64_t (*storage_backlog)(const struct queue_services *services, bool is_timer);
+
+    const char *(*name_of)(const struct queue *queue);
 };
+
+/* Finishes a follow-up. Hold no lock. */
+static inline void warren__services_follow_up(const struct queue_services *services,
+                                              struct follow_up *after)
+{
+    if (!warren__follow_up_is_empty(after)) {
+        services->finish(services, after);
+    }
+    warren__memory_notify(services->account->memory);
+}
 
 enum {
     INBOX_AHEAD_ENTRIES = 16
@@ -199,6 +217,9 @@ void warren__queue_free_settings(const warren_host *host, const struct settings 
 /* Takes over such a copy, and applies it to what the queue holds and what comes later. */
 void warren__queue_configure(struct queue *queue, const struct settings *kept,
                              struct follow_up *after);
+
+/* A new queue is `in_follow_up` until this. If its x-expires has run out, its timer deletes it. */
+void warren__queue_start(struct queue *queue, bool is_configured);
 
 /* ---- Arriving ------------------------------------------------------------------------------ */
 
@@ -422,6 +443,23 @@ bool warren__queue_is_abandoned(const struct queue *queue);
  */
 void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue_report *report,
                            struct follow_up *after);
+
+/* Counts messages that it dropped or dead-lettered. */
+void warren__queue_count_loss(struct queue *queue, bool dropped, warren_reason reason,
+                              uint64_t count);
+
+/* What bears on a dead letter just now. A policy may change it at any time, so it is a copy. */
+struct dead_letter_route {
+    bool queue_deleted;
+    bool has_earlier;
+    bool insists;
+    bool has_held;
+    warren_bytes exchange;
+    warren_bytes key;
+    uint8_t text[2 * WARREN_NAME_MAX];
+};
+
+void warren__queue_dead_letter_route(struct queue *queue, struct dead_letter_route *route);
 
 /* Unlike a report, this also sees messages that are on their way in, out or round again. */
 bool warren__queue_holds_nothing(struct queue *queue, uint64_t *out_set_aside);

@@ -110,12 +110,7 @@ warren_status warren__named_create(const struct resource *model, enum queue_role
     if (status == WARREN_OK) {
         warren__named_apply_policy(&work, queue, settings);
     }
-    warren__queue_lock(&queue->queue);
-    queue->queue.in_follow_up = false;
-    if (status == WARREN_OK && warren__queue_is_abandoned(&queue->queue)) {
-        warren__queue_stall(&queue->queue);
-    }
-    warren__queue_unlock(&queue->queue);
+    warren__queue_start(&queue->queue, status == WARREN_OK);
     if (status == WARREN_OK) {
         *out_queue = queue;
     } else {

@@ -128,31 +128,6 @@ static enum transferred transfer_forward(struct work *work, const struct transfe
     return !has_room ? TRANSFER_NO_ROOM : done ? TRANSFERRED : TRANSFER_NOT_YET;
 }
 
-struct dead_letter_route {
-    bool queue_deleted;
-    bool has_earlier;
-    bool insists;
-    bool has_held;
-    warren_bytes exchange;
-    warren_bytes key;
-    uint8_t text[2 * WARREN_NAME_MAX];
-};
-
-/* A policy may change these at any time, so they are copied. */
-static void dead_letter_route_of(struct queue *queue, struct dead_letter_route *route)
-{
-    uint8_t *at = route->text;
-    warren__queue_lock(queue);
-    route->queue_deleted = queue->deleted;
-    route->has_earlier = queue->backlog.leaving_count;
-    route->insists = queue->settings->keeps_dead_letters &&
-                     queue->settings->dead_letter_exchange.data && !queue->deleted;
-    route->has_held = warren__held_count(queue);
-    route->exchange = warren__settings_copy_string(&at, queue->settings->dead_letter_exchange);
-    route->key = warren__settings_copy_string(&at, queue->settings->dead_letter_key);
-    warren__queue_unlock(queue);
-}
-
 static bool dead_letter_prepare(struct work *work, const struct transfer *transfer,
                                 const struct dead_letter_route *route,
                                 struct forwarding *forwarding)
@@ -225,7 +200,7 @@ static enum transferred dead_letter_hold(struct work *work, const struct transfe
 static enum transferred dead_letter(struct work *work, const struct transfer *transfer)
 {
     struct dead_letter_route route;
-    dead_letter_route_of(transfer->queue, &route);
+    warren__queue_dead_letter_route(transfer->queue, &route);
     warren_reason reason = (warren_reason)transfer->reason;
     struct forwarding forwarding = {0};
     if (route.queue_deleted && reason == WARREN_REASON_REJECTED) {

@@ -2,12 +2,18 @@
 
 #include "catalog/policy.h"
 #include "vhost/exchange.h"
+#include "vhost/outcome.h"
 #include "vhost/work.h"
 
 enum {
     RUN_MIN_BYTES = 2 * 1024,
     RUN_MAX_BYTES = 256 * 1024
 };
+
+static const char *services_name_of(const struct queue *queue)
+{
+    return warren__resource_name(&warren__named_of(queue)->resource);
+}
 
 size_t warren__run_bytes(const warren_broker *broker)
 {
@@ -123,7 +129,10 @@ static struct vhost *vhost_allocate(warren_broker *broker, const char *name)
         .stopping = &broker->stopping,
         .lost_track = &broker->lost_track,
         .finish = warren__services_finish,
-        .on_put_off = warren__on_put_off};
+        .on_put_off = warren__on_put_off,
+        .settle = warren__services_settle,
+        .storage_backlog = warren__services_backlog,
+        .name_of = services_name_of};
     warren__mutex_init(&vhost->topology, &broker->host, LOCK_TOPOLOGY);
     warren__lock_init(&vhost->totals_lock, &broker->host, LOCK_VHOST_TOTALS);
     for (size_t i = 0; i < VHOST_STRIPES; i++) {

@@ -134,12 +134,13 @@ uint64_t warren__work_finish_all(struct work *work)
     return ticket;
 }
 
-bool warren__storage_holds_back(const warren_broker *broker)
+uint64_t warren__services_backlog(const struct queue_services *services, bool is_timer)
 {
+    const warren_broker *broker = CONTAINER_OF(services, struct vhost, services)->broker;
     uint64_t ticket = warren__storage_backlog(broker);
-    if (ticket && atomic_load(&broker->shut_down)) {
+    if (ticket && is_timer && atomic_load(&broker->shut_down)) {
         (void)warren__journal_wait(broker->journal, ticket);
-        return false;
+        return 0;
     }
     return ticket;
 }
@@ -152,7 +153,7 @@ void warren__on_put_off(struct timer *timer)
         warren__release(queue->owner); /* The journal is closed, and has what was left to do. */
         return;
     }
-    if (warren__storage_holds_back(vhost->broker)) {
+    if (warren__services_backlog(&vhost->services, true)) {
         work_put_off(vhost->broker, queue);
         warren__release(queue->owner);
         return;
@@ -174,23 +175,13 @@ void warren__services_finish(const struct queue_services *services, struct follo
     warren__work_finish(&work);
 }
 
-static void counters_add_loss(warren_counters *counters, const struct noted_event *loss)
-{
-    (loss->kind == WARREN_EVENT_DROPPED ? counters->dropped
-                                        : counters->dead_lettered)[loss->reason] += loss->count;
-}
-
 void warren__count_loss(struct noted_event loss)
 {
-    struct queue *queue = &loss.queue->queue;
+    bool dropped = loss.kind == WARREN_EVENT_DROPPED;
     struct vhost *vhost = loss.queue->resource.vhost;
-    warren__queue_lock(queue);
-    if (queue->counters) {
-        counters_add_loss(queue->counters, &loss);
-    }
-    warren__queue_unlock(queue);
+    warren__queue_count_loss(&loss.queue->queue, dropped, loss.reason, loss.count);
     warren__lock(&vhost->totals_lock);
-    counters_add_loss(&vhost->totals, &loss);
+    (dropped ? vhost->totals.dropped : vhost->totals.dead_lettered)[loss.reason] += loss.count;
     warren__unlock(&vhost->totals_lock);
 }
 

@@ -63,13 +63,10 @@ static inline uint64_t warren__work_finish(struct work *work)
     return warren__work_finish_all(work);
 }
 
-/* The `finish` and `on_put_off` of a vhost's queue services. */
+/* The `finish`, `on_put_off` and `storage_backlog` of a vhost's queue services. */
 void warren__services_finish(const struct queue_services *services, struct follow_up *after);
 void warren__on_put_off(struct timer *timer);
-
-/* Whether a timer's bulk work must be put off again, as storage is behind. A shutdown waits
- * instead. */
-bool warren__storage_holds_back(const warren_broker *broker);
+uint64_t warren__services_backlog(const struct queue_services *services, bool is_timer);
 
 static inline bool warren__wants_events(const struct vhost *vhost)
 {

@@ -1,5 +1,7 @@
-/* Ending the consumers that hold a delivery for too long. */
-#include "channel/channel.h"
+#include "queue/ack_timeout.h"
+
+#include "queue/consumer.h"
+#include "queue/sweep.h"
 
 enum {
     OVERDUE_SLOTS_PER_MS = 4096 /* How many deliveries the search for overdue ones may read. */
@@ -41,25 +43,25 @@ void warren__on_ack_timeout(struct timer *timer)
     struct ledger *ledger = CONTAINER_OF(timer, struct ledger, timer);
     warren_consumer *first = ledger_mark_overdue(ledger);
     if (!first) {
-        warren__memory_notify(ledger->account->memory);
+        warren__memory_notify(ledger->memory);
         return;
     }
-    struct work work;
+    struct follow_up after;
     struct chain claimed = {0};
-    warren__work_init(&work, warren__channel_of(ledger)->vhost);
+    warren__follow_up_init(&after);
     for (warren_consumer *consumer = first; consumer; consumer = consumer->next_overdue) {
         warren__log(ledger->host, WARREN_LOG_WARNING,
                     "a delivery from queue '%s' was not settled in time, so its consumer is ended",
-                    warren__resource_name(&warren__named_of(consumer->queue)->resource));
-        warren__consumer_detach(consumer, WARREN_ERR_ACK_TIMEOUT, &work.after);
+                    ledger->services->name_of(consumer->queue));
+        warren__consumer_detach(consumer, WARREN_ERR_ACK_TIMEOUT, &after);
     }
     warren__lock(&ledger->lock);
     for (warren_consumer *consumer = first; consumer; consumer = consumer->next_overdue) {
         warren__consumer_recall_mail(consumer, &claimed);
-        warren__consumer_refresh(consumer, &work.after);
+        warren__consumer_refresh(consumer, &after);
     }
     warren__sweep_unlocking(
-        warren__channel_of(ledger),
+        ledger,
         (struct sweep){.last_tag = UINT64_MAX, .outcome = WARREN_REQUEUE, .overdue_only = true},
         claimed);
     while (first) {
@@ -68,9 +70,9 @@ void warren__on_ack_timeout(struct timer *timer)
         first = consumer->next_overdue;
         consumer->overdue = false;
         warren__unlock(&ledger->lock);
-        warren__consumer_visit(consumer, true, &work.after);
+        warren__consumer_visit(consumer, true, &after);
         warren__consumer_let_go(consumer);
-        warren__ledger_revive(ledger, &work.after);
+        warren__ledger_revive(ledger, &after);
     }
-    warren__work_finish(&work);
+    warren__services_follow_up(ledger->services, &after);
 }

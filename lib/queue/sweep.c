@@ -1,8 +1,6 @@
-/*
- * Settling many deliveries at once, in turns. A waiting channel takes them all in the call; any
- * other takes the first, and leaves the rest to the timer thread.
- */
-#include "channel/channel.h"
+#include "queue/sweep.h"
+
+#include "queue/consumer.h"
 
 enum {
     SWEEP_TURN_STEPS = 2048,
@@ -11,9 +9,10 @@ enum {
 };
 
 /* 0, or a ticket that the next turn has to wait for. */
-static uint64_t sweep_awaited(const warren_channel *channel)
+static uint64_t sweep_awaited(const struct ledger *ledger)
 {
-    return channel->ledger.sweep.uses_storage ? warren__storage_backlog(channel->broker) : 0;
+    return ledger->sweep.uses_storage ? ledger->services->storage_backlog(ledger->services, false)
+                                      : 0;
 }
 
 /* Requeued messages come before the rest of their queue, which waits until all are back. */
@@ -33,8 +32,11 @@ static void sweep_hold_queues(struct ledger *ledger, struct chain claimed)
     }
 }
 
-static void sweep_release_queues(struct ledger *ledger, struct follow_up *after)
+void warren__sweep_end_turn(struct ledger *ledger, bool used_storage, struct follow_up *after)
 {
+    warren__lock(&ledger->lock);
+    ledger->sweep.uses_storage = used_storage;
+    ledger->sweepers--;
     while (ledger->requeueing && !ledger->is_sweeping && !ledger->sweepers) {
         warren_consumer *consumer = ledger->requeueing;
         ledger->requeueing = consumer->next_requeueing;
@@ -45,17 +47,15 @@ static void sweep_release_queues(struct ledger *ledger, struct follow_up *after)
         warren__consumer_let_go(consumer);
         warren__lock(&ledger->lock);
     }
+    warren__unlock(&ledger->lock);
 }
 
-/* The ledger is locked before and after, and the caller has a reference to the channel. */
-static void sweep_take_turn(warren_channel *channel, struct chain claimed)
+/* The ledger is locked before and after, and the caller has a reference to its owner. */
+static void sweep_take_turn(struct ledger *ledger, struct chain claimed)
 {
-    struct ledger *ledger = &channel->ledger;
-    struct work work;
-    warren__work_init(&work, channel->vhost);
-    size_t most = warren__storage_backlog(channel->broker)
+    size_t most = ledger->services->storage_backlog(ledger->services, false)
                       ? 0
-                      : channel->broker->memory.limit / SWEEP_STEP_BYTES;
+                      : ledger->memory->limit / SWEEP_STEP_BYTES;
     ledger->sweep.turn_steps =
         MAX_OF(MIN_OF(most, (size_t)SWEEP_TURN_STEPS), (size_t)BLOCK_MAX_ENTRIES);
     ledger->is_sweeping = warren__ledger_claim(ledger, &ledger->sweep, &claimed);
@@ -69,42 +69,32 @@ static void sweep_take_turn(warren_channel *channel, struct chain claimed)
         sweep_hold_queues(ledger, claimed);
     }
     warren__unlock(&ledger->lock);
-    warren__settle_claimed(&work, claimed);
-    bool uses_storage = work.journal_open;
-    warren__work_commit(&work);
-    warren__lock(&ledger->lock);
-    ledger->sweep.uses_storage = uses_storage;
-    ledger->sweepers--;
-    sweep_release_queues(ledger, &work.after);
-    warren__unlock(&ledger->lock);
-    warren__work_finish(&work);
+    ledger->services->settle(ledger, claimed, true);
     warren__lock(&ledger->lock);
 }
 
-static void sweep_finish(warren_channel *channel)
+static void sweep_finish(struct ledger *ledger)
 {
-    struct ledger *ledger = &channel->ledger;
     while (ledger->is_sweeping) {
-        uint64_t ticket = sweep_awaited(channel);
+        uint64_t ticket = sweep_awaited(ledger);
         if (ticket) {
             warren__unlock(&ledger->lock);
-            (void)warren__journal_wait(channel->broker->journal, ticket);
+            (void)warren__journal_wait(ledger->services->journal, ticket);
             warren__lock(&ledger->lock);
         }
         if (ledger->is_sweeping) {
-            sweep_take_turn(channel, (struct chain){0});
+            sweep_take_turn(ledger, (struct chain){0});
         }
     }
 }
 
-static void sweep_put_off(warren_channel *channel)
+static void sweep_put_off(struct ledger *ledger)
 {
-    struct ledger *ledger = &channel->ledger;
     if (ledger->is_sweeping && !ledger->sweep_is_put_off) {
         ledger->sweep_is_put_off = true;
-        warren__retain(&channel->counted);
+        warren__retain(ledger->owner);
         warren__timer_set_locked(ledger->timers, &ledger->sweep_timer,
-                                 warren__now_ms(ledger->timers) + (sweep_awaited(channel) != 0));
+                                 warren__now_ms(ledger->timers) + (sweep_awaited(ledger) != 0));
         warren__timer_mark_pause(ledger->timers, &ledger->sweep_timer, 1);
     }
 }
@@ -112,55 +102,56 @@ static void sweep_put_off(warren_channel *channel)
 void warren__on_sweep_timer(struct timer *timer)
 {
     struct ledger *ledger = CONTAINER_OF(timer, struct ledger, sweep_timer);
-    warren_channel *channel = warren__channel_of(ledger);
-    bool is_held_back = warren__storage_holds_back(channel->broker);
+    bool is_held_back = ledger->services->storage_backlog(ledger->services, true);
     warren__lock(&ledger->lock);
     if (ledger->is_sweeping && !(is_held_back && ledger->sweep.uses_storage)) {
-        sweep_take_turn(channel, (struct chain){0});
+        sweep_take_turn(ledger, (struct chain){0});
     }
     ledger->sweep_is_put_off = false;
-    sweep_put_off(channel);
+    sweep_put_off(ledger);
     bool is_over = !ledger->sweep_is_put_off;
     warren__unlock(&ledger->lock);
     if (is_over) {
         warren__doorbell_ring(&ledger->bell, BELL_RETRY);
     }
-    warren__memory_notify(&channel->broker->memory);
-    warren__release(&channel->counted);
+    warren__memory_notify(ledger->memory);
+    warren__release(ledger->owner);
 }
 
-bool warren__sweep_unlocking(warren_channel *channel, struct sweep sweep, struct chain claimed)
+bool warren__sweep_unlocking(struct ledger *ledger, struct sweep sweep, struct chain claimed)
 {
-    struct ledger *ledger = &channel->ledger;
-    warren__retain(&channel->counted);
+    warren__retain(ledger->owner);
     sweep.last_tag = MIN_OF(sweep.last_tag, ledger->last_tag);
     if (ledger->is_sweeping && sweep.outcome == WARREN_REQUEUE && !sweep.overdue_only) {
         /* A close cannot wait for its turn, and must not do all that is left at once. */
         ledger->sweep.requeue_tag = MAX_OF(ledger->sweep.requeue_tag, sweep.last_tag);
     } else {
-        sweep_finish(channel);
+        sweep_finish(ledger);
         ledger->sweep = sweep;
     }
-    sweep_take_turn(channel, claimed);
-    if (warren__channel_waits(channel) || sweep.overdue_only) {
-        sweep_finish(channel);
+    sweep_take_turn(ledger, claimed);
+    if (ledger->waits || sweep.overdue_only) {
+        sweep_finish(ledger);
     }
-    sweep_put_off(channel);
+    sweep_put_off(ledger);
     bool failed = ledger->sweep.failed;
     warren__unlock(&ledger->lock);
-    warren__memory_notify(&channel->broker->memory);
-    warren__release(&channel->counted);
+    warren__memory_notify(ledger->memory);
+    warren__release(ledger->owner);
     return !failed;
 }
 
-bool warren_channel_is_settling(const warren_channel *channel)
+void warren__sweep_requeue_all(struct ledger *ledger, struct chain claimed)
 {
-    if (!channel) {
-        return false;
-    }
-    struct ledger *ledger = (struct ledger *)&channel->ledger;
     warren__lock(&ledger->lock);
-    bool is_settling = ledger->sweep_is_put_off;
+    warren__sweep_unlocking(
+        ledger, (struct sweep){.last_tag = UINT64_MAX, .outcome = WARREN_REQUEUE}, claimed);
+}
+
+bool warren__sweep_is_put_off(struct ledger *ledger)
+{
+    warren__lock(&ledger->lock);
+    bool is_put_off = ledger->sweep_is_put_off;
     warren__unlock(&ledger->lock);
-    return is_settling;
+    return is_put_off;
 }
