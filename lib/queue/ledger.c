@@ -129,7 +129,11 @@ void warren__ledger_report(struct ledger *ledger, warren_channel_report *report)
     warren__lock(&ledger->lock);
     report->transactional = ledger->transactional;
     report->prefetch = ledger->prefetch;
-    report->unacknowledged = ledger->unsettled;
+    LIST_EACH (link, &ledger->consumers) {
+        const warren_consumer *consumer = CONTAINER_OF(link, warren_consumer, ledger_link);
+        report->unacknowledged +=
+            consumer->options.auto_ack ? 0 : consumer->in_flight - consumer->mail_count;
+    }
     warren__unlock(&ledger->lock);
 }
 

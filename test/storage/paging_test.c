@@ -305,6 +305,12 @@ static void a_redrive_does_not_load_more_than_fits(void **state)
     site_expect(site, "jobs", 1, BACKLOG);
 }
 
+static bool add_unacknowledged(void *total, const warren_channel_report *report)
+{
+    *(uint64_t *)total += report->unacknowledged;
+    return true;
+}
+
 static void gets_stop_at_the_bound_only_if_their_handles_are_kept(void **state)
 {
     struct site *site = *state;
@@ -327,6 +333,9 @@ static void gets_stop_at_the_bound_only_if_their_handles_are_kept(void **state)
         warren_delivery_release(kept[at]);
     }
     assert_int_equal(site_report(site, "jobs").unacknowledged, BACKLOG);
+    uint64_t on_channels = 0;
+    assert_ok(warren_channel_list(site->channel, NULL, add_unacknowledged, &on_channels));
+    assert_int_equal(on_channels, BACKLOG);
 
     /* Paged deliveries can be settled one by one, anywhere, and come back in their places. */
     assert_ok(warren_channel_settle(site->channel, 1000, WARREN_ACK));
