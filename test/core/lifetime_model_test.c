@@ -119,7 +119,7 @@ static void publish_new(struct client *client, struct message *message, warren_m
         expected = WARREN_ERR_UNROUTABLE;
         sent.mandatory ? expect_event(WARREN_EVENT_RETURNED)
                        : drop(message, WARREN_REASON_UNROUTABLE);
-    } else if (run.store && message->persistent) {
+    } else if (run.store && (message->persistent || (delay_ms && *sent.exchange))) {
         expected = WARREN_PENDING;
         client->confirm_ids[client->pending_count] = sent.confirm_id;
         client->pending_count += sent.confirm_id != 0;
@@ -429,7 +429,8 @@ static void restart(struct client *any, struct queue *unused)
     }
     EACH(message, message, run.messages)
     {
-        message->state = message->persistent ? message->state : FREE;
+        /* The delayed exchange stores all that it holds. */
+        message->state = message->persistent || message->state == DELAYED ? message->state : FREE;
     }
     EACH(queue, queue, run.queues)
     {
