@@ -1,4 +1,4 @@
-/* Changes in memory: how they are committed, and how the writer takes them. */
+/* Committed changes, as the writer takes them from the intake. */
 #ifndef WARREN_JOURNAL_CHANGES_H
 #define WARREN_JOURNAL_CHANGES_H
 
@@ -18,18 +18,5 @@ void warren__changes_free(struct journal *journal, struct change_list *list);
 
 /* salvage.c: puts pending removals straight into the index, for when the log cannot take them. */
 void warren__changes_salvage(struct journal *journal);
-
-/* Entries of `journal_calls`. Their contracts are in journal.h. */
-void warren__engine_begin(struct journal *journal);
-uint64_t warren__engine_commit(struct journal *journal, bool urgent);
-bool warren__engine_reserve(struct journal *journal, size_t changes, size_t bytes);
-bool warren__engine_define(struct journal *journal, warren_bytes key, warren_bytes value);
-bool warren__engine_undefine(struct journal *journal, warren_bytes key);
-bool warren__engine_put(struct journal *journal, struct place place, struct metadata metadata,
-                        void *message);
-bool warren__engine_amend(struct journal *journal, struct place place, uint32_t deliveries);
-bool warren__engine_remove(struct journal *journal, struct place place);
-bool warren__engine_remove_run(struct journal *journal, const struct run *run);
-bool warren__engine_drop_queue(struct journal *journal, uint64_t queue);
 
 #endif

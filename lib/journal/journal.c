@@ -62,39 +62,12 @@ static void journal_close(struct journal *journal, bool clean)
     journal_free(journal);
 }
 
-static uint64_t engine_doubted_below(const struct journal *journal)
-{
-    return journal->recovered.redelivered_below;
-}
-
-static const struct journal_calls journal_engine_calls = {
-    .close = journal_close,
-    .begin = warren__engine_begin,
-    .commit = warren__engine_commit,
-    .reserve = warren__engine_reserve,
-    .define = warren__engine_define,
-    .undefine = warren__engine_undefine,
-    .put = warren__engine_put,
-    .amend = warren__engine_amend,
-    .remove = warren__engine_remove,
-    .remove_run = warren__engine_remove_run,
-    .drop_queue = warren__engine_drop_queue,
-    .outcome = warren__engine_outcome,
-    .wait = warren__engine_wait,
-    .watch = warren__engine_watch,
-    .unwatch = warren__engine_unwatch,
-    .health = warren__engine_health,
-    .congestion = warren__engine_congestion,
-    .doubted_below = engine_doubted_below,
-    .stored_bytes = warren__engine_stored_bytes,
-    .load = warren__engine_load,
-};
-
 static void journal_init(struct journal *journal, const struct journal_options *options,
                          uint64_t salt)
 {
     uint64_t hint = options->storage.object_size_hint;
-    journal->calls = &journal_engine_calls;
+    journal->close = journal_close;
+    journal->load = warren__loaders_add;
     warren__budget_init(&journal->budget, options->host, options->memory, options->budget_bytes);
     journal->host = &journal->budget.host;
     journal->payload = options->payload;

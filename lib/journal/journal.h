@@ -5,6 +5,9 @@
  * the broker. It never forgets a change: what storage fails to take is kept, and written once
  * storage works again. Its callbacks run on its own threads, with none of its locks held, and may
  * call it. Only a load's `on_done` may wait for a ticket, since writing never waits for a load.
+ *
+ * What the core calls on an open journal is all in intake.c and waiting.c, which name nothing in
+ * the journal's other files. So a static link takes the rest only if a backend names the engine.
  */
 #ifndef WARREN_JOURNAL_JOURNAL_H
 #define WARREN_JOURNAL_JOURNAL_H
@@ -54,43 +57,6 @@ struct run {
     uint64_t earliest_ms; /* No later than any deadline in it; NEVER if it has none. */
 };
 
-struct journal_waiter;
-struct journal_load;
-
-/*
- * The core calls an open journal through this table, by way of the inline functions below, and
- * never by name. So a static link takes the journal only if a backend names the engine.
- */
-struct journal_calls {
-    void (*close)(struct journal *journal, bool clean);
-    void (*begin)(struct journal *journal);
-    uint64_t (*commit)(struct journal *journal, bool urgent);
-    bool (*reserve)(struct journal *journal, size_t changes, size_t bytes);
-    bool (*define)(struct journal *journal, warren_bytes key, warren_bytes value);
-    bool (*undefine)(struct journal *journal, warren_bytes key);
-    bool (*put)(struct journal *journal, struct place place, struct metadata metadata,
-                void *message);
-    bool (*amend)(struct journal *journal, struct place place, uint32_t deliveries);
-    bool (*remove)(struct journal *journal, struct place place);
-    bool (*remove_run)(struct journal *journal, const struct run *run);
-    bool (*drop_queue)(struct journal *journal, uint64_t queue);
-    warren_status (*outcome)(const struct journal *journal, uint64_t ticket);
-    warren_status (*wait)(struct journal *journal, uint64_t ticket);
-    bool (*watch)(struct journal *journal, struct journal_waiter *waiter, uint64_t ticket);
-    void (*unwatch)(struct journal *journal, struct journal_waiter *waiter);
-    warren_status (*health)(const struct journal *journal);
-    uint64_t (*congestion)(const struct journal *journal);
-    uint64_t (*stored_bytes)(const struct journal *journal);
-    uint64_t (*doubted_below)(const struct journal *journal);
-    void (*load)(struct journal *journal, struct journal_load *load);
-};
-
-/* A journal starts with the address of its table. */
-static inline const struct journal_calls *warren__journal_calls(const struct journal *journal)
-{
-    return *(const struct journal_calls *const *)(const void *)journal;
-}
-
 struct journal_options {
     const warren_host *host; /* Outlives the journal. */
     warren_storage storage;  /* The journal closes it, even if opening fails. */
@@ -127,19 +93,13 @@ warren_status warren__journal_open(const struct journal_options *options,
  * delivered message was removed or amended. Without that, the next recovery marks all of today's
  * messages redelivered, for good.
  */
-static inline void warren__journal_close(struct journal *journal, bool clean)
-{
-    warren__journal_calls(journal)->close(journal, clean);
-}
+void warren__journal_close(struct journal *journal, bool clean);
 
 /* Higher than any sequence number that recovery met, live or not. */
 uint64_t warren__journal_next_sequence(const struct journal *journal);
 
 /* Messages with a lower sequence number were there at a crash. */
-static inline uint64_t warren__journal_doubted_below(const struct journal *journal)
-{
-    return warren__journal_calls(journal)->doubted_below(journal);
-}
+uint64_t warren__journal_doubted_below(const struct journal *journal);
 
 /* Higher than any queue id that recovery met, live or not. */
 uint64_t warren__journal_next_queue(const struct journal *journal);
@@ -150,76 +110,44 @@ uint64_t warren__journal_next_queue(const struct journal *journal);
  * Changes are made between begin and commit, and survive a crash all together or not at all. Begin
  * takes the journal's lock, which comes before any queue's. Nothing here waits for storage.
  */
-static inline void warren__journal_begin(struct journal *journal)
-{
-    warren__journal_calls(journal)->begin(journal);
-}
+void warren__journal_begin(struct journal *journal);
 
 /*
  * Returns a ticket for all changes so far. Tickets never decrease. An `urgent` commit is synced as
  * soon as possible; any other is written soon, and synced with the next one that is.
  */
-static inline uint64_t warren__journal_commit(struct journal *journal, bool urgent)
-{
-    return warren__journal_calls(journal)->commit(journal, urgent);
-}
+uint64_t warren__journal_commit(struct journal *journal, bool urgent);
 
 /*
  * Makes room for `changes` more calls below, with `bytes` of keys and values among them, which
  * then cannot fail. Without it they return false when there is no memory.
  */
-static inline bool warren__journal_reserve(struct journal *journal, size_t changes, size_t bytes)
-{
-    return warren__journal_calls(journal)->reserve(journal, changes, bytes);
-}
+bool warren__journal_reserve(struct journal *journal, size_t changes, size_t bytes);
 
 /* Both are copied. Defining a key again replaces its value. */
-static inline bool warren__journal_define(struct journal *journal, warren_bytes key,
-                                          warren_bytes value)
-{
-    return warren__journal_calls(journal)->define(journal, key, value);
-}
+bool warren__journal_define(struct journal *journal, warren_bytes key, warren_bytes value);
 
-static inline bool warren__journal_undefine(struct journal *journal, warren_bytes key)
-{
-    return warren__journal_calls(journal)->undefine(journal, key);
-}
+bool warren__journal_undefine(struct journal *journal, warren_bytes key);
 
 /*
  * On success, takes over one reference to `message`, whose head and body are each under 4 GiB.
  * It is released only once it is synced, transient or not. Its bytes are written once for puts
  * that follow each other, and for transient puts that come while any earlier one is still live.
  */
-static inline bool warren__journal_put(struct journal *journal, struct place place,
-                                       struct metadata metadata, void *message)
-{
-    return warren__journal_calls(journal)->put(journal, place, metadata, message);
-}
+bool warren__journal_put(struct journal *journal, struct place place, struct metadata metadata,
+                         void *message);
 
 /* Records that a message was requeued: it is redelivered, with this count. */
-static inline bool warren__journal_amend(struct journal *journal, struct place place,
-                                         uint32_t deliveries)
-{
-    return warren__journal_calls(journal)->amend(journal, place, deliveries);
-}
+bool warren__journal_amend(struct journal *journal, struct place place, uint32_t deliveries);
 
 /* A place that is empty, or in a dropped queue, is ignored here and by amend. */
-static inline bool warren__journal_remove(struct journal *journal, struct place place)
-{
-    return warren__journal_calls(journal)->remove(journal, place);
-}
+bool warren__journal_remove(struct journal *journal, struct place place);
 
 /* Removes a whole run, whose first and last sequences are all that is read. */
-static inline bool warren__journal_remove_run(struct journal *journal, const struct run *run)
-{
-    return warren__journal_calls(journal)->remove_run(journal, run);
-}
+bool warren__journal_remove_run(struct journal *journal, const struct run *run);
 
 /* Removes all of a queue's messages. No put for it may follow. */
-static inline bool warren__journal_drop_queue(struct journal *journal, uint64_t queue)
-{
-    return warren__journal_calls(journal)->drop_queue(journal, queue);
-}
+bool warren__journal_drop_queue(struct journal *journal, uint64_t queue);
 
 /* ---- Waiting ------------------------------------------------------------------------------- */
 
@@ -227,16 +155,10 @@ static inline bool warren__journal_drop_queue(struct journal *journal, uint64_t 
  * WARREN_OK if the ticket is synced, WARREN_PENDING if not yet, and WARREN_ERR_UNKNOWN if it is
  * not synced and storage has failed since it was issued. Takes no lock.
  */
-static inline warren_status warren__journal_outcome(const struct journal *journal, uint64_t ticket)
-{
-    return warren__journal_calls(journal)->outcome(journal, ticket);
-}
+warren_status warren__journal_outcome(const struct journal *journal, uint64_t ticket);
 
 /* Has the ticket synced if need be, and waits for its outcome. */
-static inline warren_status warren__journal_wait(struct journal *journal, uint64_t ticket)
-{
-    return warren__journal_calls(journal)->wait(journal, ticket);
-}
+warren_status warren__journal_wait(struct journal *journal, uint64_t ticket);
 
 /* The caller's, and all zero but for `on_outcome` before its first use. */
 struct journal_waiter {
@@ -253,37 +175,21 @@ struct journal_waiter {
  * is waiting already keeps the earlier of its tickets. False, with no call, if it has one now.
  * Not between begin and commit.
  */
-static inline bool warren__journal_watch(struct journal *journal, struct journal_waiter *waiter,
-                                         uint64_t ticket)
-{
-    return warren__journal_calls(journal)->watch(journal, waiter, ticket);
-}
+bool warren__journal_watch(struct journal *journal, struct journal_waiter *waiter, uint64_t ticket);
 
 /* Afterwards, the hook is not running and will not start. */
-static inline void warren__journal_unwatch(struct journal *journal, struct journal_waiter *waiter)
-{
-    warren__journal_calls(journal)->unwatch(journal, waiter);
-}
+void warren__journal_unwatch(struct journal *journal, struct journal_waiter *waiter);
 
 /* WARREN_OK, or WARREN_ERR_FULL or _STORAGE while new data should be refused. Takes no lock. */
-static inline warren_status warren__journal_health(const struct journal *journal)
-{
-    return warren__journal_calls(journal)->health(journal);
-}
+warren_status warren__journal_health(const struct journal *journal);
 
 /*
  * 0, or a ticket that those who make many changes should wait for, because so much is waiting to be
  * written. Takes no lock.
  */
-static inline uint64_t warren__journal_congestion(const struct journal *journal)
-{
-    return warren__journal_calls(journal)->congestion(journal);
-}
+uint64_t warren__journal_congestion(const struct journal *journal);
 
-static inline uint64_t warren__journal_stored_bytes(const struct journal *journal)
-{
-    return warren__journal_calls(journal)->stored_bytes(journal);
-}
+uint64_t warren__journal_stored_bytes(const struct journal *journal);
 
 /* ---- Reading back -------------------------------------------------------------------------- */
 
@@ -315,10 +221,7 @@ struct journal_load {
  * beside those of other loads. It takes only a leaf lock, so it may be called under any of the
  * broker's.
  */
-static inline void warren__journal_load(struct journal *journal, struct journal_load *load)
-{
-    warren__journal_calls(journal)->load(journal, load);
-}
+void warren__journal_load(struct journal *journal, struct journal_load *load);
 
 /* Copies all that is committed into empty storage, and leaves that open. */
 warren_status warren__journal_backup(struct journal *journal, const warren_storage *destination,

@@ -47,7 +47,7 @@ static void loader_dequeue_locked(struct journal_loading *loading, struct journa
     }
 }
 
-void warren__engine_load(struct journal *journal, struct journal_load *load)
+void warren__loaders_add(struct journal *journal, struct journal_load *load)
 {
     load->next = load->run.first;
     warren__mutex_lock(&journal->signal_lock);

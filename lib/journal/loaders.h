@@ -14,6 +14,6 @@ void warren__loads_cancel(struct journal *journal);
 bool warren__loader_claim(struct journal *journal, struct journal_loader *loader,
                           struct stored_at at);
 
-void warren__engine_load(struct journal *journal, struct journal_load *load);
+void warren__loaders_add(struct journal *journal, struct journal_load *load);
 
 #endif

@@ -113,9 +113,9 @@ struct journal_loading {
 };
 
 struct journal {
-    const struct journal_calls *calls; /* First, for warren__journal_calls. */
-
-    /* Constant once open. */
+    /* Constant once open. The first two are pointers so that intake.c need not name them. */
+    void (*close)(struct journal *journal, bool clean);
+    void (*load)(struct journal *journal, struct journal_load *load);
     const warren_host *host; /* The budget's. */
     struct payload (*payload)(const void *message);
     void (*retain)(void *message);
@@ -190,6 +190,9 @@ static inline struct journal_item warren__change_item(const struct journal_chang
         .marks = warren__item_marks(change->deliveries,
                                     change->flags & (ITEM_REDELIVERED | ITEM_TRANSIENT))};
 }
+
+/* Wakes the writer. It is in intake.c. */
+void warren__writer_call(struct journal *journal);
 
 /* For opening, in recover.c and handover.c. */
 warren_status warren__journal_recover(struct journal *journal, warren_error *error);

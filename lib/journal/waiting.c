@@ -1,6 +1,6 @@
 #include "journal/waiting.h"
 
-warren_status warren__engine_outcome(const struct journal *journal, uint64_t ticket)
+warren_status warren__journal_outcome(const struct journal *journal, uint64_t ticket)
 {
     if (ticket <= atomic_load_explicit(&journal->synced, memory_order_acquire)) {
         return WARREN_OK;
@@ -19,7 +19,7 @@ static void waiting_ask_for_sync(struct journal *journal, uint64_t ticket)
     }
 }
 
-warren_status warren__engine_wait(struct journal *journal, uint64_t ticket)
+warren_status warren__journal_wait(struct journal *journal, uint64_t ticket)
 {
     warren_status outcome = warren__journal_outcome(journal, ticket);
     if (outcome != WARREN_PENDING) {
@@ -39,7 +39,7 @@ static bool waiter_is_waiting(const struct journal_waiter *waiter)
     return waiter->link.next && !warren__list_is_empty(&waiter->link);
 }
 
-bool warren__engine_watch(struct journal *journal, struct journal_waiter *waiter, uint64_t ticket)
+bool warren__journal_watch(struct journal *journal, struct journal_waiter *waiter, uint64_t ticket)
 {
     waiting_ask_for_sync(journal, ticket);
     warren__mutex_lock(&journal->waiter_lock);
@@ -54,7 +54,7 @@ bool warren__engine_watch(struct journal *journal, struct journal_waiter *waiter
     return pending;
 }
 
-void warren__engine_unwatch(struct journal *journal, struct journal_waiter *waiter)
+void warren__journal_unwatch(struct journal *journal, struct journal_waiter *waiter)
 {
     warren__mutex_lock(&journal->waiter_lock);
     if (waiter_is_waiting(waiter)) {
@@ -82,18 +82,23 @@ void warren__waiters_announce(struct journal *journal, uint64_t synced, uint64_t
     pthread_cond_broadcast(&journal->outcome_known);
 }
 
-warren_status warren__engine_health(const struct journal *journal)
+warren_status warren__journal_health(const struct journal *journal)
 {
     return atomic_load_explicit(&journal->health, memory_order_relaxed);
 }
 
-uint64_t warren__engine_congestion(const struct journal *journal)
+uint64_t warren__journal_congestion(const struct journal *journal)
 {
     uint64_t ticket = atomic_load_explicit(&journal->congested, memory_order_relaxed);
     return ticket && warren__journal_outcome(journal, ticket) == WARREN_PENDING ? ticket : 0;
 }
 
-uint64_t warren__engine_stored_bytes(const struct journal *journal)
+uint64_t warren__journal_stored_bytes(const struct journal *journal)
 {
     return atomic_load_explicit(&journal->store.bytes, memory_order_relaxed);
+}
+
+uint64_t warren__journal_doubted_below(const struct journal *journal)
+{
+    return journal->recovered.redelivered_below;
 }

@@ -25,14 +25,6 @@ struct writer_schedule {
     struct spinner spinner;
 };
 
-void warren__writer_call(struct journal *journal)
-{
-    warren__mutex_lock(&journal->signal_lock);
-    journal->writer_called = true;
-    warren__mutex_unlock(&journal->signal_lock);
-    pthread_cond_signal(&journal->writer_wakes);
-}
-
 void warren__writer_unpin(struct journal *journal, struct stored_object *object)
 {
     if (--object->pins == 0 && object->live_bytes == 0 &&

@@ -5,7 +5,6 @@
 #include "journal/state.h"
 
 void *warren__writer_run(void *context);
-void warren__writer_call(struct journal *journal);
 
 /* Lets go of an object that was being read, under the store's lock. */
 void warren__writer_unpin(struct journal *journal, struct stored_object *object);
