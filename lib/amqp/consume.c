@@ -308,8 +308,8 @@ void warren__amqp_basic_settle(struct amqp_channel *channel, struct amqp_reader 
         return;
     }
     warren_status status = warren_channel_settle(channel->core, tag, outcome);
-    if (UNLIKELY(status != WARREN_OK)) {
-        warren__amqp_succeeded(channel, status);
+    if (UNLIKELY(status != WARREN_OK || warren_channel_is_settling(channel->core))) {
+        amqp_settled_many(channel, status);
     }
 }
 

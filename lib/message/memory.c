@@ -75,6 +75,8 @@ static size_t bound_share(struct bound bound)
  */
 static bool bound_admits(struct bound bound, struct demand demand)
 {
+    /* Enough stuck queues take all the room, at one message each. They cannot take this. */
+    bound.ceiling += demand.is_awaited ? bound.limit / 32 : 0;
     size_t others = less(bound.used, demand.begun);
     bool is_small = demand.size <= warren__small_bytes(bound.limit);
     if (others + (is_small ? 0 : demand.size) <= tight_above(bound.limit)) {

@@ -76,9 +76,10 @@ struct account {
 struct demand {
     size_t held; /* What the asker holds already. */
     size_t size;
-    size_t begun;   /* The part of `size` that is charged already. */
-    bool may_pin;   /* It would add to what `is_pinned` says. */
-    bool on_credit; /* The asker will free as much in return, so its share does not apply. */
+    size_t begun;    /* The part of `size` that is charged already. */
+    bool may_pin;    /* It would add to what `is_pinned` says. */
+    bool on_credit;  /* The asker will free as much in return, so its share does not apply. */
+    bool is_awaited; /* It is for empty queues that have consumers. */
 };
 
 struct memory_waiter {

@@ -6,6 +6,7 @@ enum {
     BACKLOG_SPARE_BLOCKS = 8,
     BACKLOG_VITAL_BLOCKS = 2, /* One to file messages in, and one for them to leave by. */
     RESERVE_FREED_AT_ONCE = 256,
+    NEARBY_MIN_CAPACITY = 32,
     CHECKED_MAX_ENTRIES = 128 /* Checking takes time, so it is for short backlogs. */
 };
 
@@ -199,6 +200,68 @@ void warren__backlog_unreserve(struct backlog *backlog, size_t count)
     }
 }
 
+/* ---- Requeued blocks that are paged -------------------------------------------------------- */
+
+static struct block **nearby_slot(const struct backlog *backlog, const struct block *block)
+{
+    uint64_t window = warren__block_first_sequence(block) / BLOCK_MAX_ENTRIES;
+    return &backlog->nearby[(window + block->lane * UINT64_C(0x9e3779b1)) &
+                            (backlog->nearby_capacity - 1)];
+}
+
+struct block *warren__backlog_find_nearby(const struct backlog *backlog, const struct block *block)
+{
+    return backlog->nearby ? *nearby_slot(backlog, block) : NULL;
+}
+
+static void nearby_clear(struct backlog *backlog)
+{
+    warren__account_free(backlog->account, (void *)backlog->nearby,
+                         backlog->nearby_capacity * sizeof(struct block *));
+    backlog->nearby = NULL;
+    backlog->nearby_capacity = backlog->paged_requeued = 0;
+}
+
+static void nearby_grow(struct backlog *backlog)
+{
+    struct block **old = backlog->nearby;
+    size_t count = backlog->nearby_capacity;
+    size_t capacity = 2 * MAX_OF(count, (size_t)NEARBY_MIN_CAPACITY);
+    struct block **slots =
+        (struct block **)warren__account_allocate(backlog->account, capacity * sizeof *old);
+    if (!slots) {
+        return;
+    }
+    memset((void *)slots, 0, capacity * sizeof *old);
+    backlog->nearby = slots;
+    backlog->nearby_capacity = capacity;
+    for (size_t at = 0; at < count; at++) {
+        if (old[at]) {
+            *nearby_slot(backlog, old[at]) = old[at];
+        }
+    }
+    warren__account_free(backlog->account, (void *)old, count * sizeof *old);
+}
+
+static void nearby_add(struct backlog *backlog, struct block *block)
+{
+    if (++backlog->paged_requeued > MAX_OF(backlog->nearby_capacity, (size_t)NEARBY_MIN_CAPACITY)) {
+        nearby_grow(backlog);
+    }
+    if (backlog->nearby) {
+        *nearby_slot(backlog, block) = block;
+    }
+}
+
+static void nearby_remove(struct backlog *backlog, const struct block *block)
+{
+    if (--backlog->paged_requeued == 0) {
+        nearby_clear(backlog);
+    } else if (warren__backlog_find_nearby(backlog, block) == block) {
+        *nearby_slot(backlog, block) = NULL;
+    }
+}
+
 /* ---- Blocks in their places ---------------------------------------------------------------- */
 
 static struct amount amount_negated(struct amount amount)
@@ -264,6 +327,9 @@ static void block_link(struct backlog *backlog, struct position position, struct
     }
     if (position.place == BLOCK_REQUEUED) {
         requeued_enter(backlog, block);
+        if (!block->capacity) {
+            nearby_add(backlog, block);
+        }
     } else {
         warren__list_insert_after(position.after, &block->link);
     }
@@ -284,6 +350,9 @@ static void block_unlink(struct backlog *backlog, struct block *block)
         warren__heap_remove(&backlog->requeued, &block->order);
         warren__list_init(&block->link);
         backlog->requeueing = backlog->requeueing == block ? NULL : backlog->requeueing;
+        if (!block->capacity) {
+            nearby_remove(backlog, block);
+        }
     } else if (block->place == BLOCK_IN_LANE && block->link.next == block->link.previous) {
         warren__list_remove(&CONTAINER_OF(block->link.next, struct lane, blocks)->link);
     }
@@ -399,6 +468,7 @@ void warren__backlog_clear(struct backlog *backlog, struct list *blocks)
     warren__list_init(&backlog->lanes);
     backlog->requeued.least = backlog->expiring.least = NULL;
     backlog->requeueing = NULL;
+    nearby_clear(backlog);
     backlog->compacted = &backlog->resident_blocks;
     backlog->ready = backlog->ready_bytes = backlog->waiting = backlog->waiting_bytes = 0;
     backlog->held = backlog->held_bytes = backlog->paged = backlog->resident_bytes = 0;
@@ -495,6 +565,30 @@ bool warren__backlog_add_leaving(struct backlog *backlog, unsigned lane, struct 
     backlog_count(backlog, block, warren__entries_amount(&entry, 1));
     backlog->leaving_end = MAX_OF(backlog->leaving_end, entry.sequence + 1);
     return true;
+}
+
+void warren__backlog_take_back(struct backlog *backlog, struct position position,
+                               struct block *block)
+{
+    bool is_single = block->end - block->first == 1;
+    unsigned lane = block->lane;
+    if (is_single && position.place == BLOCK_REQUEUED) {
+        struct entry entry = block->entries[block->first];
+        reserve_add(backlog, warren__block_reset(block, 0)); /* In case there is no memory. */
+        warren__backlog_requeue(backlog, lane, entry);
+        warren__backlog_unreserve(backlog, 0);
+    } else if (is_single && warren__backlog_add_leaving(backlog, lane, block->entries[block->first],
+                                                        block->reason)) {
+        warren__block_free(backlog->account, block);
+    } else {
+        warren__backlog_insert(backlog, position, block);
+        /* A few that are paged do not interrupt the filling of a resident block. */
+        bool is_filling = backlog->requeueing && backlog->requeueing->capacity &&
+                          warren__block_count(block) < BLOCK_MAX_ENTRIES;
+        if (position.place == BLOCK_REQUEUED && !block->capacity && !is_filling) {
+            backlog->requeueing = block;
+        }
+    }
 }
 
 /* Keeps a few long-lived messages from holding a block each. */

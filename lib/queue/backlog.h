@@ -53,6 +53,11 @@ struct backlog {
     size_t reserved;          /* For how many deliveries consumers have asked for room. */
     struct block *requeueing; /* The requeued block that is being filled, or NULL. */
 
+    /* Once many requeued blocks are paged, a cache finds them by their sequences. */
+    size_t paged_requeued;
+    size_t nearby_capacity; /* 0, or a power of two. */
+    struct block **nearby;
+
     struct list leaving;
     uint64_t leaving_count; /* With the block that is being dealt with. */
     uint64_t leaving_bytes;
@@ -189,6 +194,16 @@ void warren__backlog_unreserve(struct backlog *backlog, size_t count);
 
 /* Puts an entry back in its place. Room for it must be reserved. */
 void warren__backlog_requeue(struct backlog *backlog, unsigned lane, struct entry entry);
+
+/* A paged, requeued block that probably has messages near those of this one; or NULL. */
+struct block *warren__backlog_find_nearby(const struct backlog *backlog, const struct block *block);
+
+/*
+ * Takes in a block that was a consumer's, as requeued or as leaving. One with a single resident
+ * message is several times the size of its entry, which moves to another block if it can.
+ */
+void warren__backlog_take_back(struct backlog *backlog, struct position position,
+                               struct block *block);
 
 /* Adds an entry to those that are leaving. False if there is no memory. */
 bool warren__backlog_add_leaving(struct backlog *backlog, unsigned lane, struct entry entry,

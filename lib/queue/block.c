@@ -162,6 +162,26 @@ void warren__blocks_join(struct block *earlier, const struct block *later)
     earlier->expiry.key = MIN_OF(earlier->expiry.key, later->expiry.key);
 }
 
+bool warren__blocks_may_interleave(const struct block *block, const struct block *other)
+{
+    const struct paged_run *a = warren__block_run(block);
+    const struct paged_run *b = warren__block_run(other);
+    return !block->capacity && !other->capacity && block->lane == other->lane && a->only &&
+           b->only && MAX_OF(a->last, b->last) - MIN_OF(a->first, b->first) < BLOCK_MAX_ENTRIES;
+}
+
+void warren__blocks_interleave(struct block *block, const struct block *other)
+{
+    struct paged_run *run = warren__block_run(block);
+    const struct paged_run a = *run;
+    const struct paged_run *b = warren__block_run(other);
+    warren__blocks_join(block, other);
+    run->first = MIN_OF(a.first, b->first);
+    run->last = MAX_OF(a.last, b->last);
+    run->only = a.only << (a.first - run->first) | b->only << (b->first - run->first);
+    run->disorder_ms = run->latest_ms - MIN_OF(run->latest_ms, block->expiry.key);
+}
+
 void warren__run_scale(struct paged_run *run, uint64_t count)
 {
     double fraction = (double)count / (double)run->count;

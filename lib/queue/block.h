@@ -145,6 +145,10 @@ bool warren__blocks_may_join_whole(const struct block *earlier, const struct blo
 /* Has `earlier` stand for both. Neither may be in a backlog. */
 void warren__blocks_join(struct block *earlier, const struct block *later);
 
+/* The same for paged blocks in any order, if one run can name each message of both. */
+bool warren__blocks_may_interleave(const struct block *block, const struct block *other);
+void warren__blocks_interleave(struct block *block, const struct block *other);
+
 /* Keeps `count` of a run's messages, and the same fraction of its bytes. */
 void warren__run_scale(struct paged_run *run, uint64_t count);
 

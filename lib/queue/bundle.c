@@ -64,7 +64,7 @@ static void bundle_begin(warren_delivery *delivery, struct block *block, uint64_
     block->delivery = delivery;
 }
 
-static bool delivery_pack(warren_delivery *delivery)
+static bool delivery_join_bundle(warren_delivery *delivery)
 {
     warren_consumer *consumer = delivery->consumer;
     if (consumer->open_bundle && bundle_may_take(consumer->open_bundle, delivery)) {
@@ -78,6 +78,44 @@ static bool delivery_pack(warren_delivery *delivery)
         consumer->open_bundle = delivery;
     }
     return block;
+}
+
+/* One that a transaction has settled cannot be taken out of the chain of those, so that is let go.
+ */
+static void delivery_pack(warren_delivery *delivery)
+{
+    struct ledger *ledger = delivery->ledger;
+    warren_consumer *consumer = delivery->consumer;
+    bool is_uncommitted = delivery->stage == DELIVERY_UNCOMMITTED;
+    unsigned outcome = delivery->outcome;
+    uint64_t tag = delivery->tag;
+    if (!delivery_join_bundle(delivery)) {
+        return;
+    }
+    consumer->bundled++;
+    if (is_uncommitted) {
+        warren_delivery *bundle = consumer->open_bundle;
+        bundle->uncommitted[outcome] |= UINT64_C(1) << (tag - bundle->tag);
+        bundle->stage = DELIVERY_UNCOMMITTED;
+        ledger->uncommitted = (struct chain){0};
+        ledger->uncommitted_is_partial = true;
+    }
+}
+
+struct chain warren__ledger_take_uncommitted(struct ledger *ledger)
+{
+    struct chain chain = ledger->uncommitted_is_partial ? (struct chain){0} : ledger->uncommitted;
+    for (size_t at = ledger->first_slot; ledger->uncommitted_is_partial && at < ledger->slot_count;
+         at++) {
+        warren_delivery *delivery = ledger->slots[at].delivery;
+        if (delivery && delivery->stage == DELIVERY_UNCOMMITTED) {
+            warren__chain_append(&chain, delivery);
+        }
+    }
+    ledger->uncommitted = (struct chain){0};
+    ledger->uncommitted_is_partial = false;
+    ledger->swept_tag = 0;
+    return chain;
 }
 
 bool warren__ledger_pack(struct ledger *ledger, uint64_t *cursor, size_t *steps,
@@ -96,14 +134,12 @@ bool warren__ledger_pack(struct ledger *ledger, uint64_t *cursor, size_t *steps,
         if (delivery && delivery->tags && carver) {
             warren__block_compact(delivery->block, carver);
             *steps -= MIN_OF(*steps, (size_t)delivery->block->end);
-        } else if (delivery && !delivery->tags && !delivery->held &&
-                   delivery->stage == DELIVERY_UNSETTLED) {
+        } else if (delivery && !delivery->tags && !delivery->held) {
             if (carver) {
                 warren__entry_compact(&delivery->entry, carver);
                 delivery->shown = delivery->entry.message;
             }
-            warren_consumer *consumer = delivery->consumer;
-            consumer->bundled += delivery_pack(delivery);
+            delivery_pack(delivery);
         }
     }
     return true;
@@ -206,8 +242,11 @@ static void bundle_part_acknowledged(warren_delivery *bundle, uint64_t position,
 static warren_delivery *bundle_part(warren_delivery *bundle, uint64_t tags, warren_outcome outcome)
 {
     struct ledger *ledger = bundle->ledger;
-    if (!ledger->unused && !warren__ledger_add_delivery(ledger)) {
-        return NULL;
+    if (!ledger->unused) {
+        if (!warren__ledger_add_delivery(ledger)) {
+            return NULL;
+        }
+        ledger->parting_records++;
     }
     size_t count = warren__bit_count(tags);
     struct block *block = NULL;

@@ -49,6 +49,9 @@ static inline uint64_t warren__bundle_unsettled(const warren_delivery *bundle)
 bool warren__bundle_settle(warren_delivery *bundle, uint64_t tags, warren_outcome outcome,
                            struct chain *claimed);
 
+/* Takes the deliveries and bundles in which the transaction has settled anything, to end it. */
+struct chain warren__ledger_take_uncommitted(struct ledger *ledger);
+
 /* End a bundle's part in a transaction. What there is no memory to commit stays unsettled. */
 bool warren__bundle_commit(warren_delivery *bundle, struct chain *claimed);
 void warren__bundle_roll_back(warren_delivery *bundle);

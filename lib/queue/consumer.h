@@ -91,7 +91,7 @@ bool warren__consumer_add_leaving(warren_consumer *consumer, struct entry entry,
  * it has any of the messages. False if the queue is deleted, and the block is then the caller's.
  */
 bool warren__consumer_return_block(warren_consumer *consumer, struct block *block,
-                                   warren_outcome outcome);
+                                   warren_outcome outcome, struct follow_up *after);
 
 /* Begins or ends a time in which the queue delivers only what has been requeued. */
 void warren__queue_hold_lanes(struct queue *queue, bool hold);

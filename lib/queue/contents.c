@@ -163,6 +163,9 @@ unsigned warren__queue_retire(struct queue *queue, unsigned conditions, warren_r
         return failed;
     }
     queue->deleted = true;
+    queue->outlives_deletion = queue->awaits_unstoring = reason != WARREN_REASON_NONE &&
+                                                         queue->backlog.leaving_count &&
+                                                         (queue->stored || queue->has_paged);
     LIST_EACH (link, &queue->holders) {
         warren__consumer_detach_locked(CONTAINER_OF(link, warren_consumer, holder_link),
                                        WARREN_ERR_CANCELLED, after);

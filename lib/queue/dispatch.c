@@ -141,6 +141,12 @@ static bool consumer_load(warren_consumer *consumer, struct front front)
 {
     struct queue *queue = consumer->queue;
     struct demand demand = consumer_demand_locked(consumer, front);
+    if (queue->leaving_waits && warren__journal_health(queue->services->journal) == WARREN_OK) {
+        /* What it rejects cannot be paged until it has left, which waits only for the disk. */
+        demand.held +=
+            (size_t)MIN_OF(queue->backlog.leaving_bytes, (uint64_t)SIZE_MAX - demand.held);
+        demand.on_credit = false;
+    }
     if (front.block->expiry.key != NO_DEADLINE && warren__queue_is_behind(queue)) {
         demand.held =
             SIZE_MAX; /* Reading on through expired messages must not outrun their leaving. */

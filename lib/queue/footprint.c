@@ -13,9 +13,11 @@ struct footprint warren__queue_measure(struct queue *queue, struct follow_up *af
 {
     warren__queue_lock(queue);
     warren__queue_advance(queue, after);
-    struct footprint footprint = {.queued = queue->backlog.resident_bytes +
-                                            warren__seen_held_bytes(queue),
-                                  .leaving = queue->backlog.leaving_bytes};
+    struct footprint footprint = {
+        .queued = queue->backlog.resident_bytes + warren__seen_held_bytes(queue),
+        .leaving = queue->backlog.leaving_bytes,
+        .drains =
+            queue->consumer_count || warren__backlog_earliest(&queue->backlog) != NO_DEADLINE};
     LIST_EACH (link, &queue->holders) {
         warren_consumer *consumer = holder_at(link);
         warren__lock(&consumer->ledger->lock);

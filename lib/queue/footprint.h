@@ -9,6 +9,7 @@ struct footprint {
     uint64_t queued; /* With the ids that it remembers. */
     uint64_t unsettled;
     uint64_t leaving;
+    bool drains; /* It has consumers, or messages with deadlines. */
 };
 
 struct footprint warren__queue_measure(struct queue *queue, struct follow_up *after);

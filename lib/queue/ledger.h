@@ -225,14 +225,17 @@ struct ledger {
     uint64_t repacked_lap; /* and the lap in which that was last through. */
     warren_delivery *unused;
     size_t unused_count;
-    size_t delivery_count; /* With the unused. */
+    size_t delivery_count;  /* With the unused. */
+    size_t parting_records; /* Made past any share to split bundles, so not to be kept for
+                               deliveries. */
     struct tally tally;
     struct list mail; /* Of all consumers with callbacks, oldest first. */
     struct chain uncommitted;
-    struct list dispatchable; /* Consumers with callbacks that have work besides mail. */
-    struct list nextable;     /* Consumers without that have a result. */
-    struct list starved;      /* Consumers that only `prefetch` holds back. */
-    struct list suspended;    /* Those that `paused` does, also by their `starved_link`. */
+    bool uncommitted_is_partial; /* Some were packed, and only the slots have them all. */
+    struct list dispatchable;    /* Consumers with callbacks that have work besides mail. */
+    struct list nextable;        /* Consumers without that have a result. */
+    struct list starved;         /* Consumers that only `prefetch` holds back. */
+    struct list suspended;       /* Those that `paused` does, also by their `starved_link`. */
     struct list deliveries;
     struct list consumers;
     uint64_t freed_bytes;          /* By consumers that are gone. */
@@ -534,14 +537,16 @@ void warren__ledger_retry_later(struct ledger *ledger);
 void warren__delivery_free(warren_delivery *delivery);
 
 enum {
-    LEDGER_UNUSED_KEPT = 4096
+    LEDGER_UNUSED_KEPT = 4096,
+    LEDGER_UNUSED_KEPT_TIGHT = 128
 };
 
 /* For one that is retired and not held. */
 static inline void warren__delivery_recycle(warren_delivery *delivery)
 {
     struct ledger *ledger = delivery->ledger;
-    if (UNLIKELY(ledger->unused_count >= LEDGER_UNUSED_KEPT)) {
+    if (UNLIKELY(ledger->unused_count >= LEDGER_UNUSED_KEPT_TIGHT) &&
+        (ledger->unused_count >= LEDGER_UNUSED_KEPT || warren__account_is_tight(ledger->account))) {
         warren__delivery_free(delivery);
         return;
     }

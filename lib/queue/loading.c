@@ -153,6 +153,9 @@ static void load_on_done(struct journal_load *request, warren_status status)
     } else {
         warren__queue_stall(queue);
     }
+    if (queue->deleted) {
+        warren__queue_maintain_if_needed(queue, &after);
+    }
     LIST_EACH (link, &queue->load_waiters) {
         struct load_waiter *waiter = CONTAINER_OF(link, struct load_waiter, link);
         warren__list_remove(link);
@@ -187,16 +190,30 @@ size_t warren__queue_load_size(const struct queue *queue, const struct block *bl
     return (size_t)MIN_OF(run->weight, load_wanted_bytes(queue) + usual);
 }
 
+/* Whether the load is the only way to free at least as much, which no bound may then prevent. */
+static bool load_frees_more(const struct queue *queue, const struct block *block,
+                            struct demand demand)
+{
+    const struct backlog *backlog = &queue->backlog;
+    return block->place == BLOCK_LEAVING
+               ? backlog->leaving_bytes >= demand.size
+               : demand.on_credit && backlog->paged_requeued * warren__block_size(0) >= demand.size;
+}
+
 bool warren__queue_load(struct queue *queue, struct block *block, struct demand demand)
 {
     const struct queue_services *services = queue->services;
-    if (queue->load || queue->deleted || atomic_load(services->stopping)) {
+    if (queue->load || (queue->deleted && block->place != BLOCK_LEAVING) ||
+        atomic_load(services->stopping)) {
         return true;
     }
     demand.size = warren__queue_load_size(queue, block);
     size_t wanted_bytes = load_wanted_bytes(queue);
     if (!warren__account_reserve(services->account, demand)) {
-        return false;
+        if (!load_frees_more(queue, block, demand)) {
+            return false;
+        }
+        warren__account_charge(services->account, demand.size);
     }
     struct load *load = warren__allocate(services->host, sizeof *load);
     if (!load) {
@@ -246,7 +263,7 @@ bool warren__queue_is_loading(const struct queue *queue, const struct block *blo
 void warren__queue_abandon_load(struct queue *queue)
 {
     struct load *load = queue->load;
-    if (load && load->block && (queue->deleted || load->block->place != BLOCK_LEAVING)) {
+    if (load && load->block && load->block->place != BLOCK_LEAVING) {
         load->block = NULL;
     }
 }

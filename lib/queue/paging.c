@@ -173,13 +173,20 @@ static bool paging_page_block(struct queue *queue, struct block *block, size_t s
     struct lane *lane =
         block->place == BLOCK_IN_LANE ? warren__backlog_lane(backlog, block->lane) : NULL;
     warren__backlog_extract(backlog, block);
-    struct block *paged = NULL;
-    while (block->end > stop && paging->quota_bytes && (paged = paging_prepare(queue, block))) {
+    bool has_paged = false;
+    while (block->end > stop && paging->quota_bytes) {
+        struct block *paged = paging_prepare(queue, block);
+        has_paged = paged;
+        if (!paged) {
+            break;
+        }
         paging_fill_run(queue, block, paging_run_start(queue, block, stop, !lane), paged, paging);
-        warren__block_run(paged)->only &= lane ? 0 : UINT64_MAX;
-        warren__backlog_insert(backlog, position, paged);
         if (lane) {
+            warren__block_run(paged)->only = 0;
+            warren__backlog_insert(backlog, position, paged);
             paging_merge(queue, lane, paged->link.next, false);
+        } else {
+            warren__queue_take_back(queue, position, paged);
         }
     }
     if (block->end > block->first) {
@@ -190,7 +197,7 @@ static bool paging_page_block(struct queue *queue, struct block *block, size_t s
             paging_merge(queue, lane, position.after->next, false);
         }
     }
-    return paged;
+    return has_paged;
 }
 
 /* Pages one block, from among those needed last. False if there is none, or no memory. */

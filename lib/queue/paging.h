@@ -63,6 +63,12 @@ void warren__consumer_page_out(warren_consumer *consumer, struct paging *paging)
 
 /* ---- With the head lock held -------------------------------------------------------------- */
 
+/*
+ * Takes in a block that is requeued or leaving. Paged messages that come back one at a time are
+ * joined to their neighbours, as each would otherwise keep a record.
+ */
+void warren__queue_take_back(struct queue *queue, struct position position, struct block *block);
+
 /* About the most that one load of this paged block brings. */
 size_t warren__queue_load_size(const struct queue *queue, const struct block *block);
 
@@ -83,7 +89,7 @@ void warren__queue_read_ahead(struct queue *queue);
 /* Asks for a lazy queue to be paged if enough has gathered. */
 void warren__queue_check_lazy(struct queue *queue);
 
-/* Forgets the load, as the ready and waiting blocks are about to go; or all, if it is deleted. */
+/* Forgets the load, as the ready and waiting blocks are about to go. */
 void warren__queue_abandon_load(struct queue *queue);
 
 #endif

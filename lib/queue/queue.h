@@ -29,9 +29,10 @@ struct queue_services {
     const warren_host *host;
     struct timers *timers;
     struct account *account;
-    struct journal *journal;     /* NULL without storage. */
-    size_t run_bytes;            /* About how much is paged in at a time. */
-    uint64_t ack_timeout_ms;     /* The default, or NEVER. */
+    struct journal *journal; /* NULL without storage. */
+    size_t run_bytes;        /* About how much is paged in at a time. */
+    uint64_t ack_timeout_ms; /* The default, or NEVER. */
+    const atomic_bool *shut_down;
     const atomic_bool *stopping; /* Once set, no load starts. */
 
     atomic_bool *lost_track; /* Set if the journal misses a change. */
@@ -127,6 +128,12 @@ struct queue {
     struct list discarded;    /* Blocks that were purged or deleted, by their `kind_link`. */
     warren_reason discard_reason;
     bool probation_lapsed;
+
+    /* It was deleted with messages leaving, so the journal keeps its messages until they have left.
+     */
+    bool outlives_deletion;
+    bool awaits_unstoring;
+
     uint64_t awaited_until_ms;
     struct held held;
 
@@ -476,7 +483,8 @@ bool warren__queue_purge(struct queue *queue, struct emptied *emptied, struct fo
 
 /*
  * Unless a condition fails, ends the queue: it is emptied, takes no more messages, and its
- * consumers are cancelled. Returns the condition that failed, or 0.
+ * consumers are cancelled. What is leaving still goes on its way. Returns the condition that
+ * failed, or 0.
  */
 unsigned warren__queue_retire(struct queue *queue, unsigned conditions, warren_reason reason,
                               struct emptied *emptied, struct follow_up *after);

@@ -78,30 +78,47 @@ static uint32_t block_count_delivery(struct queue *queue, struct block *block)
     return deliveries;
 }
 
-/* The parts of a long bundle come back one after another, and are joined again. */
-static void requeue_insert(struct queue *queue, struct position position, struct block *block)
+/* Adds a paged block to one that the queue has, if one record can stand for both. */
+static bool requeue_join(struct queue *queue, struct block *earlier, struct block *block)
 {
     struct backlog *backlog = &queue->backlog;
-    struct block *earlier = position.place == BLOCK_REQUEUED ? backlog->requeueing
-                            : position.after == &backlog->leaving
-                                ? NULL
-                                : warren__block_at(position.after);
-    if (earlier && earlier->reason == block->reason && !warren__queue_is_loading(queue, earlier) &&
-        warren__blocks_may_join_whole(earlier, block, queue->services->run_bytes)) {
-        position = warren__block_position(earlier);
-        warren__backlog_extract(backlog, earlier);
-        warren__blocks_join(earlier, block);
-        warren__block_free(backlog->account, block);
-        block = earlier;
+    if (!earlier || warren__queue_is_loading(queue, earlier)) {
+        return false;
     }
-    warren__backlog_insert(backlog, position, block);
-    if (position.place == BLOCK_REQUEUED && !block->capacity) {
-        backlog->requeueing = block;
+    struct position position = warren__block_position(earlier);
+    /* Those that are leaving stay in the order in which they came. */
+    if (position.place == BLOCK_LEAVING &&
+        (earlier->reason != block->reason ||
+         warren__block_last_sequence(earlier) > warren__block_first_sequence(block))) {
+        return false;
+    }
+    bool is_whole = warren__blocks_may_join_whole(earlier, block, queue->services->run_bytes);
+    if (!is_whole && !warren__blocks_may_interleave(earlier, block)) {
+        return false;
+    }
+    warren__backlog_extract(backlog, earlier);
+    (is_whole ? warren__blocks_join : warren__blocks_interleave)(earlier, block);
+    warren__block_free(backlog->account, block);
+    warren__backlog_take_back(backlog, position, earlier);
+    return true;
+}
+
+void warren__queue_take_back(struct queue *queue, struct position position, struct block *block)
+{
+    struct backlog *backlog = &queue->backlog;
+    bool is_joined =
+        position.place == BLOCK_REQUEUED
+            ? requeue_join(queue, warren__backlog_find_nearby(backlog, block), block) ||
+                  requeue_join(queue, backlog->requeueing, block)
+            : position.after != &backlog->leaving &&
+                  requeue_join(queue, warren__block_at(position.after), block);
+    if (!is_joined) {
+        warren__backlog_take_back(backlog, position, block);
     }
 }
 
 bool warren__consumer_return_block(warren_consumer *consumer, struct block *block,
-                                   warren_outcome outcome)
+                                   warren_outcome outcome, struct follow_up *after)
 {
     struct queue *queue = consumer->queue;
     warren__queue_lock(queue);
@@ -115,7 +132,11 @@ bool warren__consumer_return_block(warren_consumer *consumer, struct block *bloc
             position.place = verdict == REQUEUED ? BLOCK_REQUEUED : BLOCK_LEAVING;
             block->reason = verdict == REQUEUE_LATER ? REASON_RETRY : WARREN_REASON_DELIVERY_LIMIT;
         }
-        requeue_insert(queue, position, block);
+        warren__queue_take_back(queue, position, block);
+        /* Splitting bundles takes memory, which nobody asks for. */
+        if (warren__account_is_tight(queue->services->account) && queue->services->journal) {
+            warren__queue_want_room(queue, after);
+        }
     }
     warren__queue_unlock(queue);
     return taken;

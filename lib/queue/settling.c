@@ -46,6 +46,9 @@ void warren__retire_claimed(struct chain claimed, struct follow_up *after)
             delivery->tags = 0;
             warren__delivery_retire(delivery, count);
         }
+        for (; ledger->parting_records && ledger->unused; ledger->parting_records--) {
+            warren__delivery_free(warren__ledger_take_unused(ledger));
+        }
         consumer->holds++;
         bool visit = consumer_has_regained_room(consumer);
         bool was_last = ledger_ends_as_orphan(ledger);
@@ -190,7 +193,12 @@ static NO_INLINE warren_status settle_bundled_unlocking(warren_delivery *bundle,
                                         ledger->transactional ? NULL : &claimed)
             ? WARREN_OK
             : FAIL_NO_MEMORY(error);
+    warren__retain(ledger->owner);
     settle_unlocking(ledger, claimed);
+    if (claimed.first) {
+        warren__sweep_keep_pace(ledger);
+    }
+    warren__release(ledger->owner);
     return status;
 }
 
@@ -252,8 +260,8 @@ bool warren__ledger_commit(struct ledger *ledger, struct chain *claimed, bool *a
 {
     bool is_complete = true;
     warren__lock(&ledger->lock);
-    ledger->swept_tag = 0;
-    for (warren_delivery *delivery; (delivery = warren__chain_pop(&ledger->uncommitted));) {
+    struct chain uncommitted = warren__ledger_take_uncommitted(ledger);
+    for (warren_delivery *delivery; (delivery = warren__chain_pop(&uncommitted));) {
         if (delivery->tags) {
             *any_stored |= delivery->consumer->queue->stored;
             is_complete &= warren__bundle_commit(delivery, claimed);
@@ -271,8 +279,8 @@ void warren__ledger_roll_back(struct ledger *ledger, bool is_last)
 {
     warren__lock(&ledger->lock);
     ledger->transactional &= !is_last; /* Nothing would commit a late settlement. */
-    ledger->swept_tag = 0;
-    for (warren_delivery *delivery; (delivery = warren__chain_pop(&ledger->uncommitted));) {
+    struct chain uncommitted = warren__ledger_take_uncommitted(ledger);
+    for (warren_delivery *delivery; (delivery = warren__chain_pop(&uncommitted));) {
         if (delivery->tags) {
             warren__bundle_roll_back(delivery);
         }

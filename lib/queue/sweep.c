@@ -126,6 +126,7 @@ bool warren__sweep_unlocking(struct ledger *ledger, struct sweep sweep, struct c
         /* A close cannot wait for its turn, and must not do all that is left at once. */
         ledger->sweep.requeue_tag = MAX_OF(ledger->sweep.requeue_tag, sweep.last_tag);
     } else {
+        ledger->is_sweeping &= ledger->sweep.last_tag || ledger->sweep.requeue_tag;
         sweep_finish(ledger);
         ledger->sweep = sweep;
     }
@@ -139,6 +140,23 @@ bool warren__sweep_unlocking(struct ledger *ledger, struct sweep sweep, struct c
     warren__memory_notify(ledger->memory);
     warren__release(ledger->owner);
     return !failed;
+}
+
+void warren__sweep_keep_pace(struct ledger *ledger)
+{
+    if (!ledger->services->storage_backlog(ledger->services, false)) {
+        return;
+    }
+    warren__lock(&ledger->lock);
+    if (!ledger->is_sweeping) {
+        ledger->sweep = (struct sweep){.uses_storage = true};
+        ledger->is_sweeping = true;
+    }
+    if (ledger->waits) {
+        sweep_finish(ledger);
+    }
+    sweep_put_off(ledger);
+    warren__unlock(&ledger->lock);
 }
 
 void warren__sweep_requeue_all(struct ledger *ledger, struct chain claimed)

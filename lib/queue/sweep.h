@@ -16,6 +16,12 @@ bool warren__sweep_unlocking(struct ledger *ledger, struct sweep sweep, struct c
 /* The same for requeueing all that is unsettled, with no lock held. */
 void warren__sweep_requeue_all(struct ledger *ledger, struct chain claimed);
 
+/*
+ * Follows the settling of one bundled delivery, which may have taken less memory than telling the
+ * journal does. If storage is behind, the ledger waits for it as between two turns of a sweep.
+ */
+void warren__sweep_keep_pace(struct ledger *ledger);
+
 /* For the services' `settle`, once it has committed a turn's outcomes. */
 void warren__sweep_end_turn(struct ledger *ledger, bool used_storage, struct follow_up *after);
 

@@ -47,7 +47,22 @@ static struct block *queue_next_leaving(const struct queue *queue)
         return NULL;
     }
     struct block *block = warren__block_at(leaving->next);
-    return block->capacity || queue->deleted ? block : NULL;
+    return block->capacity ? block : NULL;
+}
+
+/* A deleted queue has no timer, and nothing else to keep it until its dead letters have left. */
+static void queue_put_off_deleted(struct queue *queue)
+{
+    const struct queue_services *services = queue->services;
+    if (queue->in_follow_up || queue->load || atomic_load(services->shut_down)) {
+        return;
+    }
+    queue->in_follow_up = true;
+    queue->retry_ms = (uint8_t)MIN_OF(2 * queue->retry_ms, RETRY_MAX_MS);
+    warren__retain(queue->owner);
+    warren__timer_set_locked(services->timers, &queue->put_off,
+                             warren__now_ms(services->timers) + queue->retry_ms);
+    warren__timer_mark_pause(services->timers, &queue->put_off, queue->retry_ms);
 }
 
 void warren__queue_maintain_if_needed(struct queue *queue, struct follow_up *after)
@@ -61,6 +76,8 @@ void warren__queue_maintain_if_needed(struct queue *queue, struct follow_up *aft
         queue->page_down_to != NEVER || queue_has_stale_ids(queue) ||
         warren__seen_has_news(queue) || warren__queue_is_abandoned(queue)) {
         warren__queue_needs_maintenance(queue, after);
+    } else if (queue->deleted && !warren__list_is_empty(leaving)) {
+        queue_put_off_deleted(queue);
     }
 }
 
@@ -87,6 +104,9 @@ bool warren__queue_begin_turn(struct queue *queue, bool is_helper, struct turn *
 {
     if (!queue_await_turn(queue, is_helper)) {
         return false;
+    }
+    if (queue->deleted && !queue->wants_room) {
+        queue->leaving_waits = queue->stalled = false;
     }
     /* With little left, the next thread to add more takes over, or a stream would keep this one. */
     *turn = (struct turn){.leaving = queue_next_leaving(queue),
@@ -134,13 +154,13 @@ static void turn_return_leaving(struct queue *queue, const struct turn *turn)
         queue->retry_ms = 1;
     }
     backlog->leaving_end = backlog->leaving_count ? backlog->leaving_end : 0;
-    if (turn->leaving_waits && !queue->deleted) {
+    if (turn->leaving_waits) {
         queue->leaving_waits = true;
         warren__queue_retry_later(queue);
     }
 }
 
-void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct follow_up *after)
+bool warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct follow_up *after)
 {
     warren__queue_lock(queue);
     bool was_behind = warren__queue_is_behind(queue);
@@ -159,6 +179,8 @@ void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct
     warren__queue_maintain_if_needed(queue, after);
     after->behind = behind;
 
+    bool may_unstore = queue->awaits_unstoring && !queue->backlog.leaving_count;
+    queue->awaits_unstoring &= !may_unstore;
     struct turn_waiter *waiter = queue->turn_waiters;
     queue->turn_waiters = NULL;
     queue->turn_is_taken = false;
@@ -168,6 +190,7 @@ void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct
         warren__latch_open(&waiter->turn_ended);
         waiter = next;
     }
+    return may_unstore;
 }
 
 void warren__queue_forget_ids(struct queue *queue, struct follow_up *after)

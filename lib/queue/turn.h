@@ -9,7 +9,7 @@
 
 /* What one turn has to do. */
 struct turn {
-    /* Or NULL. Its `first` is moved past each entry that has left. Paged only if `is_deleted`. */
+    /* Or NULL. Its `first` is moved past each entry that has left. */
     struct block *leaving;
     struct list discarded; /* Blocks to free, by their `kind_link`. */
     warren_reason discard_reason;
@@ -32,8 +32,11 @@ struct turn {
 /* False for a helper that has waited for another's turn, and so has been slowed enough. */
 bool warren__queue_begin_turn(struct queue *queue, bool is_helper, struct turn *turn);
 
-/* The journal must have been told of what has left. */
-void warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct follow_up *after);
+/*
+ * The journal must have been told of what has left. Returns true, once, when a queue that outlives
+ * its deletion has no more use for it.
+ */
+bool warren__queue_end_turn(struct queue *queue, const struct turn *turn, struct follow_up *after);
 
 /* Forgets ids whose time is over. A stored queue needs the journal open. */
 void warren__queue_forget_ids(struct queue *queue, struct follow_up *after);

@@ -1,4 +1,5 @@
 /* One turn of what a queue leaves to the broker: see queue/turn.h. */
+#include "catalog/definition.h"
 #include "queue/turn.h"
 #include "vhost/work.h"
 
@@ -57,9 +58,12 @@ static size_t maintain_leaving(struct work *work, struct queue *queue, struct tu
         PREFETCH(block->entries[at].message);
     }
     enum transferred transferred = TRANSFERRED;
-    for (unsigned liberties =
-             TRANSFER_MAY_RETURN | TRANSFER_IS_NEXT | (turn->is_sweep ? TRANSFER_MAY_REJOIN : 0);
-         block->first < block->end && transferred == TRANSFERRED;) {
+    bool is_last_chance = turn->is_deleted && queue->services->journal &&
+                          atomic_load(&work->vhost->broker->shut_down);
+    unsigned liberties = TRANSFER_MAY_RETURN | TRANSFER_IS_NEXT | TRANSFER_WAS_LEAVING |
+                         (turn->is_sweep ? TRANSFER_MAY_REJOIN : 0) |
+                         (is_last_chance ? TRANSFER_PAST_BOUND : 0);
+    while (block->first < block->end && transferred == TRANSFERRED) {
         struct transfer transfer = {queue, block->entries[block->first], block->lane, block->reason,
                                     liberties};
         if (turn->is_held) {
@@ -78,9 +82,6 @@ static size_t maintain_leaving(struct work *work, struct queue *queue, struct tu
         }
     }
     turn->leaving_waits = transferred != TRANSFERRED;
-    if (turn->is_deleted && (turn->leaving_waits || !block->capacity)) {
-        warren__lose_with_queue(work, queue, block);
-    }
     return block->first - first;
 }
 
@@ -123,7 +124,9 @@ size_t warren__maintain(struct work *work, struct queue *queue, bool is_helper)
     if (turn.is_abandoned) {
         warren__named_delete_if(work, warren__named_of(queue), QUEUE_IF_ABANDONED);
     }
-    warren__queue_end_turn(queue, &turn, &work->after);
+    if (warren__queue_end_turn(queue, &turn, &work->after)) {
+        warren__unstore_messages(broker, queue->id);
+    }
     if (turn.wants_room) {
         warren__reclaim(&broker->vhosts->reclaimer, queue->services->account, false, &work->after);
         steps += WORK_STEPS / 4;

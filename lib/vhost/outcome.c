@@ -86,7 +86,8 @@ static void outcome_bundle(struct work *work, const warren_delivery *bundle)
             warren__work_journal(work);
         }
     }
-    if (!warren__consumer_return_block(bundle->consumer, block, (warren_outcome)bundle->outcome)) {
+    if (!warren__consumer_return_block(bundle->consumer, block, (warren_outcome)bundle->outcome,
+                                       &work->after)) {
         warren__lose_with_queue(work, queue, block);
         warren__block_free(queue->services->account, block);
     }

@@ -233,7 +233,7 @@ static void resource_unlink(struct resource *resource, bool erase, struct list *
         struct definition_key key = resource_key(resource);
         warren__unstore(resource->vhost->broker, &key);
     }
-    if (erase && resource->is_queue &&
+    if (erase && resource->is_queue && !warren__as_queue(resource)->queue.outlives_deletion &&
         (resource->stored || warren__as_queue(resource)->queue.has_paged)) {
         warren__unstore_messages(resource->vhost->broker, warren__as_queue(resource)->queue.id);
     }

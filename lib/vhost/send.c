@@ -97,5 +97,11 @@ struct demand warren__demand_to_send(struct destinations to, size_t size, enum c
      */
     uint64_t held =
         largest + (total - largest) / (size + ENTRY_OVERHEAD_BYTES) * sizeof(struct entry);
-    return (struct demand){.held = (size_t)MIN_OF(held, (uint64_t)SIZE_MAX), .size = size};
+    struct demand demand = {.held = (size_t)MIN_OF(held, (uint64_t)SIZE_MAX),
+                            .size = size,
+                            .is_awaited = counting != COUNT_ROUGHLY && !held};
+    for (size_t at = 0; demand.is_awaited && at < to.count; at++) {
+        demand.is_awaited = warren__queue_measure(&to.queues[at]->queue, after).drains;
+    }
+    return demand;
 }

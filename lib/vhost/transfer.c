@@ -52,6 +52,21 @@ struct forwarding {
 };
 
 /*
+ * Dead letters grow by their history, so those that go round a cycle of retries can take all the
+ * room that moving them needs. If nothing can be paged, a few still go to queues that pass them on.
+ */
+static bool transfer_keeps_flowing(struct work *work, struct destinations to)
+{
+    size_t window = atomic_load(&work->vhost->services.account->limit) / 32;
+    bool flows = !warren__reclaimer_can_page(&work->vhost->broker->vhosts->reclaimer);
+    for (size_t at = 0; flows && at < to.count; at++) {
+        struct footprint footprint = warren__queue_measure(&to.queues[at]->queue, &work->after);
+        flows = footprint.queued + footprint.unsettled <= (footprint.drains ? window : 0);
+    }
+    return flows;
+}
+
+/*
  * A move frees about what it takes, so it may go a little further than a publish. What is leaving a
  * target is not counted, or two queues that lead to each other would each wait for the other.
  */
@@ -64,7 +79,8 @@ static bool transfer_has_room(struct work *work, struct destinations to, size_t 
                                   leeway + size) ||
            warren__account_admits(account,
                                   warren__demand_to_send(to, size, COUNT_STAYING, &work->after),
-                                  leeway + size);
+                                  leeway + size) ||
+           transfer_keeps_flowing(work, to);
 }
 
 /* Asking first spares the other queues a duplicate at each try. */
@@ -203,7 +219,8 @@ static enum transferred dead_letter(struct work *work, const struct transfer *tr
     warren__queue_dead_letter_route(transfer->queue, &route);
     warren_reason reason = (warren_reason)transfer->reason;
     struct forwarding forwarding = {0};
-    if (route.queue_deleted && reason == WARREN_REASON_REJECTED) {
+    if (route.queue_deleted && reason == WARREN_REASON_REJECTED &&
+        !(transfer->liberties & TRANSFER_WAS_LEAVING)) {
         reason = WARREN_REASON_QUEUE_DELETED;
     } else if (route.exchange.data && route.has_earlier &&
                !(transfer->liberties & TRANSFER_IS_NEXT)) {

@@ -126,6 +126,7 @@ static struct vhost *vhost_allocate(warren_broker *broker, const char *name)
         .journal = broker->journal,
         .run_bytes = warren__run_bytes(broker),
         .ack_timeout_ms = broker->options.ack_timeout_ms ? broker->options.ack_timeout_ms : NEVER,
+        .shut_down = &broker->shut_down,
         .stopping = &broker->stopping,
         .lost_track = &broker->lost_track,
         .finish = warren__services_finish,

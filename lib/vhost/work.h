@@ -116,8 +116,9 @@ void warren__lose_with_queue(struct work *work, struct queue *queue, struct bloc
 enum {
     TRANSFER_MAY_RETURN = 1, /* As a dead letter, to its own queue. */
     TRANSFER_PAST_BOUND = 2,
-    TRANSFER_IS_NEXT = 4,   /* It need not wait behind others that are leaving. */
-    TRANSFER_MAY_REJOIN = 8 /* A held dead letter that cannot go is held again, at the tail. */
+    TRANSFER_IS_NEXT = 4,     /* It need not wait behind others that are leaving. */
+    TRANSFER_MAY_REJOIN = 8,  /* A held dead letter that cannot go is held again, at the tail. */
+    TRANSFER_WAS_LEAVING = 16 /* So if its queue is deleted, that came later. */
 };
 
 struct transfer {

@@ -320,6 +320,24 @@ static void several_stuck_queues_stop_only_their_publishers(struct site *site, e
     expect_progress(both, 1000);
 }
 
+/* They take all the room that there is for those who hold little. */
+static void hundreds_of_stuck_queues_stop_no_queue_that_is_read(struct site *site, enum way way)
+{
+    enum {
+        QUEUES = 400
+    };
+    for (size_t at = 0; at < QUEUES; at++) {
+        DECLARE(site, .name = numbered("stuck-", at).text);
+    }
+    struct client *bystander = bystander_open(site, way, "/");
+    site_start(site);
+    for (size_t at = 0; at < QUEUES; at++) {
+        struct name queue = numbered("stuck-", at);
+        site_fill(site, TO(queue.text), UINT32_MAX, 200);
+    }
+    bystander_go_round(bystander, ROUNDS, 200);
+}
+
 static void stuck_dead_letter_queue_stops_nobody_else(struct site *site, enum way way)
 {
     DECLARE(site, .name = "dead");
@@ -513,6 +531,7 @@ int main(int argc, char **argv)
         CASE(consumer_that_has_not_acked_stops_nobody, BOTH, EITHER, MIB),
         CASE(stuck_queue_stops_only_its_publishers, BOTH, IN_MEMORY, MIB),
         CASE(several_stuck_queues_stop_only_their_publishers, BOTH, IN_MEMORY, 4 * MIB),
+        CASE(hundreds_of_stuck_queues_stop_no_queue_that_is_read, BOTH, IN_MEMORY, 4 * MIB),
         CASE(stuck_dead_letter_queue_stops_nobody_else, BOTH, EITHER, MIB),
         CASE(long_ids_of_three_times_the_bound_stop_nobody, BOTH, EITHER, MIB),
         CASE(windows_that_fill_the_bound_stop_nobody_else, BOTH, EITHER, MIB),
