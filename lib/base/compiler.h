@@ -39,14 +39,6 @@
 #define ALWAYS_INLINE inline
 #endif
 
-static inline void warren__prefetch_all(const void *object, size_t size)
-{
-    for (size_t offset = 0; offset < size; offset += CACHE_LINE) {
-        PREFETCH((const char *)object + offset);
-    }
-    PREFETCH((const char *)object + size - 1);
-}
-
 /* Starts taking a cache line from the core that last read it. The address need not be valid. */
 static inline void warren__prefetch_to_write(const void *base, size_t offset)
 {

@@ -30,15 +30,9 @@ static inline struct map_cell *warren__map_match(struct map_cell *cell, uint64_t
     return cell;
 }
 
-/* The cell that a search will try first, for prefetching. It may be NULL. */
-static inline struct map_cell *warren__map_candidate(const struct map *map, uint64_t hash)
-{
-    return map->buckets ? map->buckets[hash & map->mask] : map->only;
-}
-
 static inline struct map_cell *warren__map_find(const struct map *map, uint64_t hash)
 {
-    return warren__map_match(warren__map_candidate(map, hash), hash);
+    return warren__map_match(map->buckets ? map->buckets[hash & map->mask] : map->only, hash);
 }
 
 static inline struct map_cell *warren__map_find_next(const struct map_cell *cell)

@@ -44,18 +44,11 @@ void warren__resource_free(struct resource *resource)
     warren__release(&vhost->counted);
 }
 
-/* Among many queues the one wanted is not in the cache, so its bytes from `from` on, which end
- * with its name, are fetched together. */
 static struct resource *resource_search(struct stripe *stripe, bool is_queue, warren_bytes name,
-                                        uint64_t hash, size_t from)
+                                        uint64_t hash)
 {
-    const struct map *table = resource_table(stripe, is_queue);
-    const struct map_cell *likely = is_queue ? warren__map_candidate(table, hash) : NULL;
-    if (likely) {
-        warren__prefetch_all((const char *)CONTAINER_OF(likely, struct resource, name_cell) + from,
-                             sizeof(struct named_queue) + 1 - from);
-    }
-    for (struct map_cell *found = warren__map_find(table, hash); found;
+
+    for (struct map_cell *found = warren__map_find(resource_table(stripe, is_queue), hash); found;
          found = warren__map_find_next(found)) {
         struct resource *resource = CONTAINER_OF(found, struct resource, name_cell);
         if (warren__bytes_equal(resource->name, name)) {
@@ -68,7 +61,7 @@ static struct resource *resource_search(struct stripe *stripe, bool is_queue, wa
 struct resource *warren__resource_lookup(struct vhost *vhost, bool is_queue, warren_bytes name)
 {
     uint64_t hash = resource_hash(vhost, name);
-    return resource_search(warren__stripe_for(vhost, hash), is_queue, name, hash, 0);
+    return resource_search(warren__stripe_for(vhost, hash), is_queue, name, hash);
 }
 
 struct resource *warren__resource_find(struct vhost *vhost, bool is_queue, warren_bytes name,
@@ -77,8 +70,7 @@ struct resource *warren__resource_find(struct vhost *vhost, bool is_queue, warre
     uint64_t hash = resource_hash(vhost, name);
     struct stripe *stripe = warren__stripe_for(vhost, hash);
     warren__read_lock(&stripe->lock, slot);
-    struct resource *resource =
-        resource_search(stripe, is_queue, name, hash, sizeof(struct named_queue));
+    struct resource *resource = resource_search(stripe, is_queue, name, hash);
     if (resource) {
         warren__retain(&resource->counted);
     }
