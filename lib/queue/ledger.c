@@ -312,7 +312,7 @@ void warren__ledger_shrink(struct ledger *ledger)
     }
 }
 
-size_t warren__ledger_seek(const struct ledger *ledger, uint64_t tag)
+inline size_t warren__ledger_seek(const struct ledger *ledger, uint64_t tag)
 {
     const struct ledger_slot *slots = ledger->slots;
     size_t low = ledger->first_slot;
@@ -424,19 +424,6 @@ warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct fo
         consumer->needs_visit = consumer->options.push && !consumer->ended;
         warren__consumer_refresh(consumer, after);
     }
-    return delivery;
-}
-
-warren_delivery *warren__ledger_take_mail(struct ledger *ledger, warren_consumer **out_consumer,
-                                          struct follow_up *after)
-{
-    warren_delivery *delivery = NULL;
-    warren__lock(&ledger->lock);
-    if (!ledger->paused && !warren__list_is_empty(&ledger->mail)) {
-        *out_consumer = CONTAINER_OF(ledger->mail.next, warren_delivery, mail_link)->consumer;
-        delivery = warren__consumer_take_mail(*out_consumer, after);
-    }
-    warren__unlock(&ledger->lock);
     return delivery;
 }
 

@@ -314,10 +314,6 @@ void warren__ledger_report(struct ledger *ledger, warren_channel_report *report)
 /* Says whether its thread is idle; and, once, that it listens through a descriptor. */
 void warren__ledger_listen(struct ledger *ledger, bool listening, bool gets_descriptor);
 
-/* Hands over the oldest mail of any consumer with callbacks. NULL if there is none to give. */
-warren_delivery *warren__ledger_take_mail(struct ledger *ledger, warren_consumer **out_consumer,
-                                          struct follow_up *after);
-
 /* The consumer that has waited longest with work other than mail, or NULL. */
 struct dispatchable {
     warren_consumer *consumer;
@@ -466,6 +462,21 @@ static ALWAYS_INLINE void warren__delivery_hand_over(warren_delivery *delivery)
 
 /* Hands over the first of its mail, which must exist, or returns NULL if there is no memory. */
 warren_delivery *warren__consumer_take_mail(warren_consumer *consumer, struct follow_up *after);
+
+/* The same for the oldest mail of any consumer with callbacks, if any. It takes the lock. */
+static inline warren_delivery *warren__ledger_take_mail(struct ledger *ledger,
+                                                        warren_consumer **out_consumer,
+                                                        struct follow_up *after)
+{
+    warren_delivery *delivery = NULL;
+    warren__lock(&ledger->lock);
+    if (!ledger->paused && !warren__list_is_empty(&ledger->mail)) {
+        *out_consumer = CONTAINER_OF(ledger->mail.next, warren_delivery, mail_link)->consumer;
+        delivery = warren__consumer_take_mail(*out_consumer, after);
+    }
+    warren__unlock(&ledger->lock);
+    return delivery;
+}
 
 /* Claims its mail, as unseen. */
 void warren__consumer_recall_mail(warren_consumer *consumer, struct chain *claimed);
