@@ -61,10 +61,10 @@ struct warren_channel {
     bool found_nothing;
     struct buffer awaited; /* Syncs; see completion.c. */
     size_t awaited_first;
-    struct journal_waiter sync_waiter;
-    struct journal_waiter retry_waiter;
-    struct memory_waiter memory_waiter;
-    struct load_waiter load_waiter;
+    struct waiter sync_waiter;
+    struct waiter retry_waiter;
+    struct waiter memory_waiter;
+    struct waiter load_waiter;
     struct queue *loading; /* Retained: the queue that load_waiter was last given to. */
     warren_consumer *getter;
     warren_consumer *replies;   /* Of WARREN_REPLY_TO. */

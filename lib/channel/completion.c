@@ -7,29 +7,6 @@ struct awaited {
     uint64_t confirm_id; /* 0 for `on_complete`. */
 };
 
-static void on_sync_outcome(struct journal_waiter *waiter)
-{
-    warren__doorbell_ring(&CONTAINER_OF(waiter, warren_channel, sync_waiter)->ledger.bell,
-                          BELL_STORED);
-}
-
-static unsigned channel_retry_bit(const warren_channel *channel)
-{
-    return warren__channel_waits(channel) ? BELL_CALL : BELL_RETRY;
-}
-
-static void on_storage_caught_up(struct journal_waiter *waiter)
-{
-    warren_channel *channel = CONTAINER_OF(waiter, warren_channel, retry_waiter);
-    warren__doorbell_ring(&channel->ledger.bell, channel_retry_bit(channel));
-}
-
-static void on_memory_room(struct memory_waiter *waiter)
-{
-    warren_channel *channel = CONTAINER_OF(waiter, warren_channel, memory_waiter);
-    warren__doorbell_ring(&channel->ledger.bell, channel_retry_bit(channel));
-}
-
 static void channel_set_loading(warren_channel *channel, struct queue *queue)
 {
     if (queue) {
@@ -45,14 +22,12 @@ static void channel_set_loading(warren_channel *channel, struct queue *queue)
 
 void warren__completions_init(warren_channel *channel)
 {
-    channel->sync_waiter.on_outcome = on_sync_outcome;
-    channel->retry_waiter.on_outcome = on_storage_caught_up;
-    channel->memory_waiter.owner = &channel->counted;
-    channel->memory_waiter.on_room = on_memory_room;
-    channel->load_waiter.ledger = &channel->ledger;
-    channel->load_waiter.bell_bit = channel_retry_bit(channel);
-    warren__list_init(&channel->memory_waiter.link);
-    warren__list_init(&channel->load_waiter.link);
+    struct doorbell *bell = &channel->ledger.bell;
+    unsigned retry_bit = warren__channel_waits(channel) ? BELL_CALL : BELL_RETRY;
+    warren__waiter_init(&channel->sync_waiter, bell, BELL_STORED, &channel->counted);
+    warren__waiter_init(&channel->retry_waiter, bell, retry_bit, &channel->counted);
+    warren__waiter_init(&channel->memory_waiter, bell, retry_bit, &channel->counted);
+    warren__waiter_init(&channel->load_waiter, bell, retry_bit, &channel->counted);
 }
 
 void warren__completions_close(warren_channel *channel)
@@ -89,7 +64,7 @@ static warren_status sync_report_later(warren_channel *channel, struct awaited a
     }
     if (channel->awaited.size == (channel->awaited_first + 1) * sizeof awaited &&
         !warren__journal_watch(channel->broker->journal, &channel->sync_waiter, awaited.ticket)) {
-        warren__doorbell_ring(&channel->ledger.bell, BELL_STORED);
+        warren__waiter_ring(&channel->sync_waiter);
     }
     return WARREN_PENDING;
 }
@@ -154,7 +129,7 @@ bool warren__completions_dispatch(warren_channel *channel)
         warren_status status = warren__journal_outcome(journal, next.ticket);
         if (status == WARREN_PENDING || !budget--) {
             if (!warren__journal_watch(journal, &channel->sync_waiter, next.ticket)) {
-                warren__doorbell_ring(&channel->ledger.bell, BELL_STORED);
+                warren__waiter_ring(&channel->sync_waiter);
             }
             break;
         }

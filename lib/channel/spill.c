@@ -50,7 +50,7 @@ static void spill_on_read(struct journal_load *load, warren_status status)
     warren_channel *channel = spill->channel;
     bool lacks_parts = status == WARREN_OK && spill->read_size != spill->size;
     atomic_store(&spill->outcome, lacks_parts ? WARREN_ERR_CORRUPT : status);
-    warren__doorbell_ring(&channel->ledger.bell, channel->load_waiter.bell_bit);
+    warren__waiter_ring(&channel->load_waiter);
     warren__release(&spill->counted);
 }
 

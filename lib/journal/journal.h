@@ -16,6 +16,7 @@
 
 #include "base/list.h"
 #include "base/os.h"
+#include "message/waiter.h"
 
 struct carver;
 struct journal;
@@ -160,25 +161,15 @@ warren_status warren__journal_outcome(const struct journal *journal, uint64_t ti
 /* Has the ticket synced if need be, and waits for its outcome. */
 warren_status warren__journal_wait(struct journal *journal, uint64_t ticket);
 
-/* The caller's, and all zero but for `on_outcome` before its first use. */
-struct journal_waiter {
-    /* A hook that runs under the journal's waiter lock, and must not call the journal. */
-    void (*on_outcome)(struct journal_waiter *waiter);
-
-    /* The journal's own. */
-    struct list link;
-    uint64_t ticket;
-};
-
 /*
- * Has the ticket synced if need be, and calls the hook once when it has an outcome. A waiter that
- * is waiting already keeps the earlier of its tickets. False, with no call, if it has one now.
+ * Has the ticket synced if need be, and rings the waiter when it has an outcome. A waiter that
+ * is waiting already keeps the earlier of its tickets. False, with no ring, if it has one now.
  * Not between begin and commit.
  */
-bool warren__journal_watch(struct journal *journal, struct journal_waiter *waiter, uint64_t ticket);
+bool warren__journal_watch(struct journal *journal, struct waiter *waiter, uint64_t ticket);
 
-/* Afterwards, the hook is not running and will not start. */
-void warren__journal_unwatch(struct journal *journal, struct journal_waiter *waiter);
+/* Afterwards, the waiter is not being rung and will not be. */
+void warren__journal_unwatch(struct journal *journal, struct waiter *waiter);
 
 /* WARREN_OK, or WARREN_ERR_FULL or _STORAGE while new data should be refused. Takes no lock. */
 warren_status warren__journal_health(const struct journal *journal);

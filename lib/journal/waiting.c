@@ -34,17 +34,12 @@ warren_status warren__journal_wait(struct journal *journal, uint64_t ticket)
     return outcome;
 }
 
-static bool waiter_is_waiting(const struct journal_waiter *waiter)
-{
-    return waiter->link.next && !warren__list_is_empty(&waiter->link);
-}
-
-bool warren__journal_watch(struct journal *journal, struct journal_waiter *waiter, uint64_t ticket)
+bool warren__journal_watch(struct journal *journal, struct waiter *waiter, uint64_t ticket)
 {
     waiting_ask_for_sync(journal, ticket);
     warren__mutex_lock(&journal->waiter_lock);
     bool pending = warren__journal_outcome(journal, ticket) == WARREN_PENDING;
-    if (pending && waiter_is_waiting(waiter)) {
+    if (pending && !warren__list_is_empty(&waiter->link)) {
         waiter->ticket = MIN_OF(waiter->ticket, ticket);
     } else if (pending) {
         waiter->ticket = ticket;
@@ -54,12 +49,10 @@ bool warren__journal_watch(struct journal *journal, struct journal_waiter *waite
     return pending;
 }
 
-void warren__journal_unwatch(struct journal *journal, struct journal_waiter *waiter)
+void warren__journal_unwatch(struct journal *journal, struct waiter *waiter)
 {
     warren__mutex_lock(&journal->waiter_lock);
-    if (waiter_is_waiting(waiter)) {
-        warren__list_remove(&waiter->link);
-    }
+    warren__list_remove(&waiter->link);
     warren__mutex_unlock(&journal->waiter_lock);
 }
 
@@ -72,10 +65,10 @@ void warren__waiters_announce(struct journal *journal, uint64_t synced, uint64_t
     journal->synced = MAX_OF(synced, journal->synced);
     journal->failed = MAX_OF(failed, journal->failed);
     LIST_EACH (link, &journal->waiters) {
-        struct journal_waiter *waiter = CONTAINER_OF(link, struct journal_waiter, link);
+        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
         if (warren__journal_outcome(journal, waiter->ticket) != WARREN_PENDING) {
             warren__list_remove(link);
-            waiter->on_outcome(waiter);
+            warren__waiter_ring(waiter);
         }
     }
     warren__mutex_unlock(&journal->waiter_lock);

@@ -1,5 +1,7 @@
 #include "message/memory.h"
 
+#include "message/waiter.h"
+
 #define CHUNK_OPEN_BIAS ((size_t)1 << 24)
 #define POOLED_MIN_BYTES ((size_t)CHUNK_MAX_BYTES)
 #define POOL_MAX_BYTES ((size_t)32 << 20)
@@ -139,7 +141,7 @@ bool warren__account_reserve(struct account *account, struct demand demand)
 /* ---- Waiting ------------------------------------------------------------------------------- */
 
 /* Nobody knows here whose memory was freed, so it is taken to be the waiter's. */
-static bool waiter_may_have_room(const struct memory_waiter *waiter)
+static bool waiter_may_have_room(const struct waiter *waiter)
 {
     struct demand demand = waiter->demand;
     demand.held = less(demand.held, less(waiter->used_before, atomic_load(&waiter->account->used)));
@@ -152,25 +154,25 @@ static void memory_wake_waiters(struct memory *memory)
     warren__list_init(&woken);
     warren__mutex_lock(&memory->waiter_mutex);
     LIST_EACH (link, &memory->waiters) {
-        if (waiter_may_have_room(CONTAINER_OF(link, struct memory_waiter, link))) {
+        if (waiter_may_have_room(CONTAINER_OF(link, struct waiter, link))) {
             warren__list_remove(link);
             warren__list_append(&woken, link);
         }
     }
     atomic_store(&memory->has_waiters, !warren__list_is_empty(&memory->waiters));
     while (!warren__list_is_empty(&woken)) {
-        struct memory_waiter *waiter = CONTAINER_OF(woken.next, struct memory_waiter, link);
+        struct waiter *waiter = CONTAINER_OF(woken.next, struct waiter, link);
         warren__list_remove(&waiter->link);
         warren__retain(waiter->owner);
         warren__mutex_unlock(&memory->waiter_mutex);
-        waiter->on_room(waiter);
+        warren__waiter_ring(waiter);
         warren__release(waiter->owner);
         warren__mutex_lock(&memory->waiter_mutex);
     }
     warren__mutex_unlock(&memory->waiter_mutex);
 }
 
-void warren__memory_watch(struct memory_waiter *waiter, const struct account *account,
+void warren__memory_watch(struct waiter *waiter, const struct account *account,
                           struct demand demand)
 {
     struct memory *memory = account->memory;
@@ -184,7 +186,7 @@ void warren__memory_watch(struct memory_waiter *waiter, const struct account *ac
     warren__mutex_unlock(&memory->waiter_mutex);
 }
 
-void warren__memory_unwatch(struct memory *memory, struct memory_waiter *waiter)
+void warren__memory_unwatch(struct memory *memory, struct waiter *waiter)
 {
     warren__mutex_lock(&memory->waiter_mutex);
     warren__list_remove(&waiter->link);

@@ -82,16 +82,7 @@ struct demand {
     bool is_awaited; /* It is for empty queues that have consumers. */
 };
 
-struct memory_waiter {
-    /* Initialised by the owner. */
-    struct list link;
-    struct counted *owner;                         /* Retained during `on_room`. */
-    void (*on_room)(struct memory_waiter *waiter); /* Runs under no lock. */
-
-    const struct account *account;
-    struct demand demand;
-    size_t used_before;
-};
+struct waiter;
 
 /* Something that has been freed but for a call to the host. */
 struct dropped {
@@ -165,10 +156,10 @@ bool warren__account_is_at_own_limit(const struct account *account, struct deman
  */
 bool warren__account_reserve(struct account *account, struct demand demand);
 
-/* Calls `on_room` once, when enough is freed that it may be worth asking again. */
-void warren__memory_watch(struct memory_waiter *waiter, const struct account *account,
+/* Rings the waiter, when enough is freed that it may be worth asking again. */
+void warren__memory_watch(struct waiter *waiter, const struct account *account,
                           struct demand demand);
-void warren__memory_unwatch(struct memory *memory, struct memory_waiter *waiter);
+void warren__memory_unwatch(struct memory *memory, struct waiter *waiter);
 
 /* Leaves something for warren__memory_notify to finish. */
 void warren__memory_defer(struct memory *memory, struct dropped *dropped);

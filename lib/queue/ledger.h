@@ -15,11 +15,11 @@
 
 #include "base/bits.h"
 #include "base/buffer.h"
+#include "base/doorbell.h"
 #include "base/map.h"
 #include "base/spin.h"
 #include "base/timers.h"
 #include "queue/block.h"
-#include "queue/doorbell.h"
 #include "queue/follow_up.h"
 
 enum delivery_stage {

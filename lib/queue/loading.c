@@ -157,11 +157,11 @@ static void load_on_done(struct journal_load *request, warren_status status)
         warren__queue_maintain_if_needed(queue, &after);
     }
     LIST_EACH (link, &queue->load_waiters) {
-        struct load_waiter *waiter = CONTAINER_OF(link, struct load_waiter, link);
+        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
         warren__list_remove(link);
         atomic_store(&waiter->outcome, status);
-        if (warren__doorbell_set(&waiter->ledger->bell, waiter->bell_bit)) {
-            warren__follow_up_add_bell(&after, waiter->ledger);
+        if (warren__doorbell_set(waiter->bell, waiter->bit)) {
+            warren__follow_up_add_bell(&after, CONTAINER_OF(waiter->bell, struct ledger, bell));
         }
     }
     warren__queue_unlock(queue);
@@ -292,7 +292,7 @@ void warren__queue_read_ahead(struct queue *queue)
     }
 }
 
-warren_status warren__queue_await_load(struct queue *queue, struct load_waiter *waiter)
+warren_status warren__queue_await_load(struct queue *queue, struct waiter *waiter)
 {
     warren__queue_lock(queue);
     warren_status status = queue->load ? WARREN_ERR_WOULD_BLOCK : queue->load_status;
@@ -303,7 +303,7 @@ warren_status warren__queue_await_load(struct queue *queue, struct load_waiter *
     return status;
 }
 
-void warren__queue_forget_waiter(struct queue *queue, struct load_waiter *waiter)
+void warren__queue_forget_waiter(struct queue *queue, struct waiter *waiter)
 {
     warren__queue_lock(queue);
     warren__list_remove(&waiter->link);

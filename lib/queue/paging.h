@@ -12,14 +12,6 @@
 #include "journal/journal.h"
 #include "queue/queue.h"
 
-/* Hears, once, that a queue's load has ended. */
-struct load_waiter {
-    struct list link; /* Guarded by the queue's head lock, and initialised by the owner. */
-    struct ledger *ledger;
-    unsigned bell_bit;
-    _Atomic warren_status outcome;
-};
-
 static inline struct place warren__queue_place(const struct queue *queue, const struct entry *entry,
                                                unsigned lane)
 {
@@ -43,8 +35,8 @@ size_t warren__queue_page_lazily(struct queue *queue);
  * Returns how the queue's last load ended; or, if one is under way, WARREN_ERR_WOULD_BLOCK, and the
  * waiter will be told. It must not be waiting already.
  */
-warren_status warren__queue_await_load(struct queue *queue, struct load_waiter *waiter);
-void warren__queue_forget_waiter(struct queue *queue, struct load_waiter *waiter);
+warren_status warren__queue_await_load(struct queue *queue, struct waiter *waiter);
+void warren__queue_forget_waiter(struct queue *queue, struct waiter *waiter);
 
 /* ---- With the journal open and the head lock held ------------------------------------------ */
 

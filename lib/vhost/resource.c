@@ -47,7 +47,6 @@ void warren__resource_free(struct resource *resource)
 static struct resource *resource_search(struct stripe *stripe, bool is_queue, warren_bytes name,
                                         uint64_t hash)
 {
-
     for (struct map_cell *found = warren__map_find(resource_table(stripe, is_queue), hash); found;
          found = warren__map_find_next(found)) {
         struct resource *resource = CONTAINER_OF(found, struct resource, name_cell);

@@ -29,16 +29,6 @@ static void an_unused_journal_writes_nothing(void **state)
     assert_int_equal(disk_count(given->disk, DISK_WRITES), 0);
 }
 
-struct counted_waiter {
-    struct journal_waiter waiter;
-    atomic_int calls;
-};
-
-static void count_outcome(struct journal_waiter *waiter)
-{
-    CONTAINER_OF(waiter, struct counted_waiter, waiter)->calls++;
-}
-
 static void nothing_is_confirmed_before_its_sync_and_one_sync_serves_many(void **state)
 {
     struct rig *rig = ((struct rig_state *)*state)->rig;
@@ -52,21 +42,25 @@ static void nothing_is_confirmed_before_its_sync_and_one_sync_serves_many(void *
     for (uint64_t queue = 2; queue <= 50; queue++) {
         last = rig_publish(rig, queue, queue, 1);
     }
-    struct counted_waiter told = {.waiter.on_outcome = count_outcome};
-    struct counted_waiter withdrawn = {.waiter.on_outcome = count_outcome};
-    assert_true(warren__journal_watch(rig->journal, &told.waiter, last));
-    assert_true(warren__journal_watch(rig->journal, &told.waiter, first));
-    assert_true(warren__journal_watch(rig->journal, &withdrawn.waiter, first));
-    warren__journal_unwatch(rig->journal, &withdrawn.waiter);
+    struct doorbell bell;
+    struct waiter told;
+    struct waiter withdrawn;
+    assert_true(warren__doorbell_init(&bell, &(warren_host){0}, NULL, NULL));
+    warren__waiter_init(&told, &bell, BELL_STORED, NULL);
+    warren__waiter_init(&withdrawn, &bell, BELL_RETRY, NULL);
+    assert_true(warren__journal_watch(rig->journal, &told, last));
+    assert_true(warren__journal_watch(rig->journal, &told, first));
+    assert_true(warren__journal_watch(rig->journal, &withdrawn, first));
+    warren__journal_unwatch(rig->journal, &withdrawn);
     assert_status(warren__journal_outcome(rig->journal, first), WARREN_PENDING);
     assert_int_equal(rig_count(rig, 1) + rig_count(rig, 50), 2);
-    assert_int_equal(told.calls, 0);
+    assert_int_equal(warren__doorbell_bits(&bell), 0);
 
     disk_stall(disk, 0);
     assert_ok(warren__journal_wait(rig->journal, last));
-    assert_false(warren__journal_watch(rig->journal, &told.waiter, last));
-    assert_int_equal(told.calls, 1);
-    assert_int_equal(withdrawn.calls, 0);
+    assert_false(warren__journal_watch(rig->journal, &told, last));
+    assert_int_equal(warren__doorbell_bits(&bell), BELL_STORED);
+    warren__doorbell_destroy(&bell);
     assert_in_range(disk_count(disk, DISK_SYNC) - syncs, 2, 5);
 }
 

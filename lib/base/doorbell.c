@@ -1,4 +1,4 @@
-#include "queue/doorbell.h"
+#include "base/doorbell.h"
 
 bool warren__doorbell_init(struct doorbell *bell, const warren_host *host, void (*hook)(void *),
                            void *context)

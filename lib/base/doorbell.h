@@ -5,8 +5,8 @@
  * Changing the bits is one atomic step, safe under any lock. It says whether anyone has to be
  * told, which costs a system call, and so is best done after unlocking.
  */
-#ifndef WARREN_QUEUE_DOORBELL_H
-#define WARREN_QUEUE_DOORBELL_H
+#ifndef WARREN_BASE_DOORBELL_H
+#define WARREN_BASE_DOORBELL_H
 
 #include <stdatomic.h>
 
