@@ -121,6 +121,10 @@ static bool amqp_channel_empty(struct amqp_channel *channel, bool patient)
     }
     channel->closing = true;
     amqp_pause_channel(channel);
+    if (channel->transactional) {
+        /* What it has settled is then requeued with the rest, in order. */
+        (void)warren_transaction_rollback(channel->core);
+    }
     (void)warren_channel_recover(channel->core);
     if (patient && warren_channel_is_settling(channel->core)) {
         channel->may_retry = false;
