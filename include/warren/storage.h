@@ -99,7 +99,10 @@ typedef struct warren_memory_store_options {
     warren_host host;
 } warren_memory_store_options;
 
-/** Makes an empty store. `options` may be NULL. Fails only with WARREN_ERR_NO_MEMORY. */
+/**
+ * Makes an empty store. `options` may be NULL.
+ * Errors: WARREN_ERR_NO_MEMORY, or WARREN_ERR_INVALID for a capacity of WARREN_ZERO.
+ */
 WARREN_API warren_status warren_memory_store_create(const warren_memory_store_options *options,
                                                     warren_memory_store **out_store);
 

@@ -65,6 +65,9 @@ static warren_status broker_resolve_options(warren_broker_options *options)
     if (IS_WARREN_ZERO(options->memory_limit_bytes) || IS_WARREN_ZERO(options->max_message_bytes)) {
         return FAIL_ZERO(options->error, "memory_limit_bytes and max_message_bytes");
     }
+    if (IS_WARREN_ZERO(options->ack_timeout_ms)) {
+        return FAIL_ZERO(options->error, "ack_timeout_ms");
+    }
     options->memory_limit_bytes = MIN_OF(options->memory_limit_bytes, SIZE_MAX / 2);
     if (!options->max_message_bytes) {
         options->max_message_bytes = DEFAULT_MAX_MESSAGE_BYTES;

@@ -144,8 +144,8 @@ static warren_status node_check_options(const warren_etcd_options *options)
         return FAIL(error, WARREN_ERR_INVALID, "a node needs a name of up to %d bytes",
                     WARREN_NAME_MAX);
     }
-    if (IS_WARREN_ZERO(options->capacity_bytes)) {
-        return FAIL_ZERO(error, "capacity_bytes");
+    if (IS_WARREN_ZERO(options->capacity_bytes) || IS_WARREN_ZERO(options->snapshot_count)) {
+        return FAIL_ZERO(error, "capacity_bytes and snapshot_count");
     }
     if (options->lease_s > LONGEST_LEASE_S) {
         return FAIL(error, WARREN_ERR_INVALID, "a lease lasts a day at most");

@@ -132,7 +132,7 @@ static void feed_stream_close(void *context)
 warren_status warren_feed_open(warren_listener *listener, const warren_feed_options *options,
                                warren_feed **out_feed)
 {
-    if (!listener || !out_feed) {
+    if (!listener || !out_feed || (options && IS_WARREN_ZERO(options->buffer_bytes))) {
         return WARREN_ERR_INVALID;
     }
     const warren_host *host = warren__listener_host(listener);

@@ -157,6 +157,10 @@ warren_status warren_memory_store_create(const warren_memory_store_options *opti
                                          warren_memory_store **out_store)
 {
     warren_memory_store_options given = options ? *options : (warren_memory_store_options){0};
+    if (IS_WARREN_ZERO(given.capacity_bytes)) {
+        *out_store = NULL;
+        return WARREN_ERR_INVALID;
+    }
     warren_host host = warren__host_with_defaults(&given.host);
     *out_store = warren__allocate(&host, sizeof **out_store);
     if (!*out_store) {
