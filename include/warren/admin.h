@@ -134,8 +134,8 @@ typedef struct warren_queue_report {
     uint64_t paged; /* Ready or delayed, and in storage only. */
     uint32_t consumers;
     warren_counters counters;
-    uint64_t
-        held_dead_letters; /* Waiting for somewhere to go, under `dead_letter_at_least_once`. */
+    uint64_t held_dead_letters; /* Waiting for somewhere to go; see `dead_letter_at_least_once`. */
+    uint64_t delivery_limit;    /* From its argument, policy or default. UINT64_MAX: none. */
 } warren_queue_report;
 
 WARREN_API warren_status warren_queue_list(warren_channel *channel, const warren_filter *filter,

@@ -192,6 +192,11 @@ warren_status warren__define_exchange(warren_channel *channel, const struct obje
                : warren__form_adopt(form, channel, warren_exchange_declare(channel, &options));
 }
 
+bool warren__type_is_quorum(const char *type)
+{
+    return strcmp(type, "quorum") == 0 || strcmp(type, "rabbit_quorum_queue") == 0;
+}
+
 warren_status warren__define_queue(warren_channel *channel, const struct object_name *id,
                                    struct form *form)
 {
@@ -202,8 +207,9 @@ warren_status warren__define_queue(warren_channel *channel, const struct object_
     warren_value typed;
     const char *type = warren__form_text(form, "type", "");
     if (!warren_table_find(options.arguments, "x-queue-type", &typed)) {
-        options.quorum = strcmp(type, "quorum") == 0 || strcmp(type, "rabbit_quorum_queue") == 0;
-        if (!options.quorum && *type && strcmp(type, "classic") != 0 &&
+        bool is_quorum = warren__type_is_quorum(type);
+        options.quorum = is_quorum && !id->ignore_queue_type;
+        if (!is_quorum && *type && strcmp(type, "classic") != 0 &&
             strcmp(type, "rabbit_classic_queue") != 0) {
             warren__form_refuse(form, "type", "must be classic or quorum");
         }

@@ -17,7 +17,7 @@ struct object_name {
     const char *destination; /* Of a binding. */
     bool to_exchange;        /* Of a binding. */
     bool durable;            /* If the form does not say. */
-    bool ignore_queue_type;  /* Of a vhost: the default that the form names. */
+    bool ignore_queue_type;  /* The form's default for a vhost, or its "type" for a queue. */
 };
 
 /* Each creates or updates the object, and returns the form's status. */
@@ -35,6 +35,9 @@ object_definer warren__define_binding;
 
 /* Only a vhost's protection from deletion, if the form speaks of it. */
 object_definer warren__define_protection;
+
+/* Whether a queue's "type" field names a quorum queue, in either of RabbitMQ's spellings. */
+bool warren__type_is_quorum(const char *type);
 
 /* Whether a field is absent, null, false or empty, and so asks for nothing. */
 static inline bool warren__says_nothing(const struct json *value)

@@ -48,6 +48,7 @@ static bool channel_init(warren_channel *channel, warren_connection *connection,
     channel->ledger.memory = &broker->memory;
     channel->ledger.waits = warren__channel_waits(channel);
     channel->ledger.reports_events = broker->options.on_event;
+    channel->ledger.is_remote = connection->options.protocol;
     channel->ledger.account = channel->carver.account;
     channel->ledger.can_page = broker->journal;
     channel->ledger.large_bytes =
@@ -108,6 +109,9 @@ warren_status warren_channel_open(warren_broker *broker, const warren_channel_op
     }
     if (!broker || !out_channel) {
         return FAIL(given.error, WARREN_ERR_INVALID, "a channel needs a broker and a place to go");
+    }
+    if (IS_WARREN_ZERO(given.max_properties_bytes)) {
+        return FAIL_ZERO(given.error, "max_properties_bytes");
     }
     if (given.connection) {
         return given.connection->broker == broker

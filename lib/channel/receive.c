@@ -32,8 +32,8 @@ static void delivery_record(struct work *work, const warren_delivery *delivery, 
                             warren_delivery_count(delivery) + 1);
     }
     /* A listener does not run the job, and must not keep its other clients waiting. */
-    bool is_remote = warren__channel_of(delivery->ledger)->connection->options.protocol;
-    work->needs_sync = !is_remote && warren__probation_needs_sync(queue, &delivery->entry);
+    work->needs_sync =
+        !delivery->ledger->is_remote && warren__probation_needs_sync(queue, &delivery->entry);
 }
 
 void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *queue)

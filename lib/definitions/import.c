@@ -231,10 +231,19 @@ static bool prepare_exchange(struct import_job *job, struct object_name *id)
     return strncmp(id->name, "amq.", 4) != 0 || import_unsupported(job, "its name is reserved");
 }
 
+/* As in RabbitMQ, "type" only describes: the application's own declaration must still match. */
 static bool prepare_queue(struct import_job *job, struct object_name *id)
 {
-    if (strcmp(warren__form_text(&job->form, "type", ""), "stream") == 0) {
+    const char *type = warren__form_text(&job->form, "type", "");
+    if (strcmp(type, "stream") == 0) {
         return import_unsupported(job, "warren has no streams");
+    }
+    const struct json *arguments = warren__json_member(job->form.object, "arguments");
+    id->ignore_queue_type = true;
+    if (warren__type_is_quorum(type) && !warren__json_member(arguments, "x-queue-type")) {
+        import_warn(
+            job, job->form.object, "queue", id->name,
+            "'type' is left out: with no x-queue-type argument, it gets the vhost's default");
     }
     return strncmp(id->name, "amq.", 4) != 0 || import_unsupported(job, "its name is reserved");
 }

@@ -81,6 +81,11 @@ static bool list_queue_row(void *context, const warren_queue_report *queue)
     warren__json_put_string(json, "state", "running");
     warren__json_put_string(json, "policy", queue->policy);
     warren__render_table(json, "effective_policy_definition", queue->policy_definition);
+    if (queue->delivery_limit != UINT64_MAX) {
+        warren__json_put_count(json, "delivery_limit", queue->delivery_limit);
+    } else if (queue->quorum) {
+        warren__json_put_string(json, "delivery_limit", "unlimited");
+    }
     warren__json_put_count(json, "consumers", queue->consumers);
     warren__statistics_put_depth(json, queue->ready, queue->unacknowledged, queue->delayed);
     warren__json_put_count(json, "messages_dlx", queue->held_dead_letters);

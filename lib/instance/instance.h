@@ -34,7 +34,8 @@ struct warren_broker {
 
     atomic_bool shut_down;
     atomic_bool stopping;
-    atomic_bool lost_track; /* The journal missed a change, so closing cannot be called clean. */
+    atomic_bool trial_is_on; /* See queue/probation.h. */
+    atomic_bool lost_track;  /* The journal missed a change, so closing cannot be called clean. */
 };
 
 /* The only way to the journal, so that a program that has no storage does not link it. */

@@ -1,6 +1,8 @@
 /* A consumer's life in its queue, from attaching to being freed. */
 #include "queue/consumer.h"
 
+#include "queue/probation.h"
+
 COLD warren_consumer *warren__consumer_create(struct ledger *ledger, struct queue *queue,
                                               const warren_consumer_options *options,
                                               bool is_getter)
@@ -118,6 +120,7 @@ void warren__queue_await_consumer(warren_consumer *consumer, uint64_t until_ms)
     warren__list_remove(&consumer->starved_link);
     consumer->queue->awaited = consumer->in_flight ? consumer : NULL;
     consumer->queue->awaited_until_ms = until_ms;
+    warren__probation_release(consumer->queue);
 }
 
 void warren__consumer_rejoin(warren_consumer *consumer, struct follow_up *after)

@@ -2,6 +2,7 @@
 #include "queue/consumer.h"
 #include "queue/held.h"
 #include "queue/paging.h"
+#include "queue/probation.h"
 #include "queue/seen.h"
 
 struct in_flight {
@@ -45,6 +46,7 @@ void warren__queue_inspect(struct queue *queue, bool counts_as_use, warren_queue
     report->ready_bytes = queue->backlog.ready_bytes;
     report->delayed = queue->backlog.waiting;
     report->held_dead_letters = warren__held_count(queue);
+    report->delivery_limit = queue->settings->delivery_limit;
     report->paged = queue->backlog.paged;
     report->consumers = queue->consumer_count;
     report->counters = queue->counters ? *queue->counters : (warren_counters){0};
@@ -170,6 +172,7 @@ unsigned warren__queue_retire(struct queue *queue, unsigned conditions, warren_r
         warren__consumer_detach_locked(CONTAINER_OF(link, warren_consumer, holder_link),
                                        WARREN_ERR_CANCELLED, after);
     }
+    warren__probation_release(queue);
     *emptied = queue_empty(queue, reason);
     queue->unfinished = queue->leaving_waits = false;
     queue->page_down_to = NEVER;

@@ -262,7 +262,8 @@ static struct front consumer_serve(warren_consumer *consumer, struct front front
         consumer_mail(consumer, front);
         front = warren__queue_front(queue, fresh, after);
     } while (is_alone && front.entry && !queue->awaited && consumer_has_room(consumer) &&
-             consumer_ensure_record(consumer, front) == WARREN_OK);
+             consumer_ensure_record(consumer, front) == WARREN_OK &&
+             warren__probation_admits(consumer, front));
 
     if (consumer->options.push) {
         warren__consumer_set_returning(consumer, true);
@@ -286,6 +287,9 @@ void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct follow_u
     struct front front = warren__queue_front(queue, fresh, after);
     while (front.block && !queue->awaited && !warren__list_is_empty(&queue->available)) {
         warren_consumer *consumer = CONTAINER_OF(queue->available.next, warren_consumer, turn_link);
+        if (!warren__probation_admits(consumer, front)) {
+            break;
+        }
         warren__lock(&consumer->ledger->lock);
         /* One that takes for itself is not alerted to what is still to be loaded. */
         bool awaits_load =
@@ -300,6 +304,9 @@ void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct follow_u
         }
         warren__consumer_refresh(consumer, after);
         warren__unlock(&consumer->ledger->lock);
+        if (UNLIKELY(queue->has_trial)) {
+            warren__probation_release(queue);
+        }
     }
 }
 
@@ -361,6 +368,9 @@ static ALWAYS_INLINE warren_status take_locked(warren_consumer *consumer, struct
         if (UNLIKELY(status != WARREN_OK)) {
             taken->lacks_room = status == WARREN_ERR_WOULD_BLOCK;
             return status;
+        }
+        if (!warren__probation_admits(consumer, front)) {
+            return WARREN_ERR_EMPTY;
         }
         taken->delivery = consumer_receive(consumer, front);
         warren__delivery_hand_over(taken->delivery);

@@ -4,8 +4,8 @@
 
 enum {
     HELD_PAUSE_MAX_MS = 1000,
-    SWEEP_PAUSE_MS = 10000,
-    SWEEP_PAUSE_EACH_MS = 10 /* A sweep stores each letter again. */
+    ROUND_PAUSE_MS = 10000,
+    ROUND_PAUSE_EACH_MS = 10 /* A round stores each letter again. */
 };
 
 static struct list *held_blocks(struct queue *queue)
@@ -29,6 +29,14 @@ bool warren__held_are_due(struct queue *queue, struct follow_up *after)
     return first->capacity;
 }
 
+/* Letters that come later do not put the round off, or a steady stream would do so for ever. */
+static void held_start_waiting(struct queue *queue, uint64_t since_ms)
+{
+    queue->held.stuck_since_ms = since_ms;
+    queue->held.round_due_ms =
+        since_ms + ROUND_PAUSE_MS + ROUND_PAUSE_EACH_MS * queue->backlog.held;
+}
+
 struct block *warren__held_take(struct queue *queue)
 {
     struct held *held = &queue->held;
@@ -40,15 +48,16 @@ struct block *warren__held_take(struct queue *queue)
     if (!block->capacity || held->due_ms > now_ms) {
         return NULL;
     }
-    held->stuck_since_ms = held->stuck_since_ms ? held->stuck_since_ms : now_ms;
-    if (queue->backlog.held > 1 && now_ms - held->stuck_since_ms >=
-                                       SWEEP_PAUSE_MS + SWEEP_PAUSE_EACH_MS * queue->backlog.held) {
-        held->sweep_last =
+    if (!held->stuck_since_ms) {
+        held_start_waiting(queue, now_ms);
+    }
+    if (queue->backlog.held > 1 && now_ms >= held->round_due_ms) {
+        held->round_last =
             warren__block_last_sequence(warren__block_at(held_blocks(queue)->previous));
-        held->is_sweeping = true;
+        held->is_in_round = true;
     }
     struct amount amount = warren__block_whole_amount(block);
-    held->is_sweeping &= warren__block_first_sequence(block) <= held->sweep_last;
+    held->is_in_round &= warren__block_first_sequence(block) <= held->round_last;
     held->trying_count = (uint32_t)amount.count;
     held->trying_bytes = amount.body_bytes;
     warren__backlog_extract(&queue->backlog, block);
@@ -61,7 +70,7 @@ void warren__held_put_back(struct queue *queue, struct block *block)
     uint64_t now_ms = warren__now_ms(queue->services->timers);
     uint64_t left = warren__block_count(block);
     if (left < held->trying_count) {
-        held->stuck_since_ms = left ? now_ms : 0;
+        held_start_waiting(queue, left ? now_ms : 0);
     }
     held->trying_count = 0;
     held->trying_bytes = 0;

@@ -2,7 +2,7 @@
  * Dead letters that a queue holds until they have somewhere to go.
  *
  * They wait in a lane of their own, as they were when they died, so they are stored and paged like
- * any message. Only the first is tried, ever less often. If that stays stuck, a *sweep* tries them
+ * any message. Only the first is tried, ever less often. If that stays stuck, a *round* tries them
  * all, and those that fail rejoin the tail in the same order.
  *
  * All of this needs the head lock.

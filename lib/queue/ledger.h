@@ -191,6 +191,7 @@ struct ledger {
     bool can_page;
     bool waits; /* Its channel's calls may block. */
     bool reports_events;
+    bool is_remote;     /* A listener's: its jobs run elsewhere, and cannot crash the host. */
     size_t large_bytes; /* A larger message is handed over only if there is room to spare. */
 
     /* While a publish holds up this ledger's settlements: when that last had grounds for hope. */

@@ -35,7 +35,8 @@ struct queue_services {
     const atomic_bool *shut_down;
     const atomic_bool *stopping; /* Once set, no load starts. */
 
-    atomic_bool *lost_track; /* Set if the journal misses a change. */
+    atomic_bool *lost_track;  /* Set if the journal misses a change. */
+    atomic_bool *trial_is_on; /* One for the broker. See probation.h. */
 
     /* Deals with the follow-up of a timer or a load. */
     void (*finish)(const struct queue_services *services, struct follow_up *after);
@@ -84,10 +85,11 @@ enum consumer_state {
 struct held {
     uint64_t due_ms;
     uint64_t stuck_since_ms; /* 0 if the first has not been tried. */
-    uint64_t sweep_last;
+    uint64_t round_due_ms;
+    uint64_t round_last;
     uint64_t trying_bytes;
     uint32_t trying_count; /* In the block that a turn has taken out. */
-    bool is_sweeping;
+    bool is_in_round;
 };
 
 struct queue {
@@ -128,6 +130,7 @@ struct queue {
     struct list discarded;    /* Blocks that were purged or deleted, by their `kind_link`. */
     warren_reason discard_reason;
     bool probation_lapsed;
+    bool has_trial;
 
     /* It was deleted with messages leaving, so the journal keeps its messages until they have left.
      */

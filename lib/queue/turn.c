@@ -128,7 +128,7 @@ bool warren__queue_begin_turn(struct queue *queue, bool is_helper, struct turn *
     } else {
         turn->leaving = warren__held_take(queue);
         turn->is_held = turn->leaving;
-        turn->is_sweep = turn->is_held && queue->held.is_sweeping;
+        turn->is_round = turn->is_held && queue->held.is_in_round;
     }
     warren__list_init(&turn->discarded);
     for (int count = 0; count < DISCARDED_AT_ONCE && !warren__list_is_empty(&queue->discarded);

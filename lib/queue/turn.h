@@ -15,7 +15,7 @@ struct turn {
     warren_reason discard_reason;
     uint64_t corrupt_count;
     bool is_held;  /* `leaving` is of held dead letters, */
-    bool is_sweep; /* which rejoin the tail if they cannot go. */
+    bool is_round; /* which rejoin the tail if they cannot go. */
     bool is_deleted;
     bool must_page;
     bool has_stale_ids;

@@ -61,7 +61,7 @@ static size_t maintain_leaving(struct work *work, struct queue *queue, struct tu
     bool is_last_chance = turn->is_deleted && queue->services->journal &&
                           atomic_load(&work->vhost->broker->shut_down);
     unsigned liberties = TRANSFER_MAY_RETURN | TRANSFER_IS_NEXT | TRANSFER_WAS_LEAVING |
-                         (turn->is_sweep ? TRANSFER_MAY_REJOIN : 0) |
+                         (turn->is_round ? TRANSFER_MAY_REJOIN : 0) |
                          (is_last_chance ? TRANSFER_PAST_BOUND : 0);
     while (block->first < block->end && transferred == TRANSFERRED) {
         struct transfer transfer = {queue, block->entries[block->first], block->lane, block->reason,

@@ -129,6 +129,7 @@ static struct vhost *vhost_allocate(warren_broker *broker, const char *name)
         .shut_down = &broker->shut_down,
         .stopping = &broker->stopping,
         .lost_track = &broker->lost_track,
+        .trial_is_on = &broker->trial_is_on,
         .finish = warren__services_finish,
         .on_put_off = warren__on_put_off,
         .settle = warren__services_settle,

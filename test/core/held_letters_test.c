@@ -111,6 +111,22 @@ static void a_letter_that_can_go_nowhere_does_not_stop_the_rest_for_long(void **
     assert_held(1);
 }
 
+static void nor_does_it_while_more_keep_dying(void **state)
+{
+    (void)state;
+    QUEUE(.name = "dead");
+    BIND(.exchange = "amq.direct", .key = "q", .destination = "dead");
+    KEEPING_QUEUE(.dead_letter_exchange = "amq.direct");
+    BIND(.exchange = "amq.fanout", .destination = "q");
+    PUBLISH(.exchange = "amq.fanout", .routing_key = "unbound");
+    assert_ok(warren_delivery_reject(get("q")));
+    for (int step = 0; step < 1200; step++) {
+        reject("bc");
+        advance(10);
+    }
+    assert_in_range(queue_report("dead").ready, 2000, 2400);
+}
+
 static void held_letters_count_against_a_limit_that_refuses(void **state)
 {
     (void)state;
@@ -223,6 +239,7 @@ int main(void)
         broker_test(each_keeps_the_reason_that_it_died_for),
         broker_test(one_full_queue_of_several_causes_no_duplicates),
         broker_test(a_letter_that_can_go_nowhere_does_not_stop_the_rest_for_long),
+        broker_test(nor_does_it_while_more_keep_dying),
         broker_test(held_letters_count_against_a_limit_that_refuses),
         broker_test(a_queue_that_holds_letters_is_not_empty_until_purged),
         broker_test(held_letters_follow_a_change_of_policy),

@@ -254,6 +254,34 @@ static void what_rabbitmq_provides_itself_does_not_sink_a_file(void **state)
     assert_answer(rig, "GET /api/queues/v/q", NULL, 200, "'type':'classic'");
 }
 
+static void a_type_alone_makes_no_quorum_queue_and_says_so(void **state)
+{
+    struct rig *rig = *state;
+    assert_ok(
+        import(rig->broker, NULL,
+               "{'queues':[{'vhost':'/','name':'a','type':'quorum'},"
+               "{'vhost':'/','name':'b','type':'quorum','arguments':{'x-queue-type':'quorum'}}]}"));
+    assert_string_equal(warnings, "line 1: queue 'a': 'type' is left out: with no x-queue-type "
+                                  "argument, it gets the vhost's default\n");
+    assert_answer(rig, "GET /api/queues/%2F/a", NULL, 200, "'type':'classic'");
+    assert_answer(rig, "GET /api/queues/%2F/b", NULL, 200, "'type':'quorum'");
+}
+
+static void a_queue_shows_the_delivery_limit_that_applies(void **state)
+{
+    struct rig *rig = *state;
+    assert_ok(import(
+        rig->broker, NULL,
+        "{'policies':[{'vhost':'/','name':'p','pattern':'c','definition':{'delivery-limit':3}}],"
+        "'queues':[{'vhost':'/','name':'a','arguments':{'x-queue-type':'quorum'}},"
+        "{'vhost':'/"
+        "','name':'b','arguments':{'x-queue-type':'quorum','x-dead-letter-exchange':''}},"
+        "{'vhost':'/','name':'c'}]}"));
+    assert_answer(rig, "GET /api/queues/%2F/a", NULL, 200, "'delivery_limit':'unlimited'");
+    assert_answer(rig, "GET /api/queues/%2F/b", NULL, 200, "'delivery_limit':20,");
+    assert_answer(rig, "GET /api/queues/%2F/c", NULL, 200, "'delivery_limit':3,");
+}
+
 static void a_shovel_that_cannot_run_here_is_named_and_the_rest_imported(void **state)
 {
     struct rig *rig = *state;
@@ -316,6 +344,8 @@ int main(void)
         rig_test(a_user_whose_keys_are_limited_is_granted_nothing),
         rig_test(a_restriction_that_cannot_be_enforced_keeps_its_user_out),
         rig_test(what_rabbitmq_provides_itself_does_not_sink_a_file),
+        rig_test(a_type_alone_makes_no_quorum_queue_and_says_so),
+        rig_test(a_queue_shows_the_delivery_limit_that_applies),
         rig_test(a_shovel_that_cannot_run_here_is_named_and_the_rest_imported),
         rig_test(a_file_may_come_in_a_form),
         rig_test(an_import_that_runs_out_of_memory_can_be_repeated),

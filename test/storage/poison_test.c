@@ -136,6 +136,103 @@ static void a_worker_that_settles_only_at_the_end_is_not_kept_waiting_for_ever(v
     }
 }
 
+/* Leaves a suspect in each of "jobs" and "other". */
+static void crash_with_two_in_hand(struct site *site)
+{
+    fill(site, true, 1);
+    site_declare(site, (warren_queue_options){.name = "other", .delivery_limit = LIMIT});
+    site_publish(site, "other", 1, 1);
+    warren_delivery_release(site_take(site, "jobs"));
+    warren_delivery_release(site_take(site, "other"));
+    site_declare(site, (warren_queue_options){.name = "synced"});
+    site_lose_power(site, 1);
+}
+
+/* Has the first consumer take its suspect, and opens one of "other" on `channel`. */
+static warren_consumer *begin_trial(struct site *site, warren_channel *channel, bool push,
+                                    warren_delivery **out_suspect)
+{
+    assert_ok(
+        warren_consumer_next(consume(site, (warren_consumer_options){0}), 20000, out_suspect));
+    site_await_ready(site, "other", 1);
+    warren_consumer *other;
+    assert_ok(warren_consumer_open(
+        channel, &(warren_consumer_options){.queue = "other", .push = push}, &other));
+    return other;
+}
+
+static void finish_job(warren_consumer *consumer, uint32_t count)
+{
+    warren_delivery *delivery;
+    assert_ok(warren_consumer_next(consumer, 20000, &delivery));
+    assert_int_equal(warren_delivery_count(delivery), count);
+    assert_ok(warren_delivery_ack(delivery));
+}
+
+static void a_job_of_another_queue_is_counted_once(void **state)
+{
+    struct site *site = *state;
+    crash_with_two_in_hand(site);
+    for (unsigned crash = 0; crash < LIMIT; crash++) {
+        warren_delivery *poison;
+        warren_delivery *innocent;
+        warren_consumer *other = begin_trial(site, site->channel, crash % 2, &poison);
+        assert_status(warren_consumer_next(other, 50, &innocent), WARREN_ERR_TIMEOUT);
+        site_lose_power(site, crash);
+    }
+    warren_consumer *other;
+    assert_ok(
+        warren_consumer_open(site->channel, &(warren_consumer_options){.queue = "other"}, &other));
+    finish_job(other, 1);
+}
+
+static void another_queue_goes_on_when_the_suspect_is_settled(void **state)
+{
+    struct site *site = *state;
+    crash_with_two_in_hand(site);
+    warren_delivery *suspect;
+    warren_consumer *other = begin_trial(site, site->channel, true, &suspect);
+    assert_ok(warren_delivery_ack(suspect));
+    site_advance(site, 20);
+    finish_job(other, 1);
+}
+
+static void another_queue_goes_on_when_the_suspect_takes_too_long(void **state)
+{
+    struct site *site = *state;
+    crash_with_two_in_hand(site);
+    warren_delivery *suspect;
+    warren_consumer *other = begin_trial(site, site->channel, true, &suspect);
+    site_advance(site, 300);
+    site_advance(site, 20);
+    finish_job(other, 1);
+}
+
+static void another_queue_goes_on_when_the_suspects_queue_is_deleted(void **state)
+{
+    struct site *site = *state;
+    crash_with_two_in_hand(site);
+    warren_delivery *suspect;
+    warren_consumer *other = begin_trial(site, site->channel, true, &suspect);
+    assert_ok(warren_queue_delete(site->channel, "jobs", 0, NULL));
+    site_advance(site, 20);
+    finish_job(other, 1);
+}
+
+static void a_remote_client_waits_for_no_other_queue(void **state)
+{
+    struct site *site = *state;
+    crash_with_two_in_hand(site);
+    warren_connection *connection;
+    warren_channel *channel;
+    assert_ok(warren_connection_open(
+        site->broker, &(warren_connection_options){.protocol = "AMQP 0-9-1"}, &connection));
+    assert_ok(warren_channel_open(site->broker, &(warren_channel_options){.connection = connection},
+                                  &channel));
+    warren_delivery *suspect;
+    finish_job(begin_trial(site, channel, true, &suspect), 1);
+}
+
 static void a_clean_restart_counts_a_held_delivery_once(void **state)
 {
     struct site *site = *state;
@@ -158,6 +255,14 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_job_with_auto_ack_stops_coming_back, start, finish),
         cmocka_unit_test_setup_teardown(
             a_worker_that_settles_only_at_the_end_is_not_kept_waiting_for_ever, start, finish),
+        cmocka_unit_test_setup_teardown(a_job_of_another_queue_is_counted_once, start, finish),
+        cmocka_unit_test_setup_teardown(another_queue_goes_on_when_the_suspect_is_settled, start,
+                                        finish),
+        cmocka_unit_test_setup_teardown(another_queue_goes_on_when_the_suspect_takes_too_long,
+                                        start, finish),
+        cmocka_unit_test_setup_teardown(another_queue_goes_on_when_the_suspects_queue_is_deleted,
+                                        start, finish),
+        cmocka_unit_test_setup_teardown(a_remote_client_waits_for_no_other_queue, start, finish),
         cmocka_unit_test_setup_teardown(a_clean_restart_counts_a_held_delivery_once, start, finish),
     };
     return cmocka_run_group_tests_name("poison", tests, NULL, NULL);

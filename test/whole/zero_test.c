@@ -2,6 +2,7 @@
 #include <warren/admin.h>
 #include <warren/amqp.h>
 #include <warren/http.h>
+#include <warren/storage.h>
 
 #include "core/scene.h"
 
@@ -74,6 +75,43 @@ static void a_limit_that_zero_would_make_useless_refuses_it(void **state)
     assert_fails(warren_vhost_set(channel, &vhost), WARREN_ERR_INVALID, "memory_limit_bytes");
 }
 
+static void so_do_the_limits_of_channels_stores_and_feeds(void **state)
+{
+    (void)state;
+    warren_error error;
+    warren_broker *other;
+    warren_broker_options impatient = {.ack_timeout_ms = WARREN_ZERO, .error = &error};
+    assert_refused(warren_broker_open(&impatient, &other), &error, "ack_timeout_ms");
+    warren_channel *narrow;
+    warren_channel_options bare = {.max_properties_bytes = (uint32_t)WARREN_ZERO, .error = &error};
+    assert_refused(warren_channel_open(broker, &bare, &narrow), &error, "max_properties_bytes");
+    warren_memory_store *store;
+    assert_status(warren_memory_store_create(
+                      &(warren_memory_store_options){.capacity_bytes = WARREN_ZERO}, &store),
+                  WARREN_ERR_INVALID);
+    warren_listener *listener;
+    warren_feed *feed;
+    assert_ok(warren_amqp_listen(broker, &(warren_amqp_options){.listener.address = "127.0.0.1:0"},
+                                 &listener));
+    assert_status(warren_feed_open(
+                      listener, &(warren_feed_options){.buffer_bytes = (size_t)WARREN_ZERO}, &feed),
+                  WARREN_ERR_INVALID);
+    warren_listener_close(listener);
+}
+
+static void each_setting_of_a_queue_takes_it_for_zero_or_refuses_it(void **state)
+{
+    (void)state;
+    assert_fails(TRY_QUEUE(.name = "q", .expires_ms = WARREN_ZERO), WARREN_ERR_INVALID,
+                 "x-expires");
+    assert_fails(TRY_QUEUE(.name = "q", .ack_timeout_ms = WARREN_ZERO), WARREN_ERR_INVALID,
+                 "x-consumer-timeout");
+    assert_fails(TRY_QUEUE(.name = "q", .deduplication_ms = 1, .deduplication_size = WARREN_ZERO),
+                 WARREN_ERR_INVALID, "x-deduplication-size");
+    QUEUE(.name = "q", .delivery_limit = WARREN_ZERO);
+    assert_int_equal(queue_report("q").delivery_limit, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -81,6 +119,8 @@ int main(void)
         broker_test(a_call_given_it_as_a_timeout_does_not_wait),
         broker_test(for_ever_is_not_taken_for_zero),
         broker_test(a_limit_that_zero_would_make_useless_refuses_it),
+        broker_test(so_do_the_limits_of_channels_stores_and_feeds),
+        broker_test(each_setting_of_a_queue_takes_it_for_zero_or_refuses_it),
     };
     return cmocka_run_group_tests_name("zero", tests, NULL, NULL);
 }
