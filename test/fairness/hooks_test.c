@@ -13,28 +13,43 @@ enum trap_state {
 };
 
 static _Atomic enum trap_state trap;
+static _Thread_local bool is_prey;
 
 static void stay_if_trapped(void *context)
 {
     (void)context;
     enum trap_state expected = TRAP_SET;
-    if (atomic_compare_exchange_strong(&trap, &expected, TRAP_SPRUNG)) {
+    if (is_prey && atomic_compare_exchange_strong(&trap, &expected, TRAP_SPRUNG)) {
         for (unsigned naps = 0; trap == TRAP_SPRUNG;) {
             keep_waiting(&naps, "others to get on while a hook runs");
         }
     }
 }
 
-/* `act` gets the channel, and runs on a thread of its own. */
-static void expect_others_to_get_on(struct site *site, enum way way, void *(*act)(void *channel),
-                                    warren_channel *channel)
+struct prey {
+    void (*act)(warren_channel *channel);
+    warren_channel *channel;
+};
+
+static void *run_prey(void *context)
+{
+    struct prey *prey = context;
+    is_prey = true;
+    prey->act(prey->channel);
+    trap = TRAP_IDLE;
+    return NULL;
+}
+
+/* Has the prey act on a thread of its own, and says whether the hook was called on that one. */
+static bool catch_and_get_on(struct site *site, enum way way, struct prey prey)
 {
     pthread_t thread;
     trap = TRAP_SET;
-    CHECK(pthread_create(&thread, NULL, act, channel) == 0);
-    for (unsigned naps = 0; trap != TRAP_SPRUNG;) {
+    CHECK(pthread_create(&thread, NULL, run_prey, &prey) == 0);
+    for (unsigned naps = 0; trap == TRAP_SET;) {
         keep_waiting(&naps, "the hook to be called");
     }
+    bool caught = trap == TRAP_SPRUNG;
 
     struct client *bystander = bystander_open(site, way, "/");
     bystander_go_round(bystander, 3, 100);
@@ -45,55 +60,49 @@ static void expect_others_to_get_on(struct site *site, enum way way, void *(*act
 
     trap = TRAP_IDLE;
     pthread_join(thread, NULL);
+    return caught;
 }
 
 /* ---- What the trapped thread does ---------------------------------------------------------- */
 
-static void *publish(void *channel)
+static void publish(warren_channel *channel)
 {
     CHECK_OK(warren_publish(channel, &(warren_message){.routing_key = "q"}));
-    return NULL;
 }
 
-static void *get_and_ack(void *channel)
+static void get_and_ack(warren_channel *channel)
 {
     warren_delivery *delivery = NULL;
     CHECK_OK(warren_queue_get(channel, "q", false, &delivery, NULL));
     CHECK_OK(warren_delivery_ack(delivery));
-    return NULL;
 }
 
-static void *purge(void *channel)
+static void purge(warren_channel *channel)
 {
     CHECK_OK(warren_queue_purge(channel, "q", NULL));
-    return NULL;
 }
 
-static void *delete_queue(void *channel)
+static void delete_queue(warren_channel *channel)
 {
     CHECK_OK(warren_queue_delete(channel, "q", 0, NULL));
-    return NULL;
 }
 
-static void *declare(void *channel)
+static void declare(warren_channel *channel)
 {
     CHECK_OK(warren_queue_declare(channel, &(warren_queue_options){.name = "new"}, NULL));
-    return NULL;
 }
 
-static void *bind_queue(void *channel)
+static void bind_queue(warren_channel *channel)
 {
     warren_binding binding = {.exchange = "amq.fanout", .destination = "q"};
     CHECK_OK(warren_queue_bind(channel, &binding));
-    return NULL;
 }
 
-static void *consume(void *channel)
+static void consume(warren_channel *channel)
 {
     warren_consumer *consumer = NULL;
     CHECK_OK(warren_consumer_open(channel, &(warren_consumer_options){.queue = "q"}, &consumer));
     warren_consumer_close(consumer);
-    return NULL;
 }
 
 /* ---- The hooks ----------------------------------------------------------------------------- */
@@ -101,14 +110,19 @@ static void *consume(void *channel)
 static void slow_release_stops_nobody(struct site *site, enum way way)
 {
     static const uint8_t body[100000];
-    void *(*const acts[])(void *) = {get_and_ack, publish, purge, delete_queue};
+    void (*const acts[])(warren_channel *) = {get_and_ack, publish, purge, delete_queue};
     warren_channel *channel = NULL;
     CHECK_OK(warren_channel_open(site->broker, NULL, &channel));
-    DECLARE(site, .name = "q", .max_length = 1);
     for (size_t i = 0; i < COUNT_OF(acts); i++) {
-        warren_message message = {.routing_key = "q", .body = {body, sizeof body}};
-        CHECK_OK(warren_publish_owned(site->host, &message, stay_if_trapped, NULL));
-        expect_others_to_get_on(site, way, acts[i], channel);
+        /* Now and then, one of the broker's own threads gets to the release first. */
+        bool caught = false;
+        for (unsigned attempts = 0; !caught; attempts++) {
+            CHECK(attempts < 20);
+            DECLARE(site, .name = "q", .max_length = 1);
+            warren_message message = {.routing_key = "q", .body = {body, sizeof body}};
+            CHECK_OK(warren_publish_owned(site->host, &message, stay_if_trapped, NULL));
+            caught = catch_and_get_on(site, way, (struct prey){acts[i], channel});
+        }
     }
 }
 
@@ -120,7 +134,7 @@ static void acknowledge(void *context, warren_delivery *delivery)
 
 static void slow_wake_stops_nobody(struct site *site, enum way way)
 {
-    void *(*const acts[])(void *) = {publish, delete_queue};
+    void (*const acts[])(warren_channel *) = {publish, delete_queue};
     warren_channel *channel = NULL;
     warren_channel *woken = NULL;
     CHECK_OK(warren_channel_open(site->broker, NULL, &channel));
@@ -132,7 +146,7 @@ static void slow_wake_stops_nobody(struct site *site, enum way way)
     for (size_t i = 0; i < COUNT_OF(acts); i++) {
         while (dispatch_works(woken, 0)) {
         }
-        expect_others_to_get_on(site, way, acts[i], channel);
+        CHECK(catch_and_get_on(site, way, (struct prey){acts[i], channel}));
     }
 }
 
@@ -154,8 +168,8 @@ static bool authorize_slowly(void *context, const char *user, const char *vhost,
 
 static void slow_authorization_stops_nobody(struct site *site, enum way way)
 {
-    void *(*const acts[])(void *) = {declare, bind_queue, publish,     get_and_ack,
-                                     consume, purge,      delete_queue};
+    void (*const acts[])(warren_channel *) = {declare, bind_queue, publish,     get_and_ack,
+                                              consume, purge,      delete_queue};
     DECLARE(site, .name = "q", .max_length = 1);
     for (size_t i = 0; i < COUNT_OF(acts); i++) {
         warren_connection *connection = NULL;
@@ -164,7 +178,7 @@ static void slow_authorization_stops_nobody(struct site *site, enum way way)
         CHECK_OK(warren_connection_open(site->broker, &visitor, &connection));
         warren_channel_options options = {.connection = connection};
         CHECK_OK(warren_channel_open(site->broker, &options, &channel));
-        expect_others_to_get_on(site, way, acts[i], channel);
+        CHECK(catch_and_get_on(site, way, (struct prey){acts[i], channel}));
         warren_connection_close(connection);
     }
 }

@@ -229,7 +229,12 @@ static struct actor *cast(struct mix *mix, struct flow *flow, void *(*act)(void 
     actor->generator.state = generator_next(&mix->generator);
     actor->slow = PICK(mix, false, false, true);
     actor->batch = (uint32_t)PICK(mix, 1, 7, 100);
-    actor->client = client_open(mix->site, pick_way(mix, flow->lanes > 1));
+    enum way way = pick_way(mix, flow->lanes > 1);
+    if (flow->shape == HOARDED && !mix->site->stored) {
+        /* A get cannot wait for room, so one that hoards past its share is rightly refused. */
+        way = way == C_GET ? C_NEXT : way == AMQP_GET ? AMQP_CONSUME : way;
+    }
+    actor->client = client_open(mix->site, way);
     return actor;
 }
 
