@@ -1,5 +1,7 @@
 #include "admin/admin.h"
 
+#include "channel/completion.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 

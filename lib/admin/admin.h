@@ -33,18 +33,4 @@ warren_status warren__item_enter(warren_channel *channel, const char *noun, cons
 COLD void warren__log_change(const warren_channel *channel, const char *format, ...)
     PRINTF_LIKE(2, 3);
 
-/* Build, perhaps store, and publish. Hold admin. They fail with WARREN_ERR_NOT_FOUND if the
- * user or vhost that a permission belongs to is gone. */
-warren_status warren__user_define(warren_broker *broker, const struct definition_key *key,
-                                  warren_table value, bool store, warren_error *error);
-warren_status warren__permission_define(warren_broker *broker, const struct definition_key *key,
-                                        warren_table value, bool store, warren_error *error);
-
-/* Rebuilds one from storage, before any queue or exchange. */
-warren_status warren__policy_restore(warren_broker *broker, const struct definition_key *key,
-                                     warren_table value, warren_error *error);
-
-/* Takes every vhost out of the broker, and leaves them in storage. */
-void warren__vhosts_close(warren_broker *broker);
-
 #endif

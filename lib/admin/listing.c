@@ -6,6 +6,7 @@
 #include "admin/admin.h"
 #include "catalog/item.h"
 #include "vhost/describe.h"
+#include "vhost/named_queue.h"
 
 warren_status warren__listing_start(struct listing *listing, warren_channel *channel,
                                     const warren_filter *filter, bool has_visit, void *context)

@@ -44,8 +44,7 @@ static bool clients_report_consumer(const struct listing *listing,
     struct queue *queue = consumer->queue;
     const warren_connection_options *owner = &client->connection->options;
     warren_consumer_report report = {.vhost = owner->vhost,
-                                     .queue =
-                                         warren__resource_name(&warren__named_of(queue)->resource),
+                                     .queue = warren__queue_name(queue),
                                      .tag = consumer->options.tag,
                                      .channel_id = client->channel->id,
                                      .channel_number = client->channel->options.number,

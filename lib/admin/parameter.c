@@ -1,8 +1,112 @@
-/* Checking, setting, deleting and listing parameters. */
 #include "admin/parameter.h"
 
-#include "admin/admin.h"
-#include "base/bytes.h"
+#include "channel/completion.h"
+
+/* ---- Components ---------------------------------------------------------------------------- */
+
+struct component_registration {
+    struct list link;
+    const warren_component *component;
+};
+
+static const warren_component *component_find(warren_broker *broker, const char *name)
+{
+    LIST_EACH (link, &broker->admin->components) {
+        const warren_component *component =
+            CONTAINER_OF(link, struct component_registration, link)->component;
+        if (strcmp(component->name, name) == 0) {
+            return component;
+        }
+    }
+    return NULL;
+}
+
+/* NULL removes them all. */
+static void components_remove(warren_broker *broker, const warren_component *component)
+{
+    LIST_EACH (link, &broker->admin->components) {
+        struct component_registration *registration =
+            CONTAINER_OF(link, struct component_registration, link);
+        if (!component || registration->component == component) {
+            warren__list_remove(link);
+            warren__free(&broker->host, registration);
+        }
+    }
+}
+
+warren_status warren_component_register(warren_broker *broker, const warren_component *component)
+{
+    if (!component || !component->name) {
+        return WARREN_ERR_INVALID;
+    }
+    struct component_registration *registration =
+        warren__allocate(&broker->host, sizeof *registration);
+    if (!registration) {
+        return WARREN_ERR_NO_MEMORY;
+    }
+    registration->component = component;
+    warren__mutex_lock(&broker->admin->mutex);
+    bool taken = component_find(broker, component->name) != NULL;
+    if (taken) {
+        warren__free(&broker->host, registration);
+    } else {
+        warren__list_append(&broker->admin->components, &registration->link);
+    }
+    warren__mutex_unlock(&broker->admin->mutex);
+    return taken ? WARREN_ERR_EXISTS : WARREN_OK;
+}
+
+void warren_component_unregister(warren_broker *broker, const warren_component *component)
+{
+    if (component) {
+        warren__mutex_lock(&broker->admin->mutex);
+        components_remove(broker, component);
+        warren__mutex_unlock(&broker->admin->mutex);
+    }
+}
+
+void warren__components_wind_down(warren_broker *broker)
+{
+    LIST_EACH (link, &broker->admin->components) {
+        const warren_component *component =
+            CONTAINER_OF(link, struct component_registration, link)->component;
+        if (component->on_closing) {
+            component->on_closing(component->context);
+        }
+    }
+}
+
+void warren__components_clear(warren_broker *broker)
+{
+    components_remove(broker, NULL);
+}
+
+static void component_tell(const struct item *item)
+{
+    const warren_component *component = component_find(item->broker, item->key.parts[1].data);
+    if (component && component->on_change) {
+        component->on_change(component->context);
+    }
+}
+
+static void parameter_remove(struct item *item, bool erase)
+{
+    warren__retain(&item->counted);
+    warren__item_withdraw(item, erase);
+    if (erase) {
+        component_tell(item);
+    }
+    warren__item_release(item);
+}
+
+void warren__parameters_clear(struct vhost *vhost, bool erase)
+{
+    LIST_EACH (link, &vhost->parameters) {
+        parameter_remove(CONTAINER_OF(link, struct item, link), erase);
+    }
+}
+
+/* ---- Parameters ---------------------------------------------------------------------------- */
 
 /* The key is the vhost, the component and the name. */
 static const struct item_shape parameter_shape = {"parameter", sizeof(struct item), 3, {NULL}};
@@ -35,7 +139,7 @@ static warren_status parameter_check_enforced(warren_broker *broker, const char 
 {
     bool restricts =
         strcmp(component, "vhost-limits") == 0 || strcmp(component, "operator_policy") == 0;
-    return restricts && !warren__component_find(broker, component)
+    return restricts && !component_find(broker, component)
                ? FAIL(error, WARREN_ERR_UNSUPPORTED, "warren does not enforce '%s'", component)
                : WARREN_OK;
 }
@@ -44,7 +148,7 @@ static warren_status parameter_check_enforced(warren_broker *broker, const char 
 static warren_status parameter_ask_component(const struct item *item, warren_error *error)
 {
     warren_parameter parameter = parameter_report(item);
-    const warren_component *component = warren__component_find(item->broker, parameter.component);
+    const warren_component *component = component_find(item->broker, parameter.component);
     if (!component || !component->check) {
         return WARREN_OK;
     }
@@ -72,7 +176,7 @@ static warren_status parameter_define(warren_broker *broker, const struct defini
     if (status == WARREN_OK) {
         warren__list_append(&vhost->parameters, &item->link);
         warren__item_publish(item);
-        warren__component_tell(item);
+        component_tell(item);
     }
     warren__item_release(item);
     warren__release(&vhost->counted);
@@ -145,7 +249,7 @@ warren_status warren_parameter_check(warren_channel *channel, const warren_param
     status = warren__item_create(broker, &parameter_shape, &key, given.value, &item, error);
     if (status == WARREN_OK) {
         warren__mutex_lock(&broker->admin->mutex);
-        if (warren__component_find(broker, given.component)) {
+        if (component_find(broker, given.component)) {
             status = parameter_ask_component(item, error);
         } else if (parameter_check_enforced(broker, given.component, error) != WARREN_OK) {
             status = WARREN_ERR_UNSUPPORTED;
@@ -170,7 +274,7 @@ warren_status warren_parameter_delete(warren_channel *channel, const char *vhost
     warren__mutex_lock(&broker->admin->mutex);
     struct item *item = warren__item_find(broker, &key);
     if (item) {
-        warren__parameter_remove(item, true);
+        parameter_remove(item, true);
     } else {
         status = FAIL(&channel->error, WARREN_ERR_NOT_FOUND, "no %s parameter '%s' in vhost '%.*s'",
                       component, name, BYTES_FORMAT(key.parts[0]));

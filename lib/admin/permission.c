@@ -1,6 +1,8 @@
-/* Setting, deleting and listing permissions. They are checked in access.c. */
-#include "admin/admin.h"
+#include "admin/permission.h"
+
 #include "catalog/user.h"
+#include "channel/completion.h"
+#include "channel/login.h"
 
 /* In the order of warren_right. */
 static const struct item_shape permission_shape = {

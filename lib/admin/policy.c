@@ -1,8 +1,9 @@
-/* Checking, setting, deleting and listing policies. */
+#include "admin/policy.h"
+
 #include "vhost/policy_change.h"
 
-#include "admin/admin.h"
 #include "base/bytes.h"
+#include "channel/completion.h"
 #include "queue/settings.h"
 
 static const struct item_shape policy_shape = {

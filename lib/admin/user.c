@@ -1,87 +1,11 @@
-/* Users: their password hashes and tags. What they may do is in access.c. */
+#include "admin/user.h"
+
 #include "catalog/user.h"
-
-#include "admin/admin.h"
-#include "base/base64.h"
-#include "base/bytes.h"
-#include "base/os.h"
-
-enum {
-    PASSWORD_HASH_TEXT_MAX = BASE64_ENCODED_SIZE(sizeof(struct password_hash))
-};
+#include "channel/completion.h"
+#include "channel/login.h"
 
 static const struct item_shape user_shape = {
     "user", sizeof(struct broker_user), 1, {"hash", "tags", "hashing"}};
-
-static const struct {
-    char name[8];
-    enum digest_kind digest;
-} user_hashings[] = {[WARREN_HASHING_SHA256] = {"SHA-256", DIGEST_SHA256},
-                     [WARREN_HASHING_SHA512] = {"SHA-512", DIGEST_SHA512},
-                     [WARREN_HASHING_MD5] = {"MD5", DIGEST_MD5}};
-
-/* ---- Passwords ----------------------------------------------------------------------------- */
-
-static size_t password_hash_size(warren_password_hashing hashing)
-{
-    return PASSWORD_SALT_SIZE + warren__digest_size(user_hashings[hashing].digest);
-}
-
-static void password_digest(struct password_hash *hash, size_t hashing, warren_bytes password)
-{
-    warren__digest(user_hashings[hashing].digest, (warren_bytes){hash->salt, sizeof hash->salt},
-                   password, hash->digest);
-}
-
-/* Every hashing is tried, so the time tells neither which one is used nor if the user exists. */
-static bool user_has_password(const struct broker_user *user, warren_bytes password)
-{
-    static const struct broker_user nobody = {.has_password = false};
-    user = user ? user : &nobody;
-    unsigned matches = 0;
-    for (size_t hashing = 0; hashing < COUNT_OF(user_hashings); hashing++) {
-        struct password_hash offered = {0};
-        memcpy(offered.salt, user->hash.salt, sizeof offered.salt);
-        password_digest(&offered, hashing, password);
-        matches |= (unsigned)warren__secrets_equal(&offered, &user->hash, sizeof offered)
-                   << hashing;
-    }
-    /* An empty password never works, as in RabbitMQ, whose tools store one to mean "none". */
-    return matches >> user->report.hashing & user->has_password & (password.size > 0);
-}
-
-static bool password_hash_write(const warren_user *user, char *out_text)
-{
-    struct password_hash hash = {0};
-    if (!warren__random(hash.salt, sizeof hash.salt)) {
-        return false;
-    }
-    password_digest(&hash, user->hashing, warren_text(user->password));
-    warren_bytes bytes = {&hash, password_hash_size(user->hashing)};
-    out_text[warren__base64_encode(bytes, out_text)] = '\0';
-    return true;
-}
-
-static warren_status password_hash_read(struct broker_user *user, warren_error *error)
-{
-    const warren_user *report = &user->report;
-    warren_bytes text = warren_text(report->password_hash);
-    uint8_t bytes[BASE64_DECODED_MAX(2 * PASSWORD_HASH_TEXT_MAX)]; /* With room for white space. */
-    size_t size;
-    if (BASE64_DECODED_MAX(text.size) > sizeof bytes ||
-        !warren__base64_decode(text, bytes, &size) ||
-        (size && size != password_hash_size(report->hashing))) {
-        return FAIL(
-            error, WARREN_ERR_INVALID,
-            "the password hash of user '%s' is not the base64 of a 4-byte salt and a %s hash",
-            report->name, user_hashings[report->hashing].name);
-    }
-    memcpy(&user->hash, bytes, size);
-    user->has_password = size > 0;
-    return WARREN_OK;
-}
-
-/* ---- Changes ------------------------------------------------------------------------------- */
 
 /* Other tags are kept, and mean nothing to the broker. */
 static unsigned user_tag_bits(const char *tags)
@@ -117,10 +41,10 @@ static warren_status user_read(struct broker_user *user, warren_error *error)
                             (warren_table_find(item->value, "loopback-only", &loopback) &&
                              loopback.type == WARREN_TYPE_BOOL && loopback.boolean);
     user->tags = user_tag_bits(report->tags);
-    for (size_t i = 0; i < COUNT_OF(user_hashings); i++) {
-        if (strcmp(item->texts[2], user_hashings[i].name) == 0) {
+    for (size_t i = 0; i < COUNT_OF(warren__hashings); i++) {
+        if (strcmp(item->texts[2], warren__hashings[i].name) == 0) {
             report->hashing = (warren_password_hashing)i;
-            return password_hash_read(user, error);
+            return warren__password_hash_read(user, error);
         }
     }
     return FAIL(error, WARREN_ERR_CORRUPT, "user '%s' has an unknown hashing", report->name);
@@ -143,7 +67,6 @@ warren_status warren__user_define(warren_broker *broker, const struct definition
         if (replaced) {
             warren__list_splice(&user->permissions, &replaced->permissions);
         }
-        atomic_store(&broker->catalog->has_password, user_has_password);
         warren__item_publish(item);
         warren__user_release(replaced);
         warren__history_note_user(broker, store);
@@ -173,7 +96,7 @@ static warren_status user_set_locked(warren_channel *channel, warren_user user)
     struct definition_key key = warren__user_key(user.name);
     warren_table value =
         WARREN_TABLE(warren_field_string("hash", user.password_hash ? user.password_hash : ""),
-                     warren_field_string("hashing", user_hashings[user.hashing].name),
+                     warren_field_string("hashing", warren__hashings[user.hashing].name),
                      warren_field_string("tags", user.tags ? user.tags : ""),
                      warren_field_bool("loopback-only", user.loopback_only));
     warren_status status = warren__user_define(broker, &key, value, true, &channel->error);
@@ -198,7 +121,7 @@ warren_status warren_user_set(warren_channel *channel, const warren_user *user)
         return status;
     }
     warren_error *error = &channel->error;
-    if ((size_t)hashed.hashing >= COUNT_OF(user_hashings)) {
+    if ((size_t)hashed.hashing >= COUNT_OF(warren__hashings)) {
         return FAIL(error, WARREN_ERR_INVALID, "user '%s' has an unknown hashing", hashed.name);
     }
     if (hashed.password && hashed.password_hash) {
@@ -207,7 +130,7 @@ warren_status warren_user_set(warren_channel *channel, const warren_user *user)
     }
     char text[PASSWORD_HASH_TEXT_MAX + 1];
     if (hashed.password) {
-        if (!password_hash_write(&hashed, text)) {
+        if (!warren__password_hash_write(&hashed, text)) {
             return FAIL(error, WARREN_ERR_SYSTEM, "the system gave no random bytes for a salt");
         }
         hashed.password_hash = text;

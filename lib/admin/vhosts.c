@@ -1,6 +1,7 @@
-/* The calls that set, protect and delete a vhost. */
-#include "admin/admin.h"
+#include "admin/vhosts.h"
+
 #include "admin/parameter.h"
+#include "channel/completion.h"
 
 static warren_status vhost_check_options(const warren_vhost_options *options, warren_error *error)
 {

@@ -1,6 +1,7 @@
 /* Opening and closing a broker. */
 #include "admin/parameter.h"
 
+#include "admin/vhosts.h"
 #include "catalog/history.h"
 #include "channel/channel.h"
 #include "channel/rights.h"

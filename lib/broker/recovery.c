@@ -2,10 +2,15 @@
 #include <stdlib.h>
 
 #include "admin/parameter.h"
+#include "admin/permission.h"
+#include "admin/policy.h"
+#include "admin/user.h"
 #include "base/sort.h"
+#include "catalog/definition_check.h"
 #include "catalog/policy.h"
 #include "catalog/user.h"
 #include "queue/seen.h"
+#include "vhost/named_queue.h"
 #include "vhost/work.h"
 
 /* The journal reports before it can be used, so what it says is kept until it is open. */

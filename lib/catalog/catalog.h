@@ -5,16 +5,9 @@
 #include "catalog/history.h"
 #include "catalog/item.h"
 
-/* Takes as long for a NULL user as for any other. */
-struct broker_user;
-typedef bool password_check(const struct broker_user *user, warren_bytes password);
-
 struct catalog {
     struct mutex lock; /* A leaf, so that rights can be checked under any other. */
     struct map items[DEFINITION_PARAMETER - DEFINITION_USER + 1];
-
-    /* NULL until the first user brings it, so that a program with none links no digests. */
-    password_check *_Atomic has_password;
 
     struct history history;
 

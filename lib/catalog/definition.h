@@ -60,16 +60,6 @@ uint64_t warren__store_ticket(warren_broker *broker);
 /* Commits the open journal, so that warren__store_finish waits for it. */
 void warren__store_commit(warren_broker *broker);
 
-/* Splits a stored key into parts that point into it. False if it is malformed. */
-bool warren__definition_key_read(warren_bytes encoded, struct definition_key *out_key);
-
-/*
- * Checks that a stored definition has the shape that its kind's reader relies on.
- * Errors: WARREN_ERR_CORRUPT, _NO_MEMORY, or _UNSUPPORTED if its kind is from a newer version.
- */
-warren_status warren__definition_check(const warren_host *host, warren_bytes key,
-                                       warren_table value, warren_error *error);
-
 /* Errors: WARREN_ERR_INVALID, with the name of a required hook that is missing. */
 warren_status warren__storage_check_hooks(const warren_storage *storage, warren_error *error);
 

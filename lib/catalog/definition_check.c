@@ -1,8 +1,5 @@
-/*
- * The shapes of stored definitions. A checksum shows that bytes are as they were written, but not
- * that this version wrote them. Fields that are not listed here are ignored.
- */
-#include "catalog/definition.h"
+#include "catalog/definition_check.h"
+
 #include "queue/settings.h"
 
 static const struct definition_shape {

@@ -2,6 +2,7 @@
 #ifndef WARREN_CATALOG_USER_H
 #define WARREN_CATALOG_USER_H
 
+#include "base/base64.h"
 #include "base/digest.h"
 #include "catalog/catalog.h"
 
@@ -13,6 +14,17 @@ struct password_hash {
     uint8_t salt[PASSWORD_SALT_SIZE];
     uint8_t digest[DIGEST_SIZE_MAX]; /* Filled up with zeros. */
 };
+
+enum {
+    PASSWORD_HASH_TEXT_MAX = BASE64_ENCODED_SIZE(sizeof(struct password_hash))
+};
+
+struct hashing {
+    char name[8];
+    enum digest_kind digest;
+};
+
+extern const struct hashing warren__hashings[WARREN_HASHING_MD5 + 1];
 
 struct broker_user {
     struct item item;
@@ -44,5 +56,12 @@ static inline void warren__user_release(struct broker_user *user)
 {
     warren__item_release((struct item *)user);
 }
+
+/* Takes as long for a NULL user as for any other. */
+bool warren__user_has_password(const struct broker_user *user, warren_bytes password);
+
+/* Writes the base64 of a new salt and the hash. False if the system has no randomness. */
+bool warren__password_hash_write(const warren_user *user, char *out_text);
+warren_status warren__password_hash_read(struct broker_user *user, warren_error *error);
 
 #endif

@@ -1,10 +1,15 @@
 /* Looking at a queue's messages, waiting for them to be gone, and sending dead letters back. */
 #include <inttypes.h>
 
+#include "channel/completion.h"
+#include "channel/consumer.h"
+#include "channel/receive.h"
 #include "channel/room.h"
+#include "channel/waiting.h"
 #include "message/death.h"
 #include "queue/peek.h"
 #include "queue/settling.h"
+#include "vhost/named_queue.h"
 #include "vhost/outcome.h"
 #include "vhost/send.h"
 

@@ -1,5 +1,9 @@
 /* Running a channel's callbacks. Any of them may close its consumer, or the channel. */
 #include "channel/channel.h"
+#include "channel/completion.h"
+#include "channel/consumer.h"
+#include "channel/receive.h"
+#include "channel/waiting.h"
 
 /* These bound one dispatch, and one consumer's share of it. */
 enum {

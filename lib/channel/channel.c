@@ -1,8 +1,12 @@
 /* Opening and closing channels, and the checks that calls on one begin with. */
 #include "channel/channel.h"
 
+#include "channel/completion.h"
+#include "channel/consumer.h"
+#include "channel/partial_body.h"
 #include "channel/rights.h"
 #include "channel/room.h"
+#include "channel/transaction.h"
 #include "queue/settling.h"
 
 enum {

@@ -7,6 +7,7 @@
 #define WARREN_CHANNEL_CHANNEL_H
 
 #include "channel/connection.h"
+
 #include "channel/route_cache.h"
 #include "queue/consumer.h"
 #include "vhost/work.h"
@@ -143,121 +144,5 @@ static inline void warren__channel_follow_up(warren_channel *channel, struct fol
     }
     warren__memory_notify(&channel->broker->memory);
 }
-
-/* ---- Waiting: completion.c --------------- -------------------------------------------------- */
-
-void warren__completions_init(warren_channel *channel);
-void warren__completions_close(warren_channel *channel);
-
-/*
- * Ends a call that may have stored or removed something, with no lock held. If `status` is
- * WARREN_OK it waits for the sync or, on a non-waiting channel, returns WARREN_PENDING.
- */
-warren_status warren__store_finish(warren_channel *channel, warren_status status);
-
-/* Waits for a publish's ticket, or arranges its `on_confirm`. */
-warren_status warren__channel_confirm(warren_channel *channel, uint64_t ticket,
-                                      uint64_t confirm_id);
-
-/* Waits for any other call's ticket, or arranges its `on_complete`. */
-warren_status warren__channel_complete(warren_channel *channel, uint64_t ticket);
-
-/* Runs the callbacks for syncs that have an outcome. Returns whether there were any. */
-bool warren__completions_dispatch(warren_channel *channel);
-
-/* Refuses new data while storage is failing, and holds it back while storage is behind. */
-warren_status warren__channel_await_storage(warren_channel *channel, bool needs_storage);
-
-/* Waits for the queue's load, if it has one under way; or arranges `on_retry`. */
-warren_status warren__channel_await_load(warren_channel *channel, struct queue *queue);
-
-/* ---- Publishing: publish.c, partial.c and transaction.c -------------------------------------- */
-
-COLD warren_status warren__refuse_body(warren_channel *channel, uint64_t size);
-
-/* Counts and reports a message that reached no queue. Hold no lock. */
-warren_status warren__publish_unroutable(warren_channel *channel, const warren_content *content,
-                                         bool mandatory);
-
-/* Whether sending to these queues has to wait for storage, or be refused. */
-warren_status warren__publish_await_storage(warren_channel *channel, struct destinations to,
-                                            bool persistent);
-
-/* The queues that a message would reach, until the cache's reach is cleared; none if it is wrong.
- */
-struct destinations warren__publish_foresee(warren_channel *channel, const warren_message *message);
-
-/* As warren__uploads_await_way, where that applies, for `size` bytes to these queues. */
-warren_status warren__publish_await_uploads(warren_channel *channel, struct destinations to,
-                                            size_t size, struct upload *upload);
-
-/* The gathered body, as a message would borrow it; and then, that a message now does. */
-warren_status warren__partial_finish(warren_channel *channel, const warren_message *message,
-                                     warren_bytes *out_body, struct lent_body *out_lent);
-void warren__partial_end(warren_channel *channel, bool handed_over);
-
-/* Keeps a publish until the commit. It takes over the reference to the message either way. */
-warren_status warren__transaction_hold(warren_channel *channel, struct destinations to,
-                                       const struct arrival *arrival, bool mandatory);
-
-/* Whether the open transaction has room for this much more. */
-warren_status warren__transaction_admit(warren_channel *channel, size_t size);
-
-void warren__transaction_discard(warren_channel *channel);
-
-/* ---- Consuming: subscription.c, receive.c, waiting.c and settle.c -------------------------- */
-
-/* Opens a consumer of a new direct reply-to address, which only the caller knows of. */
-warren_status warren__reply_consumer_open(warren_channel *channel,
-                                          const warren_consumer_options *options,
-                                          warren_consumer **out_consumer);
-
-/* The channel's stand-in consumer for gets from this queue. */
-warren_status warren__channel_getter(warren_channel *channel, struct named_queue *queue,
-                                     bool auto_ack, warren_consumer **out_getter);
-void warren__channel_drop_getter(warren_channel *channel);
-
-/* Closes every consumer, and requeues every delivery. */
-void warren__channel_close_consumers(warren_channel *channel);
-
-/* The last step of closing a consumer, once no callback of it is running. */
-void warren__consumer_dismiss(warren_consumer *consumer);
-
-/* What has to follow the handing over of some deliveries. */
-void warren__delivery_prepare_slowly(warren_delivery *delivery, struct queue *queue);
-
-static inline void warren__delivery_prepare(warren_channel *channel, warren_delivery *delivery,
-                                            struct queue *queue)
-{
-    if (UNLIKELY((delivery->entry.state & ENTRY_REDELIVERED) ||
-                 ((delivery->entry.state & ENTRY_STORED) &&
-                  (delivery->auto_ack ||
-                   atomic_load_explicit(&queue->records_deliveries, memory_order_relaxed))) ||
-                 channel->broker->options.on_event ||
-                 atomic_load_explicit(&queue->ack_timeout_ms, memory_order_relaxed) != NEVER)) {
-        warren__delivery_prepare_slowly(delivery, queue);
-    }
-    if (UNLIKELY(delivery->tag >= channel->ledger.audit_tag)) {
-        warren__ledger_audit(delivery);
-    }
-}
-
-/* As warren__consumer_take, and ready for the application. */
-warren_status warren__channel_take(warren_channel *channel, warren_consumer *consumer,
-                                   enum take_mode mode, struct taken *taken);
-
-/* Follows a take that would block: waits until another is worth trying, or arranges `on_retry`. */
-warren_status warren__channel_await_take(warren_channel *channel, warren_consumer *consumer,
-                                         const struct taken *taken);
-
-/* Spins, then sleeps, until one of the bell's bits is set. False if the deadline came first. */
-bool warren__channel_wait(warren_channel *channel, unsigned bits, struct spinner *spinner,
-                          uint64_t deadline_ns);
-
-/* Lets a few more messages gather, for a consumer that has caught up with a stream of them. */
-void warren__let_gather(warren_consumer *consumer);
-
-/* Spins for a moment, and returns whether something has reached the consumer's queue. */
-bool warren__consumer_watch(warren_consumer *consumer);
 
 #endif

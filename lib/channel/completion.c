@@ -1,6 +1,6 @@
-/* Waiting for storage: in the call, or, on a channel that does not wait, through its callbacks. */
+#include "channel/completion.h"
+
 #include "catalog/catalog.h"
-#include "channel/channel.h"
 
 struct awaited {
     uint64_t ticket;

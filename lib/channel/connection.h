@@ -53,11 +53,4 @@ bool warren__connections_end_if(warren_broker *broker,
                                 bool (*must_end)(warren_connection *, const void *context),
                                 const void *context, const char *reason);
 
-/*
- * After users or permissions change: makes channels check their rights again, and ends the
- * connections that could no longer log in, or that may not read what they consume.
- * `user` NULL means all. Hold admin at most.
- */
-void warren__connections_review(warren_broker *broker, const char *user, const char *reason);
-
 #endif

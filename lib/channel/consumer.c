@@ -1,8 +1,9 @@
-/* Opening and closing consumers. */
+#include "channel/consumer.h"
+
 #include <errno.h>
 
-#include "channel/channel.h"
 #include "queue/sweep.h"
+#include "vhost/named_queue.h"
 #include "vhost/outcome.h"
 #include "vhost/queue_declare.h"
 

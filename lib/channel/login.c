@@ -1,7 +1,5 @@
-/*
- * Who may connect, and who may stay. A user whom the broker knows is judged by its password and
- * permissions, and any other by the host's hooks. A connection stays with the judge that let it in.
- */
+#include "channel/login.h"
+
 #include "catalog/user.h"
 #include "channel/channel.h"
 #include "channel/rights.h"
@@ -22,8 +20,7 @@ static struct login_verdict login_judge(warren_broker *broker,
 {
     const warren_access_hooks *hooks = &broker->options.access;
     struct broker_user *user = warren__user_find(broker, login->user);
-    password_check *has_password = atomic_load(&broker->catalog->has_password);
-    bool identified = login->trusted || (has_password && has_password(user, login->password));
+    bool identified = login->trusted || warren__user_has_password(user, login->password);
     struct login_verdict verdict = {.by_hook = !user};
     if (user) {
         verdict.accepted = identified && login_place_allowed(user, login->from_loopback);

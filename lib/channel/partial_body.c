@@ -1,7 +1,6 @@
-/*
- * Bodies that arrive in parts. The first few KiB are taken as they come. Then the whole body is
- * admitted at once, so that none waits with half of it held; or it goes to storage. See uploads.h.
- */
+#include "channel/partial_body.h"
+
+#include "channel/publish.h"
 #include "channel/room.h"
 #include "channel/spill.h"
 #include "vhost/send.h"

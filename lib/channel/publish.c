@@ -1,13 +1,12 @@
-/*
- * The publisher's path: check, route, wait for room, copy, send, confirm.
- *
- * It is compiled twice: for any message, and for a bare one, where most of it folds away. That
- * works only while its structs stay in registers, so what is out of line is given copies.
- */
+#include "channel/publish.h"
+
 #include <inttypes.h>
 
+#include "channel/completion.h"
+#include "channel/partial_body.h"
 #include "channel/rights.h"
 #include "channel/room.h"
+#include "channel/transaction.h"
 #include "message/properties.h"
 #include "vhost/send.h"
 

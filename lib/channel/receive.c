@@ -1,5 +1,9 @@
-/* Calls that return a delivery, and what a delivery shows. */
+#include "channel/receive.h"
+
+#include "channel/completion.h"
+#include "channel/consumer.h"
 #include "channel/room.h"
+#include "channel/waiting.h"
 #include "message/properties.h"
 #include "queue/loan.h"
 #include "queue/paging.h"
@@ -164,7 +168,7 @@ static NO_INLINE warren_status consumer_await(warren_channel *channel, warren_co
 static COLD warren_status consumer_explain(warren_channel *channel, const warren_consumer *consumer,
                                            warren_status status)
 {
-    const char *queue = warren__resource_name(&warren__named_of(consumer->queue)->resource);
+    const char *queue = warren__queue_name(consumer->queue);
     if (warren__channel_is_ended(channel)) {
         return warren__channel_refuse(channel);
     }

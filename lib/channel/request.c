@@ -1,5 +1,6 @@
 /* Request and reply in one call each, on direct reply-to. */
 #include "channel/channel.h"
+#include "channel/consumer.h"
 
 enum {
     REQUEST_ID_DIGITS = 16

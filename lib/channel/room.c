@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "vhost/named_queue.h"
 #include "vhost/send.h"
 
 enum {
@@ -168,8 +169,7 @@ static warren_status asking_explain(const struct asking *asking, bool is_hopeles
         return FAIL(&channel->error, WARREN_ERR_FULL,
                     "memory is at its bound of %zu bytes; settle some deliveries before taking "
                     "more from queue '%s'",
-                    limit,
-                    warren__resource_name(&warren__named_of(need->consumer->queue)->resource));
+                    limit, warren__queue_name(need->consumer->queue));
     }
     if (largest && warren__queue_estimate(&largest->queue) > need->held &&
         asking->demand.held > warren__account_share(asking->account)) {

@@ -1,5 +1,6 @@
 #include "channel/spill.h"
 
+#include "channel/completion.h"
 #include "channel/room.h"
 
 struct spill {

@@ -1,8 +1,10 @@
 /* The calls that declare, bind, purge and delete. They check rights; the vhost does the rest. */
 #include "channel/channel.h"
+#include "channel/completion.h"
 #include "vhost/binding.h"
 #include "vhost/deletion.h"
 #include "vhost/exchange_declare.h"
+#include "vhost/named_queue.h"
 #include "vhost/queue_declare.h"
 
 /* Starts a call on an exchange, which must not be the default one. */

@@ -1,7 +1,108 @@
-/* Starting, committing and rolling back. Until then, settlements wait in the ledger. */
-#include "channel/uncommitted.h"
+#include "channel/transaction.h"
+
+#include "channel/completion.h"
+#include "channel/publish.h"
 #include "queue/settling.h"
 #include "vhost/outcome.h"
+#include "vhost/send.h"
+
+/* Followed by its `struct named_queue *`, retained, and then its id, padded to 8 bytes. */
+struct held_publish {
+    struct message *message;
+    uint64_t delay_ms;
+    uint64_t header_delay_ms;
+    size_t count;
+    size_t id_size;
+    bool mandatory;
+    bool routed; /* Set by the commit. */
+};
+
+static size_t held_size(size_t count, size_t id_size)
+{
+    return (sizeof(struct held_publish) + count * sizeof(struct named_queue *) + id_size + 7) &
+           ~(size_t)7;
+}
+
+static struct destinations held_destinations(struct held_publish *held)
+{
+    return (struct destinations){(void *)(held + 1), held->count, held->header_delay_ms};
+}
+
+/* The publish after `held`, or the first if that is NULL. */
+static struct held_publish *held_after(const struct buffer *all, const struct held_publish *held)
+{
+    size_t offset =
+        held ? (size_t)((const uint8_t *)held - all->data) + held_size(held->count, held->id_size)
+             : 0;
+    return offset < all->size ? (void *)(all->data + offset) : NULL;
+}
+
+warren_status warren__transaction_admit(warren_channel *channel, size_t size)
+{
+    size_t limit = atomic_load(&channel->carver.account->limit) / 2;
+    return channel->uncommitted_bytes + size > limit
+               ? FAIL(&channel->error, WARREN_ERR_TOO_LARGE,
+                      "an open transaction may hold %zu bytes, half of the memory bound", limit)
+               : WARREN_OK;
+}
+
+warren_status warren__transaction_hold(warren_channel *channel, struct destinations to,
+                                       const struct arrival *arrival, bool mandatory)
+{
+    size_t size = held_size(to.count, arrival->id.size);
+    size_t capacity = channel->uncommitted.capacity;
+    struct held_publish *held =
+        warren__buffer_extend(&channel->broker->host, &channel->uncommitted, size);
+    if (!held) {
+        channel->uncommitted.failed = false;
+        warren__message_release(arrival->message);
+        return FAIL_NO_MEMORY(&channel->error);
+    }
+    *held = (struct held_publish){.message = arrival->message,
+                                  .delay_ms = arrival->delay_ms,
+                                  .header_delay_ms = to.header_delay_ms,
+                                  .count = to.count,
+                                  .id_size = arrival->id.size,
+                                  .mandatory = mandatory};
+    struct named_queue **queues = held_destinations(held).queues;
+    for (size_t at = 0; at < to.count; at++) {
+        queues[at] = to.queues[at];
+        warren__retain(&queues[at]->resource.counted);
+    }
+    warren__store_bytes((uint8_t *)(queues + to.count), arrival->id);
+    /* The entries that the commit will make are charged in advance. */
+    size_t charge = channel->uncommitted.capacity - capacity + to.count * sizeof(struct entry);
+    warren__account_charge(channel->carver.account, charge);
+    channel->uncommitted_charge += charge;
+    channel->uncommitted_bytes +=
+        size + to.count * sizeof(struct entry) + warren__message_weight(arrival->message);
+    return to.count
+               ? WARREN_OK
+               : FAIL(&channel->error, WARREN_ERR_UNROUTABLE, "the message will reach no queue");
+}
+
+/* Lets go of them all, whether or not they were sent. */
+static void held_release(warren_channel *channel)
+{
+    struct buffer *all = &channel->uncommitted;
+    for (struct held_publish *held = NULL; (held = held_after(all, held));) {
+        for (size_t at = 0; at < held->count; at++) {
+            warren__release(&held_destinations(held).queues[at]->resource.counted);
+        }
+        warren__message_release(held->message);
+    }
+    warren__buffer_free(&channel->broker->host, all);
+    if (channel->uncommitted_charge) {
+        warren__account_discharge(channel->carver.account, channel->uncommitted_charge);
+        channel->uncommitted_charge = channel->uncommitted_bytes = 0;
+    }
+}
+
+void warren__transaction_discard(warren_channel *channel)
+{
+    held_release(channel);
+    warren__ledger_roll_back(&channel->ledger, channel->closed);
+}
 
 static warren_status transaction_enter(warren_channel *channel)
 {
@@ -33,10 +134,9 @@ warren_status warren_transaction_rollback(warren_channel *channel)
 static warren_status transaction_await_storage(warren_channel *channel)
 {
     warren_status status = WARREN_OK;
-    for (struct held_publish *held = NULL;
-         channel->broker->journal && status == WARREN_OK &&
-         (held = warren__held_after(&channel->uncommitted, held));) {
-        status = warren__publish_await_storage(channel, warren__held_destinations(held),
+    for (struct held_publish *held = NULL; channel->broker->journal && status == WARREN_OK &&
+                                           (held = held_after(&channel->uncommitted, held));) {
+        status = warren__publish_await_storage(channel, held_destinations(held),
                                                warren__message_is_persistent(held->message));
     }
     return status;
@@ -71,7 +171,7 @@ static struct shortfall transaction_find_deleted(const warren_channel *channel,
 static struct shortfall transaction_send(const warren_channel *channel, struct work *work,
                                          struct held_publish *held)
 {
-    struct destinations to = warren__held_destinations(held);
+    struct destinations to = held_destinations(held);
     struct arrival arrival = {.message = held->message,
                               .ttl_ms = warren__message_parts(held->message).ttl_ms,
                               .delay_ms = held->delay_ms,
@@ -103,7 +203,7 @@ warren_status warren_transaction_commit(warren_channel *channel)
     warren__work_init(&work, channel->vhost);
     const struct buffer *all = &channel->uncommitted;
     struct shortfall first = {0};
-    for (struct held_publish *held = NULL; (held = warren__held_after(all, held));) {
+    for (struct held_publish *held = NULL; (held = held_after(all, held));) {
         struct shortfall shortfall = transaction_send(channel, &work, held);
         first = first.queue ? first : shortfall;
     }
@@ -112,7 +212,7 @@ warren_status warren_transaction_commit(warren_channel *channel)
     warren__settle_claimed(&work, claimed);
     uint64_t ticket = warren__work_finish(&work);
 
-    for (struct held_publish *held = NULL; (held = warren__held_after(all, held));) {
+    for (struct held_publish *held = NULL; (held = held_after(all, held));) {
         if (!held->routed) {
             warren_content content = warren__message_content(held->message);
             warren__publish_unroutable(channel, &content, held->mandatory);
@@ -131,6 +231,6 @@ warren_status warren_transaction_commit(warren_channel *channel)
         status = FAIL(&channel->error, WARREN_ERR_NO_MEMORY,
                       "partial tx completion: some deliveries stay unsettled, for want of memory");
     }
-    warren__held_release(channel);
+    held_release(channel);
     return status;
 }

@@ -1,5 +1,4 @@
-/* What a channel's thread looks at while it spins, before it sleeps on its doorbell. */
-#include "channel/channel.h"
+#include "channel/waiting.h"
 
 static bool queue_is_stirred(void *queue)
 {

@@ -100,7 +100,6 @@ void warren__backlog_recycle(struct backlog *backlog, struct block *block)
 {
     unsigned most =
         warren__account_is_tight(backlog->account) ? BACKLOG_VITAL_BLOCKS : BACKLOG_SPARE_BLOCKS;
-    warren__block_reset(block, 0);
     if (UNLIKELY(backlog->reserve_room < backlog->reserved) && block->capacity) {
         reserve_add(backlog, block);
     } else if (backlog->spare_count < most && block->capacity) {

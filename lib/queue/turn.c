@@ -73,8 +73,9 @@ void warren__queue_maintain_if_needed(struct queue *queue, struct follow_up *aft
     }
     if (warren__held_are_due(queue, after) || queue_next_leaving(queue) || queue->unfinished ||
         queue->wants_room || queue->corrupt_count || !warren__list_is_empty(&queue->discarded) ||
-        queue->page_down_to != NEVER || queue_has_stale_ids(queue) ||
-        warren__seen_has_news(queue) || warren__queue_is_abandoned(queue)) {
+        queue->page_down_to != NEVER ||
+        (queue->seen && (queue_has_stale_ids(queue) || warren__seen_has_news(queue))) ||
+        (queue->settings->expires_ms != NEVER && warren__queue_is_abandoned(queue))) {
         warren__queue_needs_maintenance(queue, after);
     } else if (queue->deleted && !warren__list_is_empty(leaving)) {
         queue_put_off_deleted(queue);

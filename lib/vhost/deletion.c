@@ -1,5 +1,6 @@
 #include "vhost/deletion.h"
 
+#include "vhost/named_queue.h"
 #include "vhost/work.h"
 
 static warren_status delete_exchange_locked(const struct caller *caller, struct work *work,

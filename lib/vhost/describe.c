@@ -1,6 +1,7 @@
 #include "vhost/describe.h"
 
 #include "vhost/exchange.h"
+#include "vhost/named_queue.h"
 
 /* Copies the policy's name and definition, which last only while the topology mutex is held. */
 static const char *policy_copy(const struct vhost *vhost, struct buffer *text,

@@ -1,6 +1,7 @@
 #include "vhost/exchange.h"
 
 #include "catalog/policy.h"
+#include "vhost/named_queue.h"
 #include "vhost/work.h"
 
 #define DELAYED_TYPE_NAME "x-delayed-message"

@@ -1,4 +1,4 @@
-/* Making an exchange, for a declaration, a new vhost or recovery. */
+/* Making exchanges, and applying policies to them. */
 #ifndef WARREN_VHOST_EXCHANGE_H
 #define WARREN_VHOST_EXCHANGE_H
 
@@ -27,9 +27,21 @@ void warren__exchange_use_end(struct exchange_use *use);
 
 /* The name by which clients know a type. */
 const char *warren__exchange_name_type(warren_exchange_type type, bool delayed);
+const char *warren__exchange_type_name(const struct exchange *exchange);
 
-/* Makes it, perhaps stores it, and enters it in its vhost. Hold the topology mutex. */
+/* ---- With the topology mutex held ---------------------------------------------------------- */
+
+/* Makes it, perhaps stores it, and enters it in its vhost. */
 warren_status warren__exchange_create(const struct exchange_model *model, bool store,
                                       warren_error *error);
+
+warren_status warren__exchanges_predeclare(struct vhost *vhost, warren_error *error);
+
+/* Preparing makes what the present policies call for. Applying takes that over, and cannot fail. */
+warren_status warren__exchange_prepare_policy(const struct exchange *exchange, char **out_alternate,
+                                              warren_error *error);
+void warren__exchange_apply_policy(struct exchange *exchange, char *alternate);
+
+const warren_policy *warren__exchange_policy(const struct exchange *exchange);
 
 #endif

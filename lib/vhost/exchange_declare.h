@@ -13,4 +13,8 @@ warren_status warren__exchange_read_options(const struct caller *caller,
 warren_status warren__exchange_find_or_create(const struct caller *caller,
                                               const struct exchange_model *model);
 
+/* Hold the topology mutex. */
+warren_status warren__exchange_restore(struct vhost *vhost, const struct definition_key *key,
+                                       warren_table value, warren_error *error);
+
 #endif

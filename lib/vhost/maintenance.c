@@ -1,7 +1,9 @@
-/* One turn of what a queue leaves to the broker: see queue/turn.h. */
+#include "vhost/maintenance.h"
+
 #include "catalog/definition.h"
 #include "queue/turn.h"
-#include "vhost/work.h"
+#include "vhost/named_queue.h"
+#include "vhost/transfer.h"
 
 static void maintain_note_block(struct work *work, struct queue *queue, const struct block *block,
                                 warren_reason reason)
@@ -119,7 +121,7 @@ size_t warren__maintain(struct work *work, struct queue *queue, bool is_helper)
         warren__log(&broker->host, WARREN_LOG_WARNING,
                     "queue '%s' in vhost '%s' forgets message ids before its de-duplication window "
                     "ends, as it has more than x-deduplication-size",
-                    warren__resource_name(&warren__named_of(queue)->resource), work->vhost->name);
+                    warren__queue_name(queue), work->vhost->name);
     }
     if (turn.is_abandoned) {
         warren__named_delete_if(work, warren__named_of(queue), QUEUE_IF_ABANDONED);

@@ -1,4 +1,5 @@
-/* Creating, purging and deleting queues. What happens inside one is in lib/queue. */
+#include "vhost/named_queue.h"
+
 #include "catalog/policy.h"
 #include "vhost/work.h"
 

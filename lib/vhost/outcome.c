@@ -3,6 +3,8 @@
 #include "queue/consumer.h"
 #include "queue/settling.h"
 #include "queue/sweep.h"
+#include "vhost/maintenance.h"
+#include "vhost/transfer.h"
 
 static void outcome_lose_with_queue(struct work *work, struct queue *queue, struct message *message)
 {

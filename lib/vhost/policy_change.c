@@ -1,5 +1,8 @@
 #include "vhost/policy_change.h"
 
+#include "vhost/exchange.h"
+#include "vhost/named_queue.h"
+
 static bool policy_outranks(const warren_policy *a, const warren_policy *b)
 {
     return a->priority != b->priority ? a->priority > b->priority : strcmp(a->name, b->name) > 0;

@@ -1,5 +1,7 @@
 #include "vhost/queue_declare.h"
 
+#include "vhost/named_queue.h"
+
 static warren_status request_make_model(const struct caller *caller, struct queue_request *request)
 {
     const warren_queue_options *options = &request->options;

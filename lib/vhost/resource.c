@@ -1,3 +1,5 @@
+#include "vhost/binding.h"
+#include "vhost/named_queue.h"
 #include "vhost/work.h"
 
 static uint64_t resource_hash(const struct vhost *vhost, warren_bytes name)

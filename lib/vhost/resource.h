@@ -110,6 +110,11 @@ static inline const char *warren__resource_name(const struct resource *resource)
     return resource->name.data;
 }
 
+static inline const char *warren__queue_name(const struct queue *queue)
+{
+    return warren__named_of(queue)->resource.name.data;
+}
+
 static inline const char *warren__resource_kind(bool is_queue)
 {
     return is_queue ? "queue" : "exchange";
@@ -130,9 +135,6 @@ static inline void warren__vhost_changed(struct vhost *vhost)
 {
     atomic_fetch_add(&vhost->generation, 1);
 }
-
-/* ---- Resources ---------------------------------------------------------------------------------
- */
 
 /*
  * Makes a zeroed object of `size` bytes that starts with a resource. It copies what `model` has of
@@ -190,58 +192,5 @@ void warren__resource_link(struct resource *resource);
  * unused. A queue must have been retired. Without `erase`, all stays in storage.
  */
 void warren__resource_remove(struct work *work, struct resource *resource, bool erase);
-
-/* Returns whether its source is an auto-delete exchange that now has no binding. */
-bool warren__binding_remove(struct binding *binding, bool erase);
-
-warren_status warren__binding_restore(struct vhost *vhost, const struct definition_key *key,
-                                      warren_error *error);
-
-warren_status warren__exchanges_predeclare(struct vhost *vhost, warren_error *error);
-warren_status warren__exchange_restore(struct vhost *vhost, const struct definition_key *key,
-                                       warren_table value, warren_error *error);
-
-/* Preparing makes what the present policies call for. Applying takes that over, and cannot fail. */
-warren_status warren__exchange_prepare_policy(const struct exchange *exchange, char **out_alternate,
-                                              warren_error *error);
-void warren__exchange_apply_policy(struct exchange *exchange, char *alternate);
-
-const char *warren__exchange_type_name(const struct exchange *exchange);
-
-/* Makes a queue that is not yet linked. An `id` of 0 picks a new one. */
-warren_status warren__named_create(const struct resource *model, enum queue_role role, uint64_t id,
-                                   struct named_queue **out_queue, warren_error *error);
-/* Frees a queue that was never linked. */
-void warren__named_abandon(struct named_queue *queue);
-
-/* The policy that applies, or NULL. */
-const warren_policy *warren__named_policy(const struct named_queue *queue);
-const warren_policy *warren__exchange_policy(const struct exchange *exchange);
-
-warren_status warren__named_restore(struct vhost *vhost, const struct definition_key *key,
-                                    warren_table value, warren_error *error);
-warren_status warren__named_prepare_policy(const struct named_queue *queue,
-                                           const struct settings **out_settings,
-                                           warren_error *error);
-void warren__named_apply_policy(struct work *work, struct named_queue *queue,
-                                const struct settings *settings);
-
-/* Empties and ends a queue; deleting then removes it. Both return the failed condition, or 0. */
-unsigned warren__named_retire(struct work *work, struct named_queue *queue, unsigned conditions,
-                              bool erase, uint64_t *out_ready);
-unsigned warren__named_delete(struct work *work, struct named_queue *queue, unsigned conditions,
-                              bool erase, uint64_t *out_ready);
-
-/* ---- Without it ---------------------------------------------------------------------------- */
-
-/* Fills in a report's counts. With `counts_as_use`, also postpones x-expires. */
-void warren__named_inspect(struct named_queue *queue, bool counts_as_use,
-                           warren_queue_report *report);
-
-/* For the broker's own deletions: an unused auto-delete queue, or an abandoned one. */
-void warren__named_delete_if(struct work *work, struct named_queue *queue, unsigned conditions);
-
-/* False without memory. `out_count` may be NULL. */
-bool warren__named_purge(struct named_queue *queue, bool is_unhurried, uint64_t *out_count);
 
 #endif

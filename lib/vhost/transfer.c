@@ -1,9 +1,5 @@
-/*
- * Messages that leave a queue for somewhere other than a consumer: dead letters, retries, and
- * those whose delay is over. Each move is one journal commit, so a crash cannot split it.
- *
- * A move that runs out of memory halfway is repeated whole: a duplicate is better than a loss.
- */
+#include "vhost/transfer.h"
+
 #include "message/death.h"
 #include "queue/consumer.h"
 #include "queue/held.h"

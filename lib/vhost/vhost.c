@@ -1,7 +1,10 @@
 #include "vhost/vhost.h"
 
 #include "catalog/policy.h"
+#include "vhost/binding.h"
 #include "vhost/exchange.h"
+#include "vhost/exchange_declare.h"
+#include "vhost/named_queue.h"
 #include "vhost/outcome.h"
 #include "vhost/work.h"
 
@@ -12,7 +15,7 @@ enum {
 
 static const char *services_name_of(const struct queue *queue)
 {
-    return warren__resource_name(&warren__named_of(queue)->resource);
+    return warren__queue_name(queue);
 }
 
 size_t warren__run_bytes(const warren_broker *broker)

@@ -1,5 +1,7 @@
 #include "vhost/work.h"
 
+#include "vhost/maintenance.h"
+
 struct journal *warren__work_journal(struct work *work)
 {
     struct journal *journal = work->vhost->services.journal;

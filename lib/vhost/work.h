@@ -103,42 +103,4 @@ void warren__work_unstore(struct work *work, struct queue *queue, const struct e
 
 void warren__work_unstore_block(struct work *work, struct queue *queue, const struct block *block);
 
-/* ---- Transfers- ---------------------------------------------------------------------------- */
-
-/* Takes a turn at maintaining the queue. Returns its steps, or SIZE_MAX if storage has fallen
- * behind.
- */
-size_t warren__maintain(struct work *work, struct queue *queue, bool is_helper);
-
-/* Counts a block's messages as lost with their deleted queue, and leaves it empty. */
-void warren__lose_with_queue(struct work *work, struct queue *queue, struct block *block);
-
-enum {
-    TRANSFER_MAY_RETURN = 1, /* As a dead letter, to its own queue. */
-    TRANSFER_PAST_BOUND = 2,
-    TRANSFER_IS_NEXT = 4,     /* It need not wait behind others that are leaving. */
-    TRANSFER_MAY_REJOIN = 8,  /* A held dead letter that cannot go is held again, at the tail. */
-    TRANSFER_WAS_LEAVING = 16 /* So if its queue is deleted, that came later. */
-};
-
-struct transfer {
-    struct queue *queue;
-    struct entry entry;
-    unsigned lane;
-    unsigned reason; /* As a leaving block's. */
-    unsigned liberties;
-};
-
-enum transferred {
-    TRANSFERRED,
-    TRANSFER_NO_ROOM, /* Under the memory bound. */
-    TRANSFER_NOT_YET  /* There is no memory, or it may not return. */
-};
-
-/*
- * Sends an entry to the dead-letter exchange, to wait for its retry, or on from its delay; or drops
- * it. Unless it has transferred, it is still the caller's.
- */
-enum transferred warren__transfer(struct work *work, const struct transfer *transfer);
-
 #endif
