@@ -165,7 +165,7 @@ static bool dead_letter_prepare(struct work *work, const struct transfer *transf
     parts.content.exchange = route->exchange;
     parts.ttl_ms = NEVER;
     parts.has_died = true;
-    parts.persistent |= route->insists && transfer->queue->stores_all;
+    parts.persistent |= transfer->queue->stores_all;
     if (route->key.data) {
         parts.content.routing_key = route->key;
         parts.bcc = (warren_bytes){0};

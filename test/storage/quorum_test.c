@@ -92,6 +92,17 @@ static void a_dead_letter_and_its_redrive_are_stored(void **state)
     site_expect(site, "q", 2, 2);
 }
 
+static void its_dead_letter_is_stored_by_a_durable_classic_queue(void **state)
+{
+    struct site *site = *state;
+    DECLARE(.name = "classic");
+    DECLARE(.name = "q", .quorum = true, TO("classic"));
+    site_publish(site, "q", 1, 1);
+    assert_ok(warren_delivery_reject(site_take(site, "q")));
+    site_restart(site);
+    site_expect(site, "classic", 1, 1);
+}
+
 static void a_delay_a_retry_and_an_id_are_stored(void **state)
 {
     struct site *site = *state;
@@ -190,6 +201,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_commit_through_two_exchanges_is_stored_only_there, start,
                                         finish),
         cmocka_unit_test_setup_teardown(a_dead_letter_and_its_redrive_are_stored, start, finish),
+        cmocka_unit_test_setup_teardown(its_dead_letter_is_stored_by_a_durable_classic_queue, start,
+                                        finish),
         cmocka_unit_test_setup_teardown(a_delay_a_retry_and_an_id_are_stored, start, finish),
         cmocka_unit_test_setup_teardown(a_durable_delayed_exchange_stores_what_it_holds, start,
                                         finish),
