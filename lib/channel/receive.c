@@ -8,6 +8,7 @@
 #include "queue/loan.h"
 #include "queue/paging.h"
 #include "queue/probation.h"
+#include "queue/sweep.h"
 
 /* A copy of the message with its delivery count as a header, or NULL. */
 static struct message *delivery_counted_copy(warren_channel *channel,
@@ -99,6 +100,10 @@ warren_status warren__channel_await_take(warren_channel *channel, warren_consume
         warren__ledger_ring_later(&channel->ledger);
         return FAIL(&channel->error, WARREN_ERR_WOULD_BLOCK,
                     "the queue is busy with other messages");
+    }
+    /* The host's timers may be waiting for this very call. */
+    if (taken->awaits_sweep && !warren__sweep_help(consumer->queue)) {
+        warren__doorbell_wait(&channel->ledger.bell, BELL_CLOSED, warren__deadline_after(1));
     }
     return warren__channel_is_ended(channel) ? warren__channel_refuse(channel) : WARREN_OK;
 }

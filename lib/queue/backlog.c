@@ -335,11 +335,13 @@ static void block_link(struct backlog *backlog, struct position position, struct
     if (position.place != BLOCK_LEAVING) {
         warren__list_append(block->capacity ? &backlog->resident_blocks : &backlog->paged_blocks,
                             &block->kind_link);
+        backlog->paged_block_count += !block->capacity;
     }
 }
 
 static void block_unlink(struct backlog *backlog, struct block *block)
 {
+    backlog->paged_block_count -= !block->capacity && block->place != BLOCK_LEAVING;
     warren__heap_remove(&backlog->expiring, &block->expiry);
     if (UNLIKELY(backlog->compacted == &block->kind_link)) {
         backlog->compacted = block->kind_link.previous;
@@ -468,6 +470,7 @@ void warren__backlog_clear(struct backlog *backlog, struct list *blocks)
     backlog->requeued.least = backlog->expiring.least = NULL;
     backlog->requeueing = NULL;
     nearby_clear(backlog);
+    backlog->paged_block_count = 0;
     backlog->compacted = &backlog->resident_blocks;
     backlog->ready = backlog->ready_bytes = backlog->waiting = backlog->waiting_bytes = 0;
     backlog->held = backlog->held_bytes = backlog->paged = backlog->resident_bytes = 0;

@@ -43,6 +43,7 @@ struct backlog {
     uint64_t held;
     uint64_t held_bytes;
     uint64_t paged;
+    size_t paged_block_count;
     struct list resident_blocks; /* Those that are needed last are last. */
     struct list paged_blocks;
     struct list *compacted; /* How far through the resident ones compaction has got. */

@@ -52,11 +52,12 @@ enum take_mode {
 struct taken {
     warren_delivery *delivery;
     uint64_t remaining;
-    bool streaming;  /* It is looking at the inbox so often that it slows the publisher. */
-    bool stalled;    /* A paged message is not on its way. */
-    bool lacks_room; /* It may not hold more until memory is freed. */
-    bool unfinished; /* The queue needs another turn to find its front. */
-    bool may_spin;   /* Nothing is lost by watching the queue before asking. */
+    bool streaming;    /* It is looking at the inbox so often that it slows the publisher. */
+    bool stalled;      /* A paged message is not on its way. */
+    bool lacks_room;   /* It may not hold more until memory is freed. */
+    bool unfinished;   /* The queue needs another turn to find its front. */
+    bool awaits_sweep; /* Or it is held while deliveries are requeued. */
+    bool may_spin;     /* Nothing is lost by watching the queue before asking. */
 };
 
 /*

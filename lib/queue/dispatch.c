@@ -355,8 +355,8 @@ static ALWAYS_INLINE warren_status take_locked(warren_consumer *consumer, struct
         return WARREN_ERR_EMPTY;
     } else if (UNLIKELY(!front.entry)) {
         taken->lacks_room = front.block && !consumer_load(consumer, front);
-        taken->unfinished =
-            !front.block && (queue->unfinished || (queue->requeue_holds && consumer->is_getter));
+        taken->awaits_sweep = queue->requeue_holds && consumer->is_getter;
+        taken->unfinished = !front.block && (queue->unfinished || taken->awaits_sweep);
         if (front.block || taken->unfinished) {
             return WARREN_ERR_WOULD_BLOCK;
         }
@@ -422,7 +422,7 @@ warren_status warren__consumer_take(warren_consumer *consumer, enum take_mode mo
     warren__lock(&ledger->lock);
     consumer->waiting = false;
     taken->delivery = NULL;
-    taken->lacks_room = taken->unfinished = false;
+    taken->lacks_room = taken->unfinished = taken->awaits_sweep = false;
     warren_status status = take_locked(consumer, front, taken, after);
     ledger->backlogged = status == WARREN_OK && queue->backlog.ready && !consumer->is_getter &&
                          !consumer->options.push;

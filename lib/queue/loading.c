@@ -195,9 +195,12 @@ static bool load_frees_more(const struct queue *queue, const struct block *block
                             struct demand demand)
 {
     const struct backlog *backlog = &queue->backlog;
-    return block->place == BLOCK_LEAVING
-               ? backlog->leaving_bytes >= demand.size
-               : demand.on_credit && backlog->paged_requeued * warren__block_size(0) >= demand.size;
+    if (block->place == BLOCK_LEAVING) {
+        return backlog->leaving_bytes >= demand.size;
+    }
+    uint64_t record_bytes = backlog->paged_block_count * (uint64_t)warren__block_size(0);
+    return !demand.held && record_bytes >= demand.size &&
+           backlog->resident_bytes - record_bytes <= record_bytes / 16;
 }
 
 bool warren__queue_load(struct queue *queue, struct block *block, struct demand demand)
@@ -248,6 +251,12 @@ bool warren__queue_load(struct queue *queue, struct block *block, struct demand 
 /* Paged messages that are leaving have only their records in memory, which must not stop them. */
 void warren__queue_load_to_drop(struct queue *queue, struct block *block, struct follow_up *after)
 {
+    /* Any other waits for those, and its refusal would keep them from being tried. */
+    struct list *leaving = &queue->backlog.leaving;
+    if (!warren__list_is_empty(leaving) && !warren__block_at(leaving->next)->capacity &&
+        !queue->leaving_waits) {
+        block = warren__block_at(leaving->next);
+    }
     size_t held = block->place == BLOCK_LEAVING ? 0 : (size_t)queue->backlog.leaving_bytes;
     if (!queue->stalled && !warren__queue_load(queue, block, (struct demand){.held = held})) {
         warren__queue_stall(queue);

@@ -6,6 +6,7 @@
 enum {
     PAGING_STEPS_AT_ONCE = 2048, /* How long the journal's lock and the queue's are held. */
     PAGING_MAX_PASSED = 64,      /* Blocks that cannot be paged, before it gives up. */
+    CROWDED_RUN_FACTOR = 16,     /* How much longer than most a run may then be. */
     LAZY_KEPT_RUNS = 3           /* The one being read, the next, and some slack. */
 };
 
@@ -40,6 +41,21 @@ static uint64_t ms_after(uint64_t later_ms, uint64_t earlier_ms)
 }
 
 /*
+ * Runs of mixed deadlines or sizes are dearer to read the longer they are, but their records must
+ * not fill memory. One that is due is being read, and would have to start again.
+ */
+static bool paging_must_merge(const struct queue *queue, const struct block *earlier,
+                              const struct block *later)
+{
+    const struct backlog *backlog = &queue->backlog;
+    size_t most = atomic_load(&queue->services->account->limit) / 16 / warren__block_size(0);
+    return backlog->paged_block_count > most &&
+           warren__block_count(earlier) + warren__block_count(later) <=
+               CROWDED_RUN_FACTOR * (backlog->paged / backlog->paged_block_count) &&
+           MIN_OF(earlier->expiry.key, later->expiry.key) > warren__now_ms(queue->services->timers);
+}
+
+/*
  * Joins a block of a lane to the one before it if both are paged, so that a backlog of any length
  * takes little memory. Returns the link of whichever remains.
  */
@@ -55,7 +71,8 @@ static struct list *paging_merge(struct queue *queue, struct lane *lane, struct 
         warren__queue_is_loading(queue, later)) {
         return link;
     }
-    if ((!at_any_cost && !warren__blocks_may_join(earlier, later, queue->services->run_bytes)) ||
+    if ((!at_any_cost && !warren__blocks_may_join(earlier, later, queue->services->run_bytes) &&
+         !paging_must_merge(queue, earlier, later)) ||
         warren__block_run(earlier)->last < queue->backlog.leaving_end) {
         return link;
     }

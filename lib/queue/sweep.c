@@ -159,6 +159,31 @@ void warren__sweep_keep_pace(struct ledger *ledger)
     warren__unlock(&ledger->lock);
 }
 
+bool warren__sweep_help(struct queue *queue)
+{
+    struct ledger *helped = NULL;
+    warren__queue_lock(queue);
+    LIST_EACH (link, &queue->holders) {
+        warren_consumer *consumer = CONTAINER_OF(link, warren_consumer, holder_link);
+        warren__lock(&consumer->ledger->lock);
+        if (!helped && consumer->is_requeueing && !sweep_awaited(consumer->ledger)) {
+            helped = consumer->ledger;
+            warren__retain(helped->owner);
+        }
+        warren__unlock(&consumer->ledger->lock);
+    }
+    warren__queue_unlock(queue);
+    if (!helped) {
+        return false;
+    }
+    bool has_turn = warren__timer_take(helped->timers, &helped->sweep_timer);
+    if (has_turn) {
+        warren__on_sweep_timer(&helped->sweep_timer);
+    }
+    warren__release(helped->owner);
+    return has_turn;
+}
+
 void warren__sweep_requeue_all(struct ledger *ledger, struct chain claimed)
 {
     warren__lock(&ledger->lock);

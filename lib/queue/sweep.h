@@ -22,6 +22,10 @@ void warren__sweep_requeue_all(struct ledger *ledger, struct chain claimed);
  */
 void warren__sweep_keep_pace(struct ledger *ledger);
 
+/* Takes a put-off turn of a sweep that holds the queue's lanes. False if there is none to take now.
+ */
+bool warren__sweep_help(struct queue *queue);
+
 /* For the services' `settle`, once it has committed a turn's outcomes. */
 void warren__sweep_end_turn(struct ledger *ledger, bool used_storage, struct follow_up *after);
 

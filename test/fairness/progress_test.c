@@ -338,6 +338,23 @@ static void hundreds_of_stuck_queues_stop_no_queue_that_is_read(struct site *sit
     bystander_go_round(bystander, ROUNDS, 200);
 }
 
+/* Neighbours' deadlines are far apart, and a record for every few dozen would fill the bound. */
+static void backlog_of_mixed_deadlines_outgrows_the_bound(struct site *site, enum way way)
+{
+    enum {
+        COUNT = 150000
+    };
+    DECLARE(site, .name = "q");
+    struct client *publisher = client_open(site, way);
+    site_start(site);
+    for (uint32_t number = 0; number < COUNT; number++) {
+        warren_properties properties = {.expiration_ms = number % 2 ? 1000000 : 2000000};
+        client_publish(publisher, (warren_message){.routing_key = "q", .properties = &properties},
+                       number, 16);
+    }
+    expect_in_order(site, "q", COUNT);
+}
+
 static void stuck_dead_letter_queue_stops_nobody_else(struct site *site, enum way way)
 {
     DECLARE(site, .name = "dead");
@@ -532,6 +549,7 @@ int main(int argc, char **argv)
         CASE(stuck_queue_stops_only_its_publishers, BOTH, IN_MEMORY, MIB),
         CASE(several_stuck_queues_stop_only_their_publishers, BOTH, IN_MEMORY, 4 * MIB),
         CASE(hundreds_of_stuck_queues_stop_no_queue_that_is_read, BOTH, IN_MEMORY, 4 * MIB),
+        CASE(backlog_of_mixed_deadlines_outgrows_the_bound, IN_C, STORED, 512 * KIB),
         CASE(stuck_dead_letter_queue_stops_nobody_else, BOTH, EITHER, MIB),
         CASE(long_ids_of_three_times_the_bound_stop_nobody, BOTH, EITHER, MIB),
         CASE(windows_that_fill_the_bound_stop_nobody_else, BOTH, EITHER, MIB),

@@ -111,6 +111,53 @@ static void closing_frees_a_deleted_queue_that_has_dead_letters(struct site *sit
     reject_all_and_delete(site, way);
 }
 
+static void ignore_completion(void *context, warren_status status)
+{
+    (void)context;
+    (void)status;
+}
+
+/* Nothing runs the timers that the rest of the requeueing is left to. */
+static void get_does_not_wait_for_timers_to_requeue(struct site *site, enum way way)
+{
+    DECLARE(site, .name = "q");
+    uint32_t count = site_fill(site, TO("q"), 10000, 16);
+    warren_channel *channel;
+    warren_channel_options options = {.on_complete = ignore_completion};
+    CHECK_OK(warren_channel_open(site->broker, &options, &channel));
+    for (uint32_t number = 0; number < count - 1; number++) {
+        warren_delivery *delivery;
+        CHECK_OK(warren_queue_get(channel, "q", false, &delivery, NULL));
+        warren_delivery_release(delivery);
+    }
+    CHECK_OK(warren_channel_recover(channel));
+    CHECK(warren_channel_is_settling(channel));
+    struct client *reader = client_open(site, way);
+    client_consume(reader, "q", 0, false);
+    client_drain(reader, count);
+}
+
+/* Some are paged as they wait for their retry, and some on their way there. */
+static void paged_retries_all_come_back(struct site *site, enum way way)
+{
+    DECLARE(site, .name = "q", .retry_delay_ms = 1);
+    struct client *client = client_open(site, way);
+    uint32_t count = fill(site, 16);
+    client_consume(client, "q", 0, false);
+    for (uint32_t number = 0; number < count; number++) {
+        client_expect(client, number, false);
+    }
+    site->fixed_bytes = 0; /* As for scattered rejections. */
+    disk_stall(site->disk, DISK_READ);
+    for (uint32_t step = 0; step < count / 4; step++) {
+        client_settle(client, scattered_tag(step, count), WARREN_REQUEUE);
+    }
+    disk_stall(site->disk, 0);
+    for (uint32_t step = 0; step < count / 4; step++) {
+        CHECK(client_receive(client).redelivered);
+    }
+}
+
 /* Each parcel grows by its history, until together they are past the bound. */
 static void retry_cycle_goes_on(struct site *site, enum way way)
 {
@@ -142,6 +189,9 @@ int main(int argc, char **argv)
         CASE(batch_job_acks_each_and_commits_at_the_end, BOTH, EITHER, MIB),
         CASE(rejections_outlive_their_queue, BOTH, EITHER, MIB),
         CASE(closing_frees_a_deleted_queue_that_has_dead_letters, IN_C, EITHER, MIB),
+        CASE(get_does_not_wait_for_timers_to_requeue, 1 << C_GET, IN_MEMORY, 64 * MIB,
+             .frozen = true),
+        CASE(paged_retries_all_come_back, IN_C, STORED, MIB),
         CASE(retry_cycle_goes_on, BOTH, EITHER, 2 * MIB),
     };
     return run_cases(cases, COUNT_OF(cases), argc > 1 ? argv[1] : NULL);
