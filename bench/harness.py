@@ -102,3 +102,9 @@ def install_debian(package: str) -> None:
         command = [*sudo, "apt-get", "-qq", *arguments]
         if not shutil.which(command[0]) or subprocess.run(command, capture_output=True).returncode:
             raise Missing(f"install {package}")
+
+
+def need_zeromq() -> None:
+    probe = [*os.environ.get("CC", "cc").split(), "-E", "-include", "zmq.h", "-xc", os.devnull]
+    if subprocess.run(probe, capture_output=True).returncode:
+        install_debian("libzmq3-dev")

@@ -1,23 +1,15 @@
 """Threads in one process, beside ZeroMQ's inproc transport."""
 
 import functools
-import os
-import subprocess
 from collections.abc import Iterator
 
-from harness import Bench, Row, Sample, Side, Unit, install_debian
+from harness import Bench, Row, Sample, Side, Unit, need_zeromq
 
 TITLE = "Between threads"
 ORDER = 1
 
 
 @functools.cache
-def need_zeromq() -> None:
-    probe = [*os.environ.get("CC", "cc").split(), "-E", "-include", "zmq.h", "-xc", os.devnull]
-    if subprocess.run(probe, capture_output=True).returncode:
-        install_debian("libzmq3-dev")
-
-
 def rows(bench: Bench) -> Iterator[Row]:
     def sides(*arguments: str, figure: str = "rate", shared: bool = False) -> tuple[Side, Side]:
         warren, zeromq = (bench.side(program, *arguments, f"seconds={bench.seconds}",

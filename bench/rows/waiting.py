@@ -6,8 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import Bench, Row, Sample, Side, Unit, install_debian
-from rows.threads import need_zeromq
+from harness import Bench, Row, Sample, Side, Unit, install_debian, need_zeromq
 from servers import HOST, Brokers, free_port
 
 TITLE = "CPU per message at an offered rate"

@@ -594,10 +594,11 @@ WARREN_API warren_status warren_body_append_for(warren_channel *channel,
  * Transactions. After select, the channel's publishes and settlements take effect only at a
  * commit, all or none across a crash. A message is routed when it is published. A rollback
  * leaves deliveries unsettled, to be settled by tag or recovered. One open transaction may
- * hold half the memory bound; a publish past that fails with WARREN_ERR_TOO_LARGE.
+ * hold half the memory bound; a publish past that fails with WARREN_ERR_TOO_LARGE. On a
+ * non-waiting channel, a commit of thousands returns WARREN_ERR_WOULD_BLOCK until it is through.
  *
  * Errors:
- *   WARREN_ERR_STATE      Commit or rollback without select.
+ *   WARREN_ERR_STATE      Commit or rollback without select, or rollback during such a commit.
  *   WARREN_ERR_REFUSED    The commit took effect, but a queue refused a message.
  *   WARREN_ERR_NOT_FOUND  The commit took effect, but a message's queue had been deleted.
  */

@@ -137,8 +137,9 @@ static warren_status parameter_enter(warren_channel *channel, const char *compon
 static warren_status parameter_check_enforced(warren_broker *broker, const char *component,
                                               warren_error *error)
 {
+    warren_bytes name = warren_text(component);
     bool restricts =
-        strcmp(component, "vhost-limits") == 0 || strcmp(component, "operator_policy") == 0;
+        warren__bytes_are(name, "vhost-limits") || warren__bytes_are(name, "operator_policy");
     return restricts && !component_find(broker, component)
                ? FAIL(error, WARREN_ERR_UNSUPPORTED, "warren does not enforce '%s'", component)
                : WARREN_OK;

@@ -25,6 +25,12 @@ struct partial_body {
     struct gathered *read_body; /* What the spill is being read into. */
 };
 
+/* What kept part of a commit from its queue. The first cause stands. */
+struct shortfall {
+    struct named_queue *queue; /* NULL if nothing did. */
+    warren_status status;
+};
+
 struct warren_channel {
     struct counted counted;
 
@@ -54,7 +60,9 @@ struct warren_channel {
     struct route_cache routes;
     struct buffer properties[3]; /* One for each step that may rewrite a message's. */
     struct partial_body partial;
-    struct buffer uncommitted; /* Publishes; see transaction.c. */
+    struct buffer uncommitted;  /* Publishes; see transaction.c. */
+    size_t committed_size;      /* How much of that a commit has sent, if it is under way. */
+    struct shortfall shortfall; /* Of that commit. Its queue is retained. */
     size_t uncommitted_bytes;
     size_t uncommitted_charge; /* What they have been charged beside their messages. */
     uint64_t asked_ns;         /* When a call last failed to get room, or 0. See room.c. */

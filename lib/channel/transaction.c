@@ -81,27 +81,42 @@ warren_status warren__transaction_hold(warren_channel *channel, struct destinati
                : FAIL(&channel->error, WARREN_ERR_UNROUTABLE, "the message will reach no queue");
 }
 
-/* Lets go of them all, whether or not they were sent. */
-static void held_release(warren_channel *channel)
+static struct held_publish *held_at(const warren_channel *channel, size_t offset)
 {
-    struct buffer *all = &channel->uncommitted;
-    for (struct held_publish *held = NULL; (held = held_after(all, held));) {
+    return offset < channel->uncommitted.size ? (void *)(channel->uncommitted.data + offset) : NULL;
+}
+
+/* Lets go of those from `committed_size` up to `end`, and reports any that were sent to no queue.
+ */
+static void held_release(warren_channel *channel, size_t end, bool were_sent)
+{
+    while (channel->committed_size < end) {
+        struct held_publish *held = held_at(channel, channel->committed_size);
+        channel->committed_size += held_size(held->count, held->id_size);
         for (size_t at = 0; at < held->count; at++) {
             warren__release(&held_destinations(held).queues[at]->resource.counted);
         }
-        warren__message_release(held->message);
-    }
-    warren__buffer_free(&channel->broker->host, all);
-    if (channel->uncommitted_charge) {
-        warren__account_discharge(channel->carver.account, channel->uncommitted_charge);
-        channel->uncommitted_charge = channel->uncommitted_bytes = 0;
+        struct message *message = held->message;
+        if (were_sent && !held->routed && !channel->closed) {
+            warren_content content = warren__message_content(message);
+            warren__publish_unroutable(channel, &content, held->mandatory);
+        }
+        warren__message_release(message);
     }
 }
 
-void warren__transaction_discard(warren_channel *channel)
+static void transaction_end(warren_channel *channel)
 {
-    held_release(channel);
-    warren__ledger_roll_back(&channel->ledger, channel->closed);
+    held_release(channel, channel->uncommitted.size, false);
+    warren__buffer_free(&channel->broker->host, &channel->uncommitted);
+    if (channel->uncommitted_charge) {
+        warren__account_discharge(channel->carver.account, channel->uncommitted_charge);
+    }
+    if (channel->shortfall.queue) {
+        warren__release(&channel->shortfall.queue->resource.counted);
+    }
+    channel->shortfall = (struct shortfall){0};
+    channel->committed_size = channel->uncommitted_charge = channel->uncommitted_bytes = 0;
 }
 
 static warren_status transaction_enter(warren_channel *channel)
@@ -125,6 +140,10 @@ warren_status warren_transaction_select(warren_channel *channel)
 warren_status warren_transaction_rollback(warren_channel *channel)
 {
     warren_status status = transaction_enter(channel);
+    if (status == WARREN_OK && channel->committed_size) {
+        return FAIL(&channel->error, WARREN_ERR_STATE,
+                    "a commit is under way, and has to be repeated");
+    }
     if (status == WARREN_OK) {
         warren__transaction_discard(channel);
     }
@@ -142,18 +161,12 @@ static warren_status transaction_await_storage(warren_channel *channel)
     return status;
 }
 
-/* What kept part of a commit from its queue. The first cause stands. */
-struct shortfall {
-    const struct named_queue *queue; /* NULL if nothing did. */
-    warren_status status;
-};
-
 /* As in RabbitMQ, a queue that was deleted and declared again counts as having refused. */
 static struct shortfall transaction_find_deleted(const warren_channel *channel,
                                                  struct destinations to)
 {
     for (size_t at = 0; at < to.count; at++) {
-        const struct named_queue *queue = to.queues[at];
+        struct named_queue *queue = to.queues[at];
         struct resource *now =
             warren__resource_find(channel->vhost, true, queue->resource.name, channel->slot);
         bool deleted = queue->role == ROLE_ORDINARY && now != &queue->resource;
@@ -190,10 +203,43 @@ static struct shortfall transaction_send(const warren_channel *channel, struct w
     return (struct shortfall){sent.first_refusal, WARREN_ERR_REFUSED};
 }
 
+/*
+ * Sends about `steps` more, and returns where it got to. Once one is stored all the rest follow, as
+ * they have to be in the same commit of the journal.
+ */
+static size_t transaction_send_some(warren_channel *channel, struct work *work, size_t steps)
+{
+    size_t offset = channel->committed_size;
+    for (struct held_publish *held;
+         (steps || work->journal_open) && (held = held_at(channel, offset));) {
+        struct shortfall shortfall = transaction_send(channel, work, held);
+        if (shortfall.queue && !channel->shortfall.queue) {
+            warren__retain(&shortfall.queue->resource.counted);
+            channel->shortfall = shortfall;
+        }
+        offset += held_size(held->count, held->id_size);
+        steps -= MIN_OF(steps, held->count + 1);
+    }
+    return offset;
+}
+
+void warren__transaction_discard(warren_channel *channel)
+{
+    if (channel->committed_size) {
+        /* It is closing in the middle of a commit, whose publishes go all or none. */
+        struct work work;
+        warren__work_init(&work, channel->vhost);
+        transaction_send_some(channel, &work, SIZE_MAX);
+        warren__work_finish(&work);
+    }
+    transaction_end(channel);
+    warren__ledger_roll_back(&channel->ledger, channel->closed);
+}
+
 warren_status warren_transaction_commit(warren_channel *channel)
 {
     warren_status status = transaction_enter(channel);
-    if (status == WARREN_OK) {
+    if (status == WARREN_OK && !channel->committed_size) {
         status = transaction_await_storage(channel);
     }
     if (status != WARREN_OK) {
@@ -201,23 +247,22 @@ warren_status warren_transaction_commit(warren_channel *channel)
     }
     struct work work;
     warren__work_init(&work, channel->vhost);
-    const struct buffer *all = &channel->uncommitted;
-    struct shortfall first = {0};
-    for (struct held_publish *held = NULL; (held = held_after(all, held));) {
-        struct shortfall shortfall = transaction_send(channel, &work, held);
-        first = first.queue ? first : shortfall;
+    size_t end = transaction_send_some(
+        channel, &work, warren__channel_waits(channel) ? SIZE_MAX : 2 * (size_t)WORK_STEPS);
+    if (end < channel->uncommitted.size) {
+        warren__work_finish(&work);
+        held_release(channel, end, true);
+        atomic_store(&channel->blocked, false);
+        warren__doorbell_ring(&channel->ledger.bell, BELL_RETRY);
+        return FAIL(&channel->error, WARREN_ERR_WOULD_BLOCK, "the commit needs another turn");
     }
     struct chain claimed = {0};
     bool is_settled = warren__ledger_commit(&channel->ledger, &claimed, &work.needs_sync);
     warren__settle_claimed(&work, claimed);
     uint64_t ticket = warren__work_finish(&work);
+    held_release(channel, end, true);
+    struct shortfall first = channel->shortfall;
 
-    for (struct held_publish *held = NULL; (held = held_after(all, held));) {
-        if (!held->routed) {
-            warren_content content = warren__message_content(held->message);
-            warren__publish_unroutable(channel, &content, held->mandatory);
-        }
-    }
     /* What took effect is synced even so, unless that would be reported after the failure. */
     if (ticket && ((!first.queue && is_settled) || warren__channel_waits(channel))) {
         status = warren__channel_complete(channel, ticket);
@@ -231,6 +276,6 @@ warren_status warren_transaction_commit(warren_channel *channel)
         status = FAIL(&channel->error, WARREN_ERR_NO_MEMORY,
                       "partial tx completion: some deliveries stay unsettled, for want of memory");
     }
-    held_release(channel);
+    transaction_end(channel);
     return status;
 }

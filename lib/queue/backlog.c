@@ -546,8 +546,8 @@ bool warren__backlog_add_leaving(struct backlog *backlog, unsigned lane, struct 
                                  unsigned reason)
 {
     struct list *last = backlog->leaving.previous;
-    struct block *block = last == &backlog->leaving ? NULL : warren__block_at(last);
-    bool fits = block && block->lane == lane && block->reason == reason;
+    struct block *block = warren__block_at(last);
+    bool fits = last != &backlog->leaving && block->lane == lane && block->reason == reason;
     if (!fits || block->end == block->capacity) {
         block = backlog_new_block(backlog, lane, fits ? 2 * (size_t)block->capacity : 0);
         if (!block &&

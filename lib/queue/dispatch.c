@@ -310,6 +310,12 @@ void warren__queue_dispatch(struct queue *queue, uint64_t fresh, struct follow_u
     }
 }
 
+static unsigned front_lane(const struct backlog *backlog)
+{
+    const struct block *block = warren__backlog_front(backlog).block;
+    return block ? block->lane : 0;
+}
+
 /* Whether anything in the inbox, or any other consumer, could come before the present front. */
 static ALWAYS_INLINE bool take_must_advance(const struct queue *queue,
                                             const warren_consumer *consumer)
@@ -321,7 +327,7 @@ static ALWAYS_INLINE bool take_must_advance(const struct queue *queue,
     return consumer->is_getter || queue->returning_count > consumer->returning ||
            (queue->traits.max_priority &&
             atomic_load_explicit(&queue->inbox_priority, memory_order_relaxed) >
-                warren__backlog_front(&queue->backlog).block->lane);
+                front_lane(&queue->backlog));
 }
 
 static NO_INLINE void take_advance(warren_consumer *consumer, struct follow_up *after)

@@ -184,9 +184,31 @@ static void ranges_are_settled_again_after_a_rollback_and_a_commit(void **state)
     assert_int_equal(queue_report("ranges").unacknowledged, 0);
 }
 
+static void ignore_completion(void *context, warren_status status)
+{
+    (void)context, (void)status;
+}
+
+static void a_commit_that_has_begun_cannot_be_cut_short(void **state)
+{
+    (void)state;
+    QUEUE(.name = "q");
+    warren_channel *eager = CHANNEL(.on_complete = ignore_completion);
+    assert_ok(warren_transaction_select(eager));
+    for (int i = 0; i < 20000; i++) {
+        assert_ok(warren_publish(eager, &(warren_message){.routing_key = "q"}));
+    }
+    assert_status(warren_transaction_commit(eager), WARREN_ERR_WOULD_BLOCK);
+    assert_in_range(queue_report("q").ready, 1, 19999);
+    assert_status(warren_transaction_rollback(eager), WARREN_ERR_STATE);
+    warren_channel_close(eager);
+    assert_int_equal(queue_report("q").ready, 20000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        broker_test(a_commit_that_has_begun_cannot_be_cut_short),
         broker_test(commit_and_rollback_need_a_select),
         broker_test(rolled_back_work_never_appears_in_a_later_commit),
         broker_test(every_outcome_waits_for_the_commit),

@@ -113,6 +113,26 @@ static void one_ack_is_done_in_turns(struct site *site, enum way way)
     settle_backlog(site, way, WARREN_ACK);
 }
 
+static uint64_t count_queued(struct site *site)
+{
+    return site_count(site, "q");
+}
+
+static void a_commit_is_done_in_turns(struct site *site, enum way way)
+{
+    DECLARE(site, .name = "q");
+    struct client *publisher = client_open(site, way);
+    client_select(publisher);
+    for (uint32_t number = 0; number < BACKLOG; number++) {
+        client_publish(publisher, (warren_message){.routing_key = "q"}, number, 16);
+    }
+    struct gauge gauge = {.site = site, .read = count_queued};
+    watch(&gauge);
+    client_commit(publisher);
+    expect_short_turns(&gauge, TURN_MAX);
+    CHECK_EQUAL(count_queued(site), BACKLOG);
+}
+
 /* No lock outlasts a turn, so the journal's too is held for a bounded time. */
 static void closing_requeues_in_turns(struct site *site, enum way way)
 {
@@ -191,6 +211,7 @@ int main(int argc, char **argv)
     static const struct fairness_case cases[] = {
         CASE(one_nack_is_done_in_turns, OVER_AMQP, EITHER, STEPPED),
         CASE(one_ack_is_done_in_turns, OVER_AMQP, EITHER, STEPPED),
+        CASE(a_commit_is_done_in_turns, OVER_AMQP, EITHER, STEPPED),
         CASE(closing_requeues_in_turns, OVER_AMQP, EITHER, STEPPED),
         CASE(closing_after_one_nack_is_done_in_turns, OVER_AMQP, EITHER, STEPPED),
         CASE(mass_expiry_is_done_in_turns, OVER_AMQP, EITHER, STEPPED),
