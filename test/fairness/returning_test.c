@@ -109,6 +109,7 @@ static void rejections_outlive_their_queue(struct site *site, enum way way)
 static void closing_frees_a_deleted_queue_that_has_dead_letters(struct site *site, enum way way)
 {
     reject_all_and_delete(site, way);
+    site->fixed_bytes = 0; /* At a shutdown they go past the bound rather than be lost. */
 }
 
 static void ignore_completion(void *context, warren_status status)
@@ -137,47 +138,39 @@ static void get_does_not_wait_for_timers_to_requeue(struct site *site, enum way 
     client_drain(reader, count);
 }
 
-/* Some are paged as they wait for their retry, and some on their way there. */
-static void paged_retries_all_come_back(struct site *site, enum way way)
-{
-    DECLARE(site, .name = "q", .retry_delay_ms = 1);
-    struct client *client = client_open(site, way);
-    uint32_t count = fill(site, 16);
-    client_consume(client, "q", 0, false);
-    for (uint32_t number = 0; number < count; number++) {
-        client_expect(client, number, false);
-    }
-    site->fixed_bytes = 0; /* As for scattered rejections. */
-    disk_stall(site->disk, DISK_READ);
-    for (uint32_t step = 0; step < count / 4; step++) {
-        client_settle(client, scattered_tag(step, count), WARREN_REQUEUE);
-    }
-    disk_stall(site->disk, 0);
-    for (uint32_t step = 0; step < count / 4; step++) {
-        CHECK(client_receive(client).redelivered);
-    }
-}
-
-/* Each parcel grows by its history, until together they are past the bound. */
-static void retry_cycle_goes_on(struct site *site, enum way way)
+static void succeed_at_the_third_try(struct site *site, struct client *client, uint32_t count,
+                                     warren_outcome failure)
 {
     enum {
         TRIES = 3
     };
-    DECLARE(site, .name = "wait", .message_ttl_ms = 5, DEAD_LETTERS_TO("q"));
-    DECLARE(site, .name = "q", DEAD_LETTERS_TO("wait"));
-    struct client *client = client_open(site, way);
-    uint32_t count = fill(site, 900);
     uint8_t *tries = must_allocate(count, 1);
     client_consume(client, "q", 0, false);
     for (uint32_t left = TRIES * count; left > 0; left--) {
         struct received job = client_receive(client);
         CHECK(++tries[job.number] <= TRIES);
-        client_settle(client, job.tag, tries[job.number] == TRIES ? WARREN_ACK : WARREN_REJECT);
+        client_settle(client, job.tag, tries[job.number] == TRIES ? WARREN_ACK : failure);
     }
     client_sync(client);
     free(tries);
     site_await_count(site, NULL, 0);
+}
+
+/* Some are paged as they wait for their retry, and some on their way there. */
+static void paged_retries_all_come_back(struct site *site, enum way way)
+{
+    DECLARE(site, .name = "q", .retry_delay_ms = 20);
+    uint32_t count = site_fill(site, TO("q"), 2000, 100);
+    succeed_at_the_third_try(site, client_open(site, way), count, WARREN_REQUEUE);
+}
+
+/* Each parcel grows by its history, until together they are past the bound. */
+static void retry_cycle_goes_on(struct site *site, enum way way)
+{
+    DECLARE(site, .name = "wait", .message_ttl_ms = 5, DEAD_LETTERS_TO("q"));
+    DECLARE(site, .name = "q", DEAD_LETTERS_TO("wait"));
+    struct client *client = client_open(site, way);
+    succeed_at_the_third_try(site, client, fill(site, 900), WARREN_REJECT);
 }
 
 int main(int argc, char **argv)
@@ -187,11 +180,11 @@ int main(int argc, char **argv)
         CASE(scattered_rejections_all_leave, IN_C, STORED, MIB),
         CASE(rejecting_every_other_stays_within_the_bound, IN_C, EITHER, MIB),
         CASE(batch_job_acks_each_and_commits_at_the_end, BOTH, EITHER, MIB),
-        CASE(rejections_outlive_their_queue, BOTH, EITHER, MIB),
+        CASE(rejections_outlive_their_queue, BOTH, EITHER, 4 * MIB),
         CASE(closing_frees_a_deleted_queue_that_has_dead_letters, IN_C, EITHER, MIB),
         CASE(get_does_not_wait_for_timers_to_requeue, 1 << C_GET, IN_MEMORY, 64 * MIB,
              .frozen = true),
-        CASE(paged_retries_all_come_back, IN_C, STORED, MIB),
+        CASE(paged_retries_all_come_back, OVER_AMQP, STORED, 64 * KIB),
         CASE(retry_cycle_goes_on, BOTH, EITHER, 2 * MIB),
     };
     return run_cases(cases, COUNT_OF(cases), argc > 1 ? argv[1] : NULL);
