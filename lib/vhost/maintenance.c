@@ -75,9 +75,10 @@ static size_t maintain_leaving(struct work *work, struct queue *queue, struct tu
         block->first = (uint16_t)(block->first + (transferred == TRANSFERRED));
         if (transferred == TRANSFER_NO_ROOM) {
             warren__work_commit(work);
-            if (warren__reclaim(reclaimer, queue->services->account, false, &work->after) ==
+            bool can_page = warren__reclaimer_can_page(reclaimer);
+            if (warren__reclaim(reclaimer, queue->services->account, can_page, &work->after) ==
                     RECLAIM_NOTHING &&
-                warren__reclaimer_can_page(reclaimer)) {
+                can_page) {
                 liberties |= TRANSFER_PAST_BOUND;
                 transferred = TRANSFERRED;
             }
