@@ -27,8 +27,10 @@ def consumer_rows(bench: Bench) -> Iterator[Row]:
                              f"seconds={bench.seconds}", figure="consumer_cpu_s", shared=True)
 
         def install_and_measure() -> Sample:
-            if need := {"zeromq": need_zeromq, "moodycamel": need_moodycamel}.get(program):
-                need()
+            if program == "zeromq":
+                need_zeromq()
+            elif program == "moodycamel":
+                need_moodycamel()
             return measure()
 
         return install_and_measure
