@@ -1,6 +1,7 @@
 """What a family of rows is written with: rows, samples, programs and peers."""
 
 import itertools
+import functools
 import json
 import os
 import shutil
@@ -104,6 +105,7 @@ def install_debian(package: str) -> None:
             raise Missing(f"install {package}")
 
 
+@functools.cache
 def need_zeromq() -> None:
     probe = [*os.environ.get("CC", "cc").split(), "-E", "-include", "zmq.h", "-xc", os.devnull]
     if subprocess.run(probe, capture_output=True).returncode:

@@ -1,6 +1,5 @@
 """Threads in one process, beside ZeroMQ's inproc transport."""
 
-import functools
 from collections.abc import Iterator
 
 from harness import Bench, Row, Sample, Side, Unit, need_zeromq
@@ -9,7 +8,6 @@ TITLE = "Between threads"
 ORDER = 1
 
 
-@functools.cache
 def rows(bench: Bench) -> Iterator[Row]:
     def sides(*arguments: str, figure: str = "rate", shared: bool = False) -> tuple[Side, Side]:
         warren, zeromq = (bench.side(program, *arguments, f"seconds={bench.seconds}",
