@@ -5,9 +5,25 @@ static bool queue_is_stirred(void *queue)
     return atomic_load_explicit(&((const struct queue *)queue)->stirred, memory_order_relaxed);
 }
 
+struct arrival_watch {
+    const struct queue *queue;
+    uint64_t arrived_bytes;
+};
+
+static bool more_has_arrived(void *context)
+{
+    const struct arrival_watch *watch = context;
+    return atomic_load_explicit(&watch->queue->arrived_bytes, memory_order_relaxed) !=
+           watch->arrived_bytes;
+}
+
+/* What came earlier shows nothing, as this thread may have published it. */
 void warren__let_gather(warren_consumer *consumer)
 {
-    warren__spin_aside(&consumer->gathering, queue_is_stirred, consumer->queue);
+    struct arrival_watch watch = {
+        consumer->queue,
+        atomic_load_explicit(&consumer->queue->arrived_bytes, memory_order_relaxed)};
+    warren__spin_aside(&consumer->gathering, more_has_arrived, &watch);
 }
 
 bool warren__consumer_watch(warren_consumer *consumer)
