@@ -148,9 +148,9 @@ bool warren__ledger_pack(struct ledger *ledger, uint64_t *cursor, size_t *steps,
 void warren__bundle_fold(warren_delivery *bundle, size_t run_bytes)
 {
     struct ledger *ledger = bundle->ledger;
-    warren_delivery *earlier = warren__ledger_before(ledger, bundle->slot);
-    if (!earlier || !earlier->tags || earlier->consumer != bundle->consumer ||
-        ledger->is_sweeping || earlier->tag <= ledger->swept_tag ||
+    warren_delivery *earlier = bundle->consumer->last_paged;
+    bundle->consumer->last_paged = bundle;
+    if (!earlier || ledger->is_sweeping || earlier->tag <= ledger->swept_tag ||
         earlier->stage != DELIVERY_UNSETTLED || bundle->stage != DELIVERY_UNSETTLED ||
         earlier->due_ms / FOLDED_DUE_SPAN_MS != bundle->due_ms / FOLDED_DUE_SPAN_MS ||
         !warren__blocks_may_join_whole(earlier->block, bundle->block, run_bytes)) {
@@ -161,6 +161,7 @@ void warren__bundle_fold(warren_delivery *bundle, size_t run_bytes)
         bundle->tags != warren__bits_below(warren__block_count(bundle->block))) {
         return;
     }
+    bundle->consumer->last_paged = earlier;
     warren__blocks_join(earlier->block, bundle->block);
     earlier->tags = warren__bits_below(warren__block_count(earlier->block));
     earlier->due_ms = bundle->due_ms;
@@ -206,6 +207,9 @@ static warren_delivery *bundle_cut(warren_delivery *bundle, uint64_t count)
     bundle_keep_range(bundle, whole.first, count);
     bundle_keep_range(rest, whole.first + count, whole.count - count);
     warren__ledger_insert_after(bundle, rest);
+    if (bundle->consumer->last_paged == bundle) {
+        bundle->consumer->last_paged = rest;
+    }
     return rest;
 }
 
@@ -292,6 +296,7 @@ bool warren__bundle_settle(warren_delivery *bundle, uint64_t tags, warren_outcom
         warren__delivery_leave_slot(bundle);
         warren__list_remove(&bundle->block->link);
         consumer->open_bundle = consumer->open_bundle == bundle ? NULL : consumer->open_bundle;
+        consumer->last_paged = consumer->last_paged == bundle ? NULL : consumer->last_paged;
     }
     size_t count = part->tags ? (size_t)warren__block_count(part->block) : 1;
     if (part->tags) {

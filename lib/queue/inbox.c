@@ -4,6 +4,7 @@
 
 enum {
     INBOX_MIN_ENTRIES = 4,
+    INBOX_SIZES = 13,
     INBOX_MAX_ENTRIES = 512,
     INBOX_SHARE_OF_BOUND = 16, /* All inboxes together take no more than this fraction. */
     /* A publisher that empties the inbox itself holds up a consumer, so then it is let grow. */
@@ -279,8 +280,11 @@ static bool admit_earlier(struct queue *queue, struct follow_up *after)
     }
     if (was_open && queue->last_collected >= queue->intake.capacity) {
         uint32_t most = queue->consumer_count ? INBOX_MAX_CONSUMED_ENTRIES : INBOX_MAX_ENTRIES;
-        queue->inbox_wanted =
-            MIN_OF(MAX_OF(2 * queue->inbox_wanted, (uint32_t)INBOX_MIN_ENTRIES), most);
+        /* The queues of a fanout differ in size, or one publish would find them all full. */
+        uint32_t next = queue->inbox_wanted
+                            ? 2 * queue->inbox_wanted
+                            : INBOX_MIN_ENTRIES + (uint32_t)(queue->id % INBOX_SIZES);
+        queue->inbox_wanted = MIN_OF(next, most);
     }
     if (queue->settings->overflow >= WARREN_OVERFLOW_REJECT_PUBLISH) {
         warren__queue_dispatch(queue, NEVER, after);

@@ -334,7 +334,8 @@ inline size_t warren__ledger_seek(const struct ledger *ledger, uint64_t tag)
     return low;
 }
 
-warren_delivery *warren__ledger_before(const struct ledger *ledger, size_t slot)
+/* The unsettled delivery in the last slot before this one that has any, or NULL. */
+static warren_delivery *ledger_before(const struct ledger *ledger, size_t slot)
 {
     while (slot > ledger->first_slot) {
         if (ledger->slots[--slot].delivery) {
@@ -387,7 +388,7 @@ warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag)
         return own->stage == DELIVERY_UNSETTLED ? own : NULL;
     }
     /* A bundle is in the slot of the first tag that it had. */
-    for (at += own != NULL; (own = warren__ledger_before(ledger, at)); at = own->slot) {
+    for (at += own != NULL; (own = ledger_before(ledger, at)); at = own->slot) {
         if (tag - own->tag >= BLOCK_MAX_ENTRIES) {
             return own->tags && warren__bundle_is_folded(own) &&
                            tag - own->tag < warren__block_count(own->block)

@@ -152,6 +152,8 @@ struct warren_consumer {
     struct list ledger_link;
     struct list bundles;          /* Those of its bundles' blocks that are resident. */
     warren_delivery *open_bundle; /* The one that is being filled, or NULL. */
+    warren_delivery
+        *last_paged; /* The bundle that the next to be paged may be folded into, or NULL. */
     struct warren_consumer *next_overdue;
     struct warren_consumer *next_requeueing;
     bool is_requeueing;  /* Its queue delivers nothing until the ledger's sweep is over. */
@@ -487,9 +489,6 @@ size_t warren__ledger_seek(const struct ledger *ledger, uint64_t tag);
 
 /* The unsettled delivery with this tag, or the bundle that has it, or NULL. */
 warren_delivery *warren__ledger_find(const struct ledger *ledger, uint64_t tag);
-
-/* The unsettled delivery in the last slot before this one that has any, or NULL. */
-warren_delivery *warren__ledger_before(const struct ledger *ledger, size_t slot);
 
 /* Gives a record the slot after another's. The ledger must be prepared. */
 void warren__ledger_insert_after(warren_delivery *earlier, warren_delivery *later);

@@ -174,6 +174,11 @@ void warren__services_finish(const struct queue_services *services, struct follo
     struct work work;
     warren__work_init(&work, CONTAINER_OF(services, struct vhost, services));
     work.after = *after;
+    if (work.after.behind) { /* Only those who add to what is leaving have to help with it. */
+        warren__release(work.after.behind->owner);
+        work.after.behind = NULL;
+    }
+
     warren__work_finish(&work);
 }
 
