@@ -189,7 +189,7 @@ int main(int argc, char **argv)
         CASE(slow_release_stops_nobody, BOTH, EITHER, 16 * MIB),
         CASE(slow_wake_stops_nobody, BOTH, EITHER, 16 * MIB),
         CASE(slow_authorization_stops_nobody, BOTH, EITHER, 16 * MIB,
-             .access = {let_in, authorize_slowly}),
+             .access = {.authenticate = let_in, .authorize = authorize_slowly}),
     };
     return run_cases(cases, COUNT_OF(cases), argc > 1 ? argv[1] : NULL);
 }

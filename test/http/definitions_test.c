@@ -220,8 +220,8 @@ static void a_restriction_that_cannot_be_enforced_keeps_its_user_out(void **stat
         "'topic_permissions':[{'user':'u','vhost':'/','exchange':'x','write':'a','read':'a'}]",
         "'users':[{'name':'u','limits':{'max-connections':0}}]",
         "'vhosts':[{'name':'/','limits':[{'name':'max-connections','value':0}]}]",
-        "'parameters':[{'vhost':'/','component':'vhost-limits','name':'limits',"
-        "'value':{'max-connections':0}}]"};
+        ("'parameters':[{'vhost':'/','component':'vhost-limits','name':'limits',"
+         "'value':{'max-connections':0}}]")};
     for (size_t i = 0; i < COUNT_OF(restrictions); i++) {
         char text[512];
         (void)snprintf(text, sizeof text,

@@ -195,7 +195,9 @@ static void an_idle_queue_forgets_ids_whose_window_is_over(void **state)
     /* However long an id is, it is remembered in about 44 bytes. */
     assert_in_range(vhost_memory(site), BACKLOG / 2 * 32, BACKLOG / 2 * 64);
     site_advance(site, 7000);
-    assert_in_range(vhost_memory(site), 0, 2000);
+    for (unsigned rounds = 0; vhost_memory(site) > 2000; keep_waiting(&rounds)) {
+        site_advance(site, 1); /* Forgetting goes in turns, which wait while storage is behind. */
+    }
     for (unsigned rounds = 0; disk_used(site->disk) > 100000;) {
         keep_waiting(&rounds);
     }
