@@ -32,6 +32,9 @@ static void partial_set_body(warren_channel *channel, struct gathered *body, siz
     } else if (!capacity && partial->capacity) {
         atomic_fetch_sub(&channel->connection->partial_bodies, 1);
     }
+    if (capacity != partial->capacity) {
+        warren__account_count_large(channel->carver.account, capacity - partial->capacity);
+    }
     partial->body = body;
     partial->capacity = capacity;
 }

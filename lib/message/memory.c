@@ -46,8 +46,10 @@ static struct bound bound_of_vhost(const struct account *account, size_t freed)
     size_t limit = atomic_load(&account->limit);
     /* A vhost with no limit of its own leaves all the judging to the broker's. */
     bool is_limited = limit < account->memory->limit;
-    return (struct bound){is_limited ? limit : SIZE_MAX / 2, limit + limit / 16,
-                          less(atomic_load(&account->used), freed), atomic_load(&account->largest)};
+    return (struct bound){
+        is_limited ? limit : SIZE_MAX / 2, limit + limit / 16,
+        less(atomic_load(&account->used), freed),
+        MIN_OF(atomic_load(&account->largest), atomic_load(&account->large_bytes))};
 }
 
 /* A vhost that holds little goes further, so that another's many queues cannot crowd it out. */
@@ -57,7 +59,8 @@ static struct bound bound_of_broker(const struct account *account, size_t freed)
     size_t step = memory->limit / 16;
     return (struct bound){memory->limit,
                           memory->limit + step + less(step, atomic_load(&account->used) / 2),
-                          less(atomic_load(&memory->used), freed), atomic_load(&memory->largest)};
+                          less(atomic_load(&memory->used), freed),
+                          MIN_OF(atomic_load(&memory->largest), atomic_load(&memory->large_bytes))};
 }
 
 static size_t bound_room(struct bound bound)
@@ -257,6 +260,12 @@ static void pool_empty(struct memory *memory)
 static bool memory_is_nearly_full(const struct memory *memory)
 {
     return atomic_load(&memory->used) > memory->limit - memory->limit / 8;
+}
+
+void warren__account_count_large(struct account *account, size_t change)
+{
+    atomic_fetch_add(&account->large_bytes, change);
+    atomic_fetch_add(&account->memory->large_bytes, change);
 }
 
 void warren__account_charge(struct account *account, size_t size)

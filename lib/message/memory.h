@@ -38,6 +38,7 @@ struct memory {
 
     atomic_size_t used;
     atomic_size_t largest; /* See `struct account`. */
+    atomic_size_t large_bytes;
 
     /* What is held only for speed, and an idle owner may keep for ever. */
     atomic_size_t open_bytes; /* Chunks that are still being carved. */
@@ -70,6 +71,10 @@ struct account {
     /* The largest message reserved since memory became tight. It does not count against shares,
      * so that a message near the size of the bound stops nobody else. */
     atomic_size_t largest;
+
+    /* Large messages, and bodies that are arriving. `largest` applies only as far as these go, or
+     * small messages would take the room of one that is paged, and it could never be loaded. */
+    atomic_size_t large_bytes;
 };
 
 /* A request for more memory. */
@@ -112,6 +117,9 @@ void warren__memory_destroy(struct memory *memory);
 
 void warren__account_charge(struct account *account, size_t size);
 void warren__account_discharge(struct account *account, size_t size);
+
+/* Changes `large_bytes`. Sizes wrap, so a negated one takes away. */
+void warren__account_count_large(struct account *account, size_t change);
 
 /* Allocate and free, and keep the account. */
 void *warren__account_allocate(struct account *account, size_t size);

@@ -5,6 +5,7 @@ struct message_prefix {
     _Alignas(8) struct account *account;
     size_t size;
     size_t charge; /* With a body that is lent. */
+    bool is_large;
     struct dropped dropped;
 };
 
@@ -17,6 +18,10 @@ struct message *warren__message_allocate_alone(struct account *account, size_t e
         return NULL;
     }
     *prefix = (struct message_prefix){.account = account, .size = size, .charge = size + lent_size};
+    prefix->is_large = prefix->charge > warren__small_bytes(atomic_load(&account->limit));
+    if (prefix->is_large) {
+        warren__account_count_large(account, prefix->charge);
+    }
     warren__account_charge(account, prefix->charge);
     struct message *message = (void *)(prefix + 1);
     message->placement = 0;
@@ -27,6 +32,9 @@ static void prefix_free(struct message_prefix *prefix)
 {
     struct message_prefix held = *prefix;
     warren__pool_give(held.account->memory, prefix, held.size);
+    if (held.is_large) {
+        warren__account_count_large(held.account, 0 - held.charge);
+    }
     warren__account_discharge(held.account, held.charge);
 }
 

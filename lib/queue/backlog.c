@@ -29,8 +29,18 @@ void warren__backlog_init(struct backlog *backlog, struct account *account)
     lane_init(&backlog->plain, 0);
 }
 
+/* Comes before any block that was exempt can be freed. */
+static void backlog_end_exemption(struct backlog *backlog)
+{
+    if (UNLIKELY(backlog->exempt_bytes)) {
+        warren__account_charge(backlog->account, backlog->exempt_bytes);
+        backlog->exempt_bytes = 0;
+    }
+}
+
 void warren__backlog_destroy(struct backlog *backlog)
 {
+    backlog_end_exemption(backlog);
     const warren_host *host = backlog->account->memory->host;
     for (size_t at = 0; at < backlog->other_count; at++) {
         warren__free(host, backlog->others[at]);
@@ -85,6 +95,7 @@ static void reserve_add(struct backlog *backlog, struct block *block)
 
 static struct block *reserve_take(struct backlog *backlog)
 {
+    backlog_end_exemption(backlog);
     struct block *block = blocks_take_first(&backlog->reserve);
     backlog->reserve_room -= block->capacity;
     return block;
@@ -92,6 +103,7 @@ static struct block *reserve_take(struct backlog *backlog)
 
 static struct block *spare_take(struct backlog *backlog)
 {
+    backlog_end_exemption(backlog);
     backlog->spare_count--;
     return blocks_take_first(&backlog->spare);
 }
@@ -166,6 +178,27 @@ void warren__backlog_free_spare(struct backlog *backlog)
 {
     while (backlog->spare_count > BACKLOG_VITAL_BLOCKS) {
         warren__block_free(backlog->account, spare_take(backlog));
+    }
+}
+
+static size_t vital_bytes(const struct list *blocks)
+{
+    size_t bytes = 0;
+    const struct list *link = blocks->next;
+    for (int count = 0; count < BACKLOG_VITAL_BLOCKS && link != blocks; count++) {
+        bytes += warren__block_size(warren__block_at(link)->capacity);
+        link = link->next;
+    }
+    return bytes;
+}
+
+void warren__backlog_exempt_fixed_cost(struct backlog *backlog)
+{
+    size_t bytes = vital_bytes(&backlog->spare) + vital_bytes(&backlog->reserve) +
+                   (backlog->paged_block_count ? warren__block_size(0) : 0);
+    if (bytes > backlog->exempt_bytes) {
+        warren__account_discharge(backlog->account, bytes - backlog->exempt_bytes);
+        backlog->exempt_bytes = (unsigned)bytes;
     }
 }
 
@@ -341,7 +374,10 @@ static void block_link(struct backlog *backlog, struct position position, struct
 
 static void block_unlink(struct backlog *backlog, struct block *block)
 {
-    backlog->paged_block_count -= !block->capacity && block->place != BLOCK_LEAVING;
+    if (UNLIKELY(!block->capacity) && block->place != BLOCK_LEAVING) {
+        backlog_end_exemption(backlog);
+        backlog->paged_block_count--;
+    }
     warren__heap_remove(&backlog->expiring, &block->expiry);
     if (UNLIKELY(backlog->compacted == &block->kind_link)) {
         backlog->compacted = block->kind_link.previous;
@@ -458,6 +494,7 @@ void warren__backlog_extract(struct backlog *backlog, struct block *block)
 
 void warren__backlog_clear(struct backlog *backlog, struct list *blocks)
 {
+    backlog_end_exemption(backlog);
     warren__list_splice(blocks, &backlog->resident_blocks);
     warren__list_splice(blocks, &backlog->paged_blocks);
     lane_init(&backlog->plain, 0);

@@ -35,7 +35,8 @@ struct backlog {
     uint8_t turn;
     unsigned spare_count;
     unsigned other_count;
-    struct lane **others; /* The waiting lane, then priorities from 1, as far as any was used. */
+    unsigned exempt_bytes; /* What it has, but is not charged for. */
+    struct lane **others;  /* The waiting lane, then priorities from 1, as far as any was used. */
 
     struct heap expiring;
     uint64_t waiting;
@@ -148,6 +149,12 @@ void warren__backlog_recycle(struct backlog *backlog, struct block *block);
 
 /* Frees the empty blocks that it can do without. */
 void warren__backlog_free_spare(struct backlog *backlog);
+
+/*
+ * Stops charging for the few blocks that it can never give up, until it next uses one. Otherwise
+ * enough idle or wholly paged queues would fill the bound for good.
+ */
+void warren__backlog_exempt_fixed_cost(struct backlog *backlog);
 
 /* Goes on copying stragglers out of their chunks, within `*steps`. True once it is through. */
 bool warren__backlog_compact(struct backlog *backlog, struct carver *carver, size_t *steps);

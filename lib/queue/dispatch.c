@@ -33,7 +33,8 @@ static struct demand consumer_demand_locked(const warren_consumer *consumer, str
         : front.block ? warren__block_run(front.block)->weight / warren__block_count(front.block)
                       : 0;
     if (consumer->options.auto_ack) {
-        held += (in_use - consumer->mail_count) * weight;
+        /* The channel's unsettled deliveries count towards their own consumers' shares. */
+        held += (in_use - MIN_OF(in_use, consumer->mail_count + ledger->unsettled)) * weight;
     }
     held += in_use > RECORDS_UNCOUNTED ? warren__ledger_record_bytes(ledger) : 0;
     struct demand demand = {.held = (size_t)MIN_OF(held, (uint64_t)SIZE_MAX),

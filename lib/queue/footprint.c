@@ -113,6 +113,9 @@ bool warren__queue_shrink(struct queue *queue, struct shrinking *shrinking, stru
     }
     is_through = is_through && paging->steps &&
                  (!carver || warren__backlog_compact(&queue->backlog, carver, &paging->steps));
+    if (carver) {
+        warren__backlog_exempt_fixed_cost(&queue->backlog);
+    }
     warren__queue_unlock(queue);
     warren__carver_close(&own);
     return is_through || !paging->quota_bytes;

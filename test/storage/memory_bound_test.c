@@ -203,6 +203,51 @@ static void an_idle_queue_forgets_ids_whose_window_is_over(void **state)
     }
 }
 
+static void queues_that_are_wholly_paged_or_idle_do_not_fill_the_bound(void **state)
+{
+    struct site *site = *state;
+    site->body_size = 200;
+    char name[16];
+    for (unsigned i = 1; i <= 2 * BACKLOG; i++) {
+        (void)snprintf(name, sizeof name, "%u", i);
+        site_declare(site, (warren_queue_options){.name = name});
+        site_publish(site, name, i, i);
+    }
+    for (unsigned i = 1; i <= 2 * BACKLOG; i++) {
+        (void)snprintf(name, sizeof name, "%u", i);
+        site_expect(site, name, i, i);
+    }
+    site_publish(site, name, 1, BACKLOG);
+    site_expect(site, name, 1, BACKLOG);
+}
+
+static void small_messages_leave_room_to_load_a_large_one(void **state)
+{
+    struct site *site = *state;
+    static const char body[MEMORY_BYTES / 2];
+    site->body_size = 200;
+    char name[16];
+    site_declare(site, (warren_queue_options){.name = "large"});
+    for (unsigned i = 0; i < 200; i++) {
+        (void)snprintf(name, sizeof name, "%u", i);
+        site_declare(site, (warren_queue_options){.name = name});
+    }
+    size_t most_bytes = 0;
+    for (unsigned i = 1; i <= 5 * BACKLOG; i++) {
+        if (i == BACKLOG) {
+            warren_message large = {.routing_key = "large", .body = {body, sizeof body}};
+            assert_ok(warren_publish(site->channel, &large));
+        }
+        (void)snprintf(name, sizeof name, "%u", i % 200);
+        site_publish(site, name, i, i);
+        if (i > 2 * BACKLOG) {
+            most_bytes = MAX_OF(most_bytes, site_inspect(site).memory_bytes);
+        }
+    }
+    assert_int_equal(site_report(site, "large").paged, 1);
+    assert_in_range(most_bytes, 0, MEMORY_BYTES + MEMORY_BYTES / 4);
+}
+
 static void fill_with_small_messages(struct site *site, unsigned count)
 {
     site->memory_limit_bytes = 32 << 20;
@@ -251,6 +296,10 @@ int main(void)
         cmocka_unit_test_setup_teardown(requeued_messages_page_while_an_older_one_is_held, start,
                                         finish),
         cmocka_unit_test_setup_teardown(an_idle_queue_forgets_ids_whose_window_is_over, start,
+                                        finish),
+        cmocka_unit_test_setup_teardown(queues_that_are_wholly_paged_or_idle_do_not_fill_the_bound,
+                                        start, finish),
+        cmocka_unit_test_setup_teardown(small_messages_leave_room_to_load_a_large_one, start,
                                         finish),
         cmocka_unit_test_setup_teardown(paging_small_messages_takes_little_beyond_the_bound, start,
                                         finish),

@@ -8,7 +8,7 @@ from harness import Case
 from support import PATIENCE, ROOT, run, wait_for
 
 MEMORY_LIMIT = 5 << 18  # Just over the largest message in the corpus.
-EMPTY_QUEUES = 5000
+BALLAST_QUEUES = 5000
 
 
 def _start(t, *flags):
@@ -29,8 +29,9 @@ def _await_paging_of_a_small_queue(warrend):
 
 def _keep_at_the_bound(channel, finished):
     while not finished.wait(0.02):
-        channel.put("ballast", *[bytes(MEMORY_LIMIT // 8)] * 16)
-        assert channel.call("queue.purge", queue="ballast").message_count == 16
+        for name in range(BALLAST_QUEUES):
+            channel.put(str(name), bytes(MEMORY_LIMIT // BALLAST_QUEUES))
+        channel.sync()
 
 
 def ephemeral(t):
@@ -42,10 +43,10 @@ def with_a_data_directory(t):
 
 
 def while_paging(t):
-    """Only queues near the average size or above are paged, so empty ones bring that down."""
+    """The largest queues are paged first, so the ballast is spread over many tiny ones."""
     warrend = _start(t, "--data-dir", t.directory / "data", "--memory-limit", MEMORY_LIMIT)
     channel, finished = t.connect(warrend).channel(), threading.Event()
-    for name in "ballast", *range(EMPTY_QUEUES):
+    for name in range(BALLAST_QUEUES):
         channel.send("queue.declare", queue=str(name), no_wait=True)
     channel.sync()
     with ThreadPoolExecutor() as pool:
