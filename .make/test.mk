@@ -19,7 +19,7 @@ $(CMOCKA)/ready:
 	@.make/get-cmocka $(CMOCKA) $(CC) $(CPPFLAGS) $(LDFLAGS)
 	@touch $@
 
-$(BUILD)/objects/test/%.o: FLAGS = $(TEST_FLAGS)
+$(BUILD)/objects/test/%.o: FLAGS = $(TEST_FLAGS) -fasynchronous-unwind-tables
 $(call objects,$(wildcard test/*/*.c)): | $(CMOCKA)/ready
 
 helpers_of = $(filter-out %_test.c,$(sort $(wildcard test/support/*.c $(dir $(1))*.c)))

@@ -261,7 +261,11 @@ static void a_blocked_publisher_that_stops_sending_is_cleaned_up(void **state)
         rig_settle(rig);
     }
     free(script.data);
+#ifdef WARREN_PORTABLE
+    shutdown(ends[1], SHUT_RDWR); /* Plain poll does not show a half close behind unread bytes. */
+#else
     shutdown(ends[1], SHUT_WR);
+#endif
     rig_pass_time(rig, 100);
     warren_queue_options mine = {.name = "mine", .passive = true};
     assert_status(warren_queue_declare(rig->host, &mine, NULL), WARREN_ERR_LOCKED);

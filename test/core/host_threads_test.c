@@ -187,6 +187,7 @@ static void a_slow_hook_keeps_nobody_from_opening_a_channel(void **state)
 
 /* ---- Backtraces ---------------------------------------------------------------------------- */
 
+#ifdef __GLIBC__ /* The unwinder that comes with musl-gcc was built for glibc. */
 static _Unwind_Reason_Code count_frame(struct _Unwind_Context *frame, void *count)
 {
     (void)frame;
@@ -222,6 +223,7 @@ static void a_backtrace_in_a_callback_reaches_the_caller(void **state)
     QUEUE(.name = "q");
     assert_true(frames_in_a_callback(20) > 20);
 }
+#endif
 
 int main(void)
 {
@@ -230,7 +232,9 @@ int main(void)
         cmocka_unit_test(the_host_may_choose_its_processors),
         broker_test(a_consumer_that_busy_polls_still_times_out_and_stops),
         broker_test(a_slow_hook_keeps_nobody_from_opening_a_channel),
+#ifdef __GLIBC__
         broker_test(a_backtrace_in_a_callback_reaches_the_caller),
+#endif
     };
     return cmocka_run_group_tests_name("host threads", tests, NULL, NULL);
 }

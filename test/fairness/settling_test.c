@@ -285,7 +285,7 @@ static void settle_singly(struct model *model, struct taker *taker)
 
 static void settle_range(struct model *model, struct taker *taker)
 {
-    uint64_t last = below(model, taker->last_tag + 1);
+    uint64_t last = below(model, (size_t)taker->last_tag + 1);
     while (last && last < taker->last_tag && !is_open(taker, last)) {
         last++;
     }

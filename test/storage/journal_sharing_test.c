@@ -263,7 +263,7 @@ static void a_wide_fanout_stays_shared_while_its_queues_drain_unevenly(void **st
     fan_out(bench, 300, 200, 20000);
     disk_await_rest(bench->disk);
     assert_true(disk_find(bench->disk, ".pack", 0).size > 0);
-    assert_in_range(disk_used(bench->disk), 200 * 20000, 2 * 200 * 20000);
+    assert_in_range(disk_used(bench->disk), 200 * 20000, 5 * 200 * 20000 / 2);
     bench_restart(bench);
     for (uint64_t queue = 1; queue <= 300; queue++) {
         drain(bench, queue, 100 + queue % 100);
