@@ -179,13 +179,13 @@ bool warren__loader_start(struct journal *journal)
     struct journal_loader *loader = &loading->loaders[loading->started++];
     *loader = (struct journal_loader){.journal = journal};
     warren__list_init(&loader->followers);
+    loading->starting = false; /* The new thread may need another before this call returns. */
     warren__mutex_unlock(&journal->signal_lock);
 
     bool started = warren__thread_start(journal->budget.plain_host, "warren-loader",
                                         &loader->thread, loader_run, loader);
     warren__mutex_lock(&journal->signal_lock);
     loading->started -= !started;
-    loading->starting = false;
     warren__mutex_unlock(&journal->signal_lock);
     return started;
 }
